@@ -1,0 +1,59 @@
+"""Bytes of a known length that can be read at any offset: what every virtual file is made of."""
+
+from abc import ABC, abstractmethod
+from bisect import bisect_right
+from collections.abc import Sequence
+from itertools import accumulate
+
+
+class Content(ABC):
+    @property
+    @abstractmethod
+    def nbytes(self) -> int:
+        """The exact length."""
+
+    @abstractmethod
+    def read_into(self, offset: int, out: memoryview) -> None:
+        """Fill all of `out` (flat bytes) from `offset`, or raise. The range is within bounds."""
+
+    def read_bytes(self, offset: int = 0, length: int | None = None) -> bytes:
+        """Like a file's `read`: fewer bytes come only at the end."""
+        left = max(0, self.nbytes - offset)
+        out = bytearray(left if length is None else min(length, left))
+        if out:
+            self.read_into(offset, memoryview(out))
+        return bytes(out)
+
+
+class Literal(Content):
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+
+    @property
+    def nbytes(self) -> int:
+        return len(self._data)
+
+    def read_into(self, offset: int, out: memoryview) -> None:
+        out[:] = memoryview(self._data)[offset : offset + len(out)]
+
+
+class Concatenation(Content):
+    """Pieces end to end, such as a header and an array."""
+
+    def __init__(self, pieces: Sequence[Content]) -> None:
+        self._pieces = pieces
+        self._starts = [0, *accumulate(piece.nbytes for piece in pieces)]
+
+    @property
+    def nbytes(self) -> int:
+        return self._starts[-1]
+
+    def read_into(self, offset: int, out: memoryview) -> None:
+        starts = self._starts
+        done, wanted = 0, len(out)
+        while done < wanted:
+            at = offset + done
+            index = bisect_right(starts, at) - 1
+            length = min(wanted - done, starts[index + 1] - at)
+            self._pieces[index].read_into(at - starts[index], out[done : done + length])
+            done += length

@@ -1,0 +1,1 @@
+"""The runfs command: a module for each subcommand."""

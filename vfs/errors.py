@@ -1,0 +1,70 @@
+"""Errors that users see: each is one line that names the file, the cause and what to do."""
+
+import errno
+import os
+
+
+def one_line(text: str) -> str:
+    """Escape what would break a line or steer a terminal; names from the data may hold anything."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def cause_of(error: BaseException) -> str:
+    """The reason in a foreign exception, without its errno or file name."""
+    if isinstance(error, OSError) and error.errno and error.errno > 0:
+        return os.strerror(error.errno)
+    if isinstance(error, KeyError) and error.args:
+        return str(error.args[0])
+    return str(error) or type(error).__name__
+
+
+class RunfsError(Exception):
+    """The work failed. The command prints the message and exits with `exit_status`."""
+
+    exit_status = 1
+
+    def __str__(self) -> str:
+        return one_line(super().__str__())
+
+
+class UsageError(RunfsError, ValueError):
+    """The call was wrong."""
+
+    exit_status = 2
+
+
+class InputError(RunfsError, OSError):
+    """An input file can't give the right bytes. Through a mount this is always EIO.
+
+    `code` is the underlying errno, where there was one.
+    """
+
+    def __init__(self, path: str, cause: str, code: int | None = None) -> None:
+        super().__init__()
+        self.path = path
+        self.cause = cause
+        self.code = code
+        self.errno = errno.EIO
+
+    def __str__(self) -> str:
+        return one_line(f"{self.path}: {self.cause}")
+
+    def __reduce__(self) -> tuple[type["InputError"], tuple[str, str, int | None]]:
+        return type(self), (self.path, self.cause, self.code)
+
+
+class InputChanged(InputError):
+    """An input file is no longer the one that was indexed."""
+
+
+class InputUnavailable(InputError):
+    """An input file doesn't answer now but may later, so nothing may remember this failure."""
+
+
+class Refused(Exception):
+    """Damage, or a limit passed, found by code that doesn't know which file it is reading.
+
+    The caller that does know turns it into an `InputError`.
+    """

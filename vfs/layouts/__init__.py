@@ -1,0 +1,1 @@
+"""Ways in which files hold named arrays."""

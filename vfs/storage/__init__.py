@@ -1,0 +1,1 @@
+"""Getting bytes out of input files: within bounds, with timeouts, and only while unchanged."""

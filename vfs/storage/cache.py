@@ -1,0 +1,115 @@
+"""One memory budget for all cached data.
+
+Values are of two kinds. Bulk values (decoded chunks, rendered text) stream through; indexes are
+small and dear to rebuild. Each kind is dropped least recently used first, and bulk goes first
+unless indexes hold over half the budget, so that a long read doesn't flush them.
+"""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+from vfs.storage.blocking import about_to_block
+
+T = TypeVar("T")
+
+# What the key, the dictionary slot and the value's object header cost.
+_ENTRY_OVERHEAD = 400
+
+
+class _Shelf:
+    def __init__(self) -> None:
+        self.entries: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
+        self.used = 0
+
+
+class MemoryCache:
+    def __init__(self, budget: int) -> None:
+        self.budget = budget
+        self.hits = 0
+        self.misses = 0
+        self._bulk = _Shelf()
+        self._indexes = _Shelf()
+        self._in_progress: dict[Hashable, Future[Any]] = {}
+        self._lock = threading.Lock()
+
+    @property
+    def used(self) -> int:
+        return self._bulk.used + self._indexes.used
+
+    def __contains__(self, key: Hashable) -> bool:
+        """Whether the value is here or being made."""
+        return key in self._bulk.entries or key in self._indexes.entries or key in self._in_progress
+
+    def peek(self, key: Hashable) -> Any:
+        """The value, or None. Never blocks."""
+        with self._lock:
+            return self._find(key)
+
+    def get(
+        self,
+        key: Hashable,
+        make: Callable[[], T],
+        weigh: Callable[[T], int],
+        *,
+        index: bool = False,
+    ) -> T:
+        """The value, made once however many threads ask. A miss blocks; a failure isn't kept."""
+        value: T
+        with self._lock:
+            value = self._find(key)
+            if value is not None:
+                return value
+            about_to_block()
+            theirs = self._in_progress.get(key)
+            if theirs is None:
+                self.misses += 1
+                ours = self._in_progress[key] = Future()
+        if theirs is not None:
+            value = theirs.result()
+            return value
+        try:
+            value = make()
+            self.put(key, value, weigh(value), index=index)
+        except BaseException as error:
+            ours.set_exception(error)
+            raise
+        finally:
+            with self._lock:
+                del self._in_progress[key]
+        ours.set_result(value)
+        return value
+
+    def put(self, key: Hashable, value: object, nbytes: int, *, index: bool = False) -> None:
+        """Keep a value. One above the whole budget stays until the next comes: it is in use."""
+        shelf = self._indexes if index else self._bulk
+        weight = nbytes + _ENTRY_OVERHEAD
+        with self._lock:
+            self._remove(key)
+            while self.used and self.used + weight > self.budget:
+                indexes_first = self._indexes.used > self.budget // 2 or not self._bulk.used
+                victim = self._indexes if indexes_first else self._bulk
+                victim.used -= victim.entries.popitem(last=False)[1][1]
+            shelf.entries[key] = (value, weight)
+            shelf.used += weight
+
+    def discard(self, key: Hashable) -> None:
+        with self._lock:
+            self._remove(key)
+
+    def _find(self, key: Hashable) -> Any:
+        for shelf in (self._bulk, self._indexes):
+            entry = shelf.entries.get(key)
+            if entry is not None:
+                shelf.entries.move_to_end(key)
+                self.hits += 1
+                return entry[0]
+        return None
+
+    def _remove(self, key: Hashable) -> None:
+        for shelf in (self._bulk, self._indexes):
+            entry = shelf.entries.pop(key, None)
+            if entry is not None:
+                shelf.used -= entry[1]

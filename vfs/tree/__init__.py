@@ -1,0 +1,1 @@
+"""Paths, and the directory, link or virtual file at each."""
