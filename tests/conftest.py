@@ -1,0 +1,48 @@
+import contextlib
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support.mounts import mounted  # noqa: E402
+
+settings.register_profile(
+    "runfs",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("runfs")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache_directory(tmp_path_factory):
+    """Keep the tests' indexes out of the user's own cache."""
+    directory = tmp_path_factory.mktemp("cache")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(directory))
+        yield directory
+
+
+@pytest.fixture
+def mount(tmp_path_factory):
+    """`mount(input, *options)` gives a `Mount` that lasts until the test ends."""
+    with contextlib.ExitStack() as stack:
+
+        def make(input, *options, **keywords):
+            mountpoint = tmp_path_factory.mktemp("mnt")
+            return stack.enter_context(mounted(input, mountpoint, *options, **keywords))
+
+        yield make
+
+
+@pytest.fixture(scope="session")
+def demo_run(tmp_path_factory):
+    """The demo's run directory. All tests share it: change only a copy."""
+    from vfs.demo.run import write_run
+
+    directory = tmp_path_factory.mktemp("demo") / "r0042"
+    write_run(directory)
+    return directory

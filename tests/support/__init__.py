@@ -1,0 +1,1 @@
+"""What the tests share: mounts, and writers of input files that know nothing of vfs."""
