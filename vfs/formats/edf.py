@@ -1,0 +1,64 @@
+"""The ESRF data format: a text header, then one image."""
+
+from functools import lru_cache
+
+from vfs.arrays.base import DType
+from vfs.arrays.content import Concatenation, Content, Literal
+from vfs.arrays.views import little_endian
+from vfs.formats.base import Format, Subject
+from vfs.formats.images import image_shape
+
+_HEADER_SIZE = 512
+_DATA_TYPES = {
+    ("b", 1): "UnsignedByte",
+    ("u", 1): "UnsignedByte",
+    ("u", 2): "UnsignedShort",
+    ("u", 4): "UnsignedInteger",
+    ("u", 8): "Unsigned64",
+    ("i", 1): "SignedByte",
+    ("i", 2): "SignedShort",
+    ("i", 4): "SignedInteger",
+    ("i", 8): "Signed64",
+    ("f", 4): "FloatValue",
+    ("f", 8): "DoubleValue",
+}
+
+
+@lru_cache(maxsize=1024)
+def _opening(dtype: DType, image: tuple[int, int]) -> bytes:
+    height, width = image
+    size = height * width * dtype.itemsize
+    fields = {
+        "EDF_DataBlockID": "1.Image.Psd",
+        "EDF_BinarySize": size,
+        "EDF_HeaderSize": _HEADER_SIZE,
+        "ByteOrder": "LowByteFirst",
+        "DataType": _DATA_TYPES[dtype.kind, dtype.itemsize],
+        "Dim_1": width,
+        "Dim_2": height,
+        "Image": 1,
+        "HeaderID": "EH:000001:000000:000000",
+        "Size": size,
+    }
+    return ("{\n" + "".join(f"{name} = {value} ;\n" for name, value in fields.items())).encode()
+
+
+def _accepts(subject: Subject) -> bool:
+    dtype = subject.array.nominal_dtype
+    image = image_shape(subject)
+    return (
+        (dtype.kind, dtype.itemsize) in _DATA_TYPES
+        and image is not None
+        and subject.array.size == image[0] * image[1]
+    )
+
+
+def _build(subject: Subject) -> Content:
+    array = little_endian(subject.array)
+    header = _opening(array.dtype, image_shape(subject))
+    if subject.train_id is not None:
+        header += b"trainId = %d ;\n" % subject.train_id
+    return Concatenation((Literal(header.ljust(_HEADER_SIZE - 2) + b"}\n"), array))
+
+
+EDF = Format("edf", _build, _accepts)

@@ -1,0 +1,109 @@
+"""`.txt`: numbers in fixed-width columns; a lone value, and anything with text, unpadded."""
+
+from functools import lru_cache, partial
+
+import numpy as np
+
+from vfs.arrays.base import Array, DType
+from vfs.arrays.content import Content
+from vfs.formats import unpadded
+from vfs.formats.base import Format, Scope, Subject
+from vfs.formats.fields import field_counts, has_text, is_printable, split_fields
+from vfs.formats.images import long_axes
+from vfs.formats.padded import cell_width, padded_cells
+from vfs.formats.rendered import Rendered
+from vfs.formats.shortest import shortest
+from vfs.formats.units import Bytes, Units
+from vfs.storage.blocking import about_to_block
+
+# Signs, since gawk reads a bare `nan` or `inf` as 0.
+_SPELLING = (b"+inf", b"-inf", b"+nan", b"-nan")
+_NUMBERS = unpadded.Dialect(b" ", unpadded.backslash_escaped, _SPELLING)
+_TEXT = unpadded.Dialect(b"\t", unpadded.backslash_escaped, _SPELLING)
+
+# Numbers rendered at once: few enough that the temporaries stay in the CPU's cache.
+_BATCH = 8192
+# Bytes of text that take a millisecond or two.
+_QUICK_BYTES = 512 * 1024
+_QUICK_BYTES_OF_ODD_TYPES = 16 * 1024
+
+
+def _end_lines(rows: Bytes, first: int, per_line: int) -> None:
+    """Each row is a value and a separator: make that a newline after a line's last value."""
+    rows[(-first - 1) % per_line :: per_line, -1] = ord("\n")
+
+
+@lru_cache(maxsize=1024)
+def _padded_width(dtype: DType) -> int:
+    return sum(count * cell_width(part) for part, count in field_counts(dtype).items())
+
+
+class _Padded(Units):
+    def __init__(self, array: Array, per_line: int) -> None:
+        super().__init__(array.size, _padded_width(array.dtype))
+        self._array = array
+        self._per_line = per_line
+
+    def fill(self, first: int, units: Bytes) -> None:
+        dtype = self._array.dtype
+        # Long doubles are rendered one by one, and records field by field.
+        is_odd = dtype.names is not None or dtype.char in "gG"
+        if units.size > (_QUICK_BYTES_OF_ODD_TYPES if is_odd else _QUICK_BYTES):
+            about_to_block()
+        values = self._array.read_elements(first, first + len(units))
+        for start in range(0, len(units), _BATCH):
+            rest = units[start : start + _BATCH]
+            for field in split_fields(values[start : start + _BATCH]):
+                cells = padded_cells(field.reshape(-1)).reshape(len(field), -1)
+                rest[:, : cells.shape[1]] = cells
+                rest = rest[:, cells.shape[1] :]
+        _end_lines(units, first, self._per_line)
+
+
+def _render_lone(array: Array, _block: int) -> bytes:
+    value = array.read_elements(0, 1)[0]
+    if isinstance(value, np.bytes_):
+        return unpadded.valid_utf8(bytes(value)) + b"\n"
+    if isinstance(value, np.floating):
+        return shortest(value, _SPELLING) + b"\n"
+    return b"%d\n" % int(value)
+
+
+def _render_unpadded(array: Array, per_line: int, step: int, block: int) -> bytes:
+    first = block * step
+    values = array.read_elements(first, min(first + step, array.size))
+    dialect = _TEXT if has_text(values.dtype) else _NUMBERS
+    rows = unpadded.holed_lines([unpadded.Column(values)], dialect)
+    _end_lines(rows, first, per_line)
+    return unpadded.closed_up(rows)
+
+
+def _values_per_line(subject: Subject) -> int:
+    axes = long_axes(subject.image_axes)
+    return axes[-1] if len(axes) >= (1 if subject.scope is Scope.KEY else 2) else 1
+
+
+def _accepts(subject: Subject) -> bool:
+    return is_printable(subject.array.nominal_dtype)
+
+
+def _is_arithmetic(subject: Subject) -> bool:
+    return subject.array.size != 1 and not has_text(subject.array.nominal_dtype)
+
+
+def _build(subject: Subject) -> Content:
+    array = subject.array
+    size, dtype = array.size, array.dtype
+    if size == 1 and dtype.kind in "biufS":
+        quick = dtype.itemsize <= _QUICK_BYTES_OF_ODD_TYPES
+        return Rendered(subject.cache, 1, partial(_render_lone, array), quick=quick)
+    if size != 1 and not has_text(dtype):
+        return _Padded(array, _values_per_line(subject))
+    work = unpadded.work_of(dtype)
+    step = max(1, unpadded.BLOCK_WORK // work)
+    render = partial(_render_unpadded, array, _values_per_line(subject), step)
+    quick = size * work <= unpadded.QUICK_WORK
+    return Rendered(subject.cache, -(-size // step), render, quick=quick)
+
+
+TXT = Format("txt", _build, _accepts, _is_arithmetic)

@@ -1,0 +1,91 @@
+"""Rows of numbers and text with no padding: what tables and `.txt` files of text are made of."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vfs.arrays.base import DType
+from vfs.formats import digits
+from vfs.formats.fields import field_counts, split_fields
+from vfs.formats.shortest import HOLE, Spelling, holed_rows, shortest_rows
+from vfs.formats.units import Bytes
+
+_MISSING = b"NaN"
+# Work is counted in numbers; this much takes about a millisecond, and a block some tens.
+QUICK_WORK = 512
+BLOCK_WORK = 32 * 1024
+_TEXT_BYTES_PER_NUMBER = 16
+
+
+@dataclass(frozen=True)
+class Dialect:
+    separator: bytes
+    escape: Callable[[bytes], bytes]  # from valid or invalid UTF-8 to a cell
+    spelling: Spelling
+    header_mark: bytes = b""
+
+
+class Column(NamedTuple):
+    """A value for each row; or, with further axes, several columns side by side."""
+
+    values: NDArray[Any]
+    missing: NDArray[np.bool_] | None = None  # for each row
+
+
+def valid_utf8(text: bytes) -> bytes:
+    return text if text.isascii() else text.decode(errors="backslashreplace").encode()
+
+
+def backslash_escaped(text: bytes) -> bytes:
+    text = text.replace(b"\\", b"\\\\").replace(b"\t", b"\\t")
+    return valid_utf8(text.replace(b"\r", b"\\r").replace(b"\n", b"\\n"))
+
+
+def work_of(dtype: DType) -> int:
+    """What rendering one value costs in time and memory, counted in numbers."""
+    return sum(
+        count * (1 + part.itemsize // _TEXT_BYTES_PER_NUMBER)
+        for part, count in field_counts(dtype).items()
+    )
+
+
+def _cells(values: NDArray[Any], dialect: Dialect) -> Bytes:
+    """A row for each value of a vector, which ends in the separator."""
+    if values.dtype.kind == "S":
+        text = holed_rows(list(map(dialect.escape, values.tolist())))
+    elif values.dtype.kind == "f":
+        text = shortest_rows(values, dialect.spelling)
+    else:
+        text = digits.right_aligned(values, HOLE)
+    cells = np.full((len(values), max(text.shape[1], len(_MISSING)) + 1), HOLE, np.uint8)
+    digits.put(cells[:, : text.shape[1]], text)
+    cells[:, -1] = ord(dialect.separator)
+    return cells
+
+
+def holed_lines(columns: Sequence[Column], dialect: Dialect) -> Bytes:
+    """A row of cells for each row of `columns` (at least one), with a separator after each cell."""
+    fields = [Column(part, missing) for values, missing in columns for part in split_fields(values)]
+    # All fields of one type are rendered together: a table may be 16,000 wide and two rows high.
+    by_type: dict[DType, list[int]] = defaultdict(list)
+    for position, field in enumerate(fields):
+        by_type[field.values.dtype].append(position)
+    pieces: dict[int, Bytes] = {}
+    for positions in by_type.values():
+        cells = _cells(np.concatenate([fields[at].values for at in positions], axis=None), dialect)
+        absent = holed_rows([_MISSING], cells.shape[1] - 1)
+        for position in positions:
+            values, missing = fields[position]
+            piece, cells = cells[: values.size].reshape(*values.shape, -1), cells[values.size :]
+            if missing is not None:
+                piece[missing, :, :-1] = absent
+            pieces[position] = piece.reshape(len(values), -1)
+    return np.concatenate([pieces[position] for position in range(len(fields))], axis=1)
+
+
+def closed_up(lines: Bytes) -> bytes:
+    return lines.tobytes().translate(None, bytes([HOLE]))
