@@ -1,0 +1,42 @@
+"""Write a small simulated run to try runfs on."""
+
+import argparse
+import os
+import shlex
+
+from vfs.errors import RunfsError, cause_of
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("directory", metavar="DIR", help="a new or empty directory for the run")
+
+
+def run(args: argparse.Namespace) -> int:
+    # Imported here so that the other commands, and --help, start without h5py.
+    from vfs.demo import run as demo
+
+    directory: str = args.directory
+    try:
+        os.makedirs(directory, exist_ok=True)
+        if os.listdir(directory):
+            raise RunfsError(f"{directory}: not empty; give a new or empty directory")
+        demo.write_run(directory)
+    except OSError as error:
+        cause = "not a directory" if isinstance(error, FileExistsError) else cause_of(error)
+        raise RunfsError(
+            f"{directory}: can't write the demo ({cause}); give a new or empty directory"
+        ) from error
+
+    path = os.path.abspath(directory)
+    mountpoint = shlex.quote(f"{path}-mnt")
+    train = demo.TRAIN_IDS[len(demo.TRAIN_IDS) // 2]
+    print(f"""\
+Wrote a simulated run of {len(demo.TRAIN_IDS)} trains. Try:
+
+  mkdir -p {mountpoint}
+  runfs {shlex.quote(path)} {mountpoint}
+  cat {mountpoint}/README.txt
+  cat {mountpoint}/{demo.XGM}/pulseEnergy.photonFlux.value/{train}.txt
+  ls -l {mountpoint}/{demo.JUNGFRAU}/data.adc
+  runfs unmount {mountpoint}""")
+    return 0

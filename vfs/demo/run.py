@@ -1,0 +1,184 @@
+"""The demo run: a motor moves a turning crystal through the beam.
+
+The detectors' signal peaks where the crystal is centred, and follows the pulse energy that the
+gas monitor (XGM) measures. Names and types are the facility's; every value is simulated.
+"""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vfs.demo.images import Diffraction, microscope_view
+from vfs.demo.writer import TEXT, Control, Instrument, Key, Trains, sequence_file
+
+RUN_NUMBER = 42
+TRAIN_IDS = range(2_200_000_000, 2_200_000_024)
+TRAINS_PER_FILE = 8
+SUSPECT_TRAIN = TRAIN_IDS[19]
+TRAIN_WITHOUT_FRAMES = TRAIN_IDS[5]
+PULSES = 3
+
+AGIPD = "SPB_DET_AGIPD1M-1/DET/0CH0:xtdf"
+JUNGFRAU = "SPB_IRDA_JF4M/CORR/JNGFR01:daqOutput"
+JUNGFRAU_LEGACY = "SPB_IRDA_JF4M/DET/JNGFR01:daqOutput"
+CAMERA = "SPB_IRU_CAM/CAM/SIDEMIC"
+XGM = "SA1_XTD2_XGM/DOOCS/MAIN"
+MOTOR_X = "SPB_IRU_SAMPLE/MOTOR/X"
+MOTOR_PHI = "SPB_IRU_SAMPLE/MOTOR/PHI"
+
+_START_SECONDS = 1_741_942_800
+_PHOTON_KEV = 9.3
+_MEAN_PULSE_MICROJOULES = 1500
+_TRAINS = len(TRAIN_IDS)
+_ONE_EACH = np.ones(_TRAINS, "i8")
+
+
+@dataclass(frozen=True)
+class _Scan:
+    x_mm: NDArray[np.float64]
+    phi_degrees: NDArray[np.float64]
+    pulse_microjoules: NDArray[np.float64]
+
+    @property
+    def exposure(self) -> NDArray[np.float64]:
+        """For each train and pulse: about 1 with the crystal in the middle of the beam."""
+        overlap = 0.25 + 0.75 * np.exp(-((self.x_mm / 0.25) ** 2))
+        return overlap[:, np.newaxis] * self.pulse_microjoules / _MEAN_PULSE_MICROJOULES
+
+
+def write_run(directory: str | os.PathLike[str]) -> None:
+    """Write the run's files, the same every time. After a failure none of them is left."""
+    random = np.random.default_rng(RUN_NUMBER)
+    steps = np.arange(_TRAINS)
+    scan = _Scan(
+        x_mm=(steps - _TRAINS // 2) / 20,
+        phi_degrees=np.linspace(0, 34.5, _TRAINS),
+        pulse_microjoules=random.normal(_MEAN_PULSE_MICROJOULES, 120, (_TRAINS, PULSES)),
+    )
+    ids = np.array(TRAIN_IDS, "u8")
+    trains = Trains(
+        ids, (_START_SECONDS * 10**9 + steps * 10**8).astype("u8"), ids != SUSPECT_TRAIN
+    )
+    aggregators: dict[tuple[str, str], list[Control | Instrument]] = {
+        ("RAW", "AGIPD00"): [_agipd(scan, random)],
+        ("CORR", "JNGFR01"): [_jungfrau(scan, random)],
+        ("RAW", "DA01"): [*_xgm(scan, random), *_camera(scan, random), *_motors(scan)],
+    }
+    metadata: dict[str, str | int] = {
+        "proposalNumber": 700000,
+        "runNumber": RUN_NUMBER,
+        "runType": "Sample scan",
+        "sample": "Simulated crystal and powder",
+    }
+
+    Path(directory).mkdir(parents=True, exist_ok=True)
+    created = []
+    try:
+        for (category, aggregator), sources in aggregators.items():
+            for sequence, start in enumerate(range(0, _TRAINS, TRAINS_PER_FILE)):
+                path = Path(
+                    directory, f"{category}-R{RUN_NUMBER:04}-{aggregator}-S{sequence:05}.h5"
+                )
+                part = slice(start, start + TRAINS_PER_FILE)
+                numbered = metadata | {"sequenceNumber": sequence}
+                with path.open("xb") as file:
+                    created.append(path)
+                    file.write(sequence_file(sources, trains, part, numbered))
+    except BaseException:
+        for path in created:
+            path.unlink(missing_ok=True)
+        raise
+
+
+def _agipd(scan: _Scan, random: np.random.Generator) -> Instrument:
+    """Raw frames: the signal on each pixel's pedestal, and the gain stage's analogue level."""
+    counts = np.full(_TRAINS, PULSES)
+    counts[3::4] -= 1  # a vetoed pulse
+    counts[TRAIN_IDS.index(TRAIN_WITHOUT_FRAMES)] = 0
+    shape = (512, 128)
+    pattern = Diffraction(shape, centre=(256, 64), spacing=30)
+    pedestals = random.integers(-8, 9, (2, *shape)) + np.array([4200, 6100]).reshape(2, 1, 1)
+    frames = np.empty((counts.sum(), 2, *shape), "u2")
+    frames[:] = pedestals
+    frames += random.integers(0, 16, frames.shape, dtype="u2")
+    cells = np.concatenate([np.arange(count) for count in counts])
+    for frame, train, cell in zip(frames, np.repeat(range(_TRAINS), counts), cells, strict=True):
+        photons = pattern.photons(scan.phi_degrees[train]) * scan.exposure[train, cell]
+        frame[0] += (70 * random.poisson(photons)).astype("u2")
+    keys = [
+        Key("data", frames),
+        Key("cellId", cells.astype("u2")[:, np.newaxis]),
+        Key("pulseId", (4 * cells).astype("u8")[:, np.newaxis]),
+    ]
+    return Instrument(AGIPD, "image", keys, counts)
+
+
+def _jungfrau(scan: _Scan, random: np.random.Generator) -> Instrument:
+    """Corrected frames in keV, each summed over a train's pulses, and a mask of bad pixels."""
+    shape = (256, 320)
+    pattern = Diffraction(shape, centre=(128, 160), spacing=36)
+    bad = random.random(shape) < 0.0005
+    frames = np.empty((_TRAINS, 1, *shape), "f4")
+    for frame, degrees, exposure in zip(frames, scan.phi_degrees, scan.exposure, strict=True):
+        frame[0] = _PHOTON_KEV * random.poisson(pattern.photons(degrees) * exposure.sum()) * ~bad
+    keys = [
+        Key("adc", frames, compressed=True),
+        Key("mask", np.broadcast_to(bad, frames.shape).astype("u4"), compressed=True),
+        Key("memoryCell", np.full((_TRAINS, 1), 15, "u1")),
+    ]
+    return Instrument(JUNGFRAU, "data", keys, _ONE_EACH, legacy_name=JUNGFRAU_LEGACY)
+
+
+def _xgm(scan: _Scan, random: np.random.Generator) -> list[Control | Instrument]:
+    intensity = np.ones((_TRAINS, 1000), "f4")  # the real device pads with 1, too
+    intensity[:, :PULSES] = scan.pulse_microjoules
+    slow_keys = [
+        Key("pulseEnergy/photonFlux", intensity[:, :PULSES].mean(axis=1), ("u", "J")),
+        Key("pulseEnergy/wavelengthUsed", np.full(_TRAINS, 1.2398 / _PHOTON_KEV, "f4"), ("n", "m")),
+        Key("pulseEnergy/numberOfBunchesActual", np.full(_TRAINS, PULSES, "i4")),
+        Key("beamPosition/ixPos", random.normal(0.2, 0.01, _TRAINS).astype("f4"), ("m", "m")),
+        Key("beamPosition/iyPos", random.normal(-0.1, 0.01, _TRAINS).astype("f4"), ("m", "m")),
+        Key("state", np.array(["ON"] * _TRAINS, TEXT)),
+    ]
+    return [
+        Control(XGM, slow_keys, {"classId": "DoocsXGM", "location": "XGM.2643.T9"}),
+        Instrument(f"{XGM}:output", "data", [Key("intensityTD", intensity, ("u", "J"))], _ONE_EACH),
+    ]
+
+
+def _camera(scan: _Scan, random: np.random.Generator) -> list[Control | Instrument]:
+    """A microscope that looks at the sample in every second train."""
+    shape = (120, 160)
+    views = np.stack([microscope_view(shape, 100 * x) for x in scan.x_mm[::2]])
+    keys = [
+        Key("image/pixels", random.poisson(3000 * views).astype("u2")),
+        Key("image/dims", np.tile(np.array(shape, "u8"), (len(views), 1))),
+    ]
+    state = Key("state", np.array(["ACQUIRING"] * _TRAINS, TEXT))
+    return [
+        Control(CAMERA, [state], {"classId": "AravisBaslerCamera"}),
+        Instrument(f"{CAMERA}:daqOutput", "data", keys, 1 - np.arange(_TRAINS) % 2),
+    ]
+
+
+def _motors(scan: _Scan) -> list[Control]:
+    states = np.array(["ON", *["MOVING"] * (_TRAINS - 2), "ON"], TEXT)
+    return [
+        Control(
+            name,
+            [
+                Key("actualPosition", positions, unit),
+                Key("targetPosition", np.full(_TRAINS, positions[-1]), unit),
+                Key("isOnTarget", (positions == positions[-1]).astype("u1")),
+                Key("state", states),
+            ],
+            {"classId": "BeckhoffSimpleMotor"},
+        )
+        for name, positions, unit in (
+            (MOTOR_X, scan.x_mm, ("m", "m")),
+            (MOTOR_PHI, scan.phi_degrees, ("", "deg")),
+        )
+    ]
