@@ -1,0 +1,206 @@
+"""`.csv` and `.tsv`: a header line, then unpadded rows."""
+
+import re
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
+from math import prod
+from typing import Any
+
+from numpy.typing import NDArray
+
+from vfs.arrays.base import Array, DType
+from vfs.arrays.content import Content
+from vfs.formats import unpadded
+from vfs.formats.fields import field_counts, field_names, is_printable
+from vfs.formats.rendered import Rendered
+from vfs.formats.unpadded import Column, Dialect
+from vfs.storage.blocking import about_to_block
+from vfs.storage.cache import MemoryCache
+
+__all__ = [
+    "CSV",
+    "DIALECTS",
+    "MAX_VALUES",
+    "TSV",
+    "Column",
+    "Dialect",
+    "ReadColumns",
+    "Table",
+    "array_table",
+    "fits_column",
+    "fits_table",
+]
+
+# With the leading columns, still within a spreadsheet's 16,384.
+MAX_VALUES = 16_000
+
+# The columns of rows `start` to `stop`. A bare array is a column with no missing cell.
+ReadColumns = Callable[[int, int], Sequence[Column | NDArray[Any]]]
+
+# Asking for a column costs as much as rendering many cells, so wide tables get larger blocks.
+_LEAST_ROWS = 256
+_MOST_WORK = 4 * unpadded.BLOCK_WORK
+
+# Spreadsheets skip blanks, and some take the full-width = + - @ too.
+_FORMULA = re.compile(r"[\t\r\n]|\s*(?:[=+\-@]|\uff1d|\uff0b|\uff0d|\uff20)")
+_NEEDS_QUOTES = re.compile(rb'[",;\t\r\n]')
+_SPELLING = (b"inf", b"-inf", b"NaN", b"NaN")
+
+
+def _defused(text: bytes) -> bytes:
+    return b"'" + text if _FORMULA.match(text.decode()) else text
+
+
+def _quoted(text: bytes) -> bytes:
+    return b'"' + text.replace(b'"', b'""') + b'"'
+
+
+def _csv_cell(text: bytes) -> bytes:
+    text = _defused(unpadded.valid_utf8(text))
+    return _quoted(text) if _NEEDS_QUOTES.search(text) else text
+
+
+def _tsv_cell(text: bytes) -> bytes:
+    text = _defused(unpadded.backslash_escaped(text))
+    # Readers would strip these quotes, and take a line that starts with # for a comment.
+    return _quoted(text) if text.startswith((b'"', b"#")) else text
+
+
+CSV = Dialect(b",", _csv_cell, _SPELLING)
+TSV = Dialect(b"\t", _tsv_cell, _SPELLING, header_mark=b"#")
+DIALECTS = {"csv": CSV, "tsv": TSV}
+
+
+def _without_blank_lines(dialect: Dialect) -> Dialect:
+    """For a table of one column: readers skip a blank line, and the row would be lost."""
+
+    def escape(text: bytes) -> bytes:
+        cell = dialect.escape(text)
+        return cell if cell.strip() else _quoted(cell)
+
+    return replace(dialect, escape=escape)
+
+
+class Table(Content):
+    """A table of `rows` rows. Nothing is read until its size or bytes are asked for.
+
+    There is a name for each column before fields expand; a 2-D array is several columns. `read`
+    is first called for the first row alone (or for no rows, if there are none) to learn the types.
+    Tables with equal `key`s must be equal: they share their work through the cache.
+    """
+
+    def __init__(
+        self,
+        dialect: Dialect,
+        names: Sequence[str],
+        rows: int,
+        read: ReadColumns,
+        cache: MemoryCache,
+        *,
+        key: Hashable = None,
+    ) -> None:
+        self._dialect = dialect
+        self._names = names
+        self._rows = rows
+        self._read = read
+        self._cache = cache
+        self._key = None if key is None else (key, dialect)
+        self._rendered: Rendered | None = None
+
+    @property
+    def nbytes(self) -> int:
+        return self._text().nbytes
+
+    def read_into(self, offset: int, out: memoryview) -> None:
+        self._text().read_into(offset, out)
+
+    def _text(self) -> Rendered:
+        if self._rendered is None:
+            self._rendered = self._plan()
+        return self._rendered
+
+    def _plan(self) -> Rendered:
+        if max(self._rows, 1) * len(self._names) > unpadded.QUICK_WORK:
+            about_to_block()
+        # The blocks mustn't refer to `self`: a cycle would outlive the file's last user.
+        read, rows, dialect = self._read, self._rows, self._dialect
+        sample = _read_columns(read, 0, min(rows, 1))
+        dtypes = [values.dtype for values, _ in sample for _ in range(prod(values.shape[1:]))]
+        work = max(1, sum(map(unpadded.work_of, dtypes)))
+        quick = max(rows, 1) * work <= unpadded.QUICK_WORK
+        if not quick:
+            about_to_block()
+        names = [
+            field
+            for name, dtype in zip(self._names, dtypes, strict=True)
+            for field in field_names(name, dtype)
+        ]
+        if len(names) == 1:
+            dialect = _without_blank_lines(dialect)
+        header = _header(dialect, names)
+        step = max(unpadded.BLOCK_WORK // work, min(_LEAST_ROWS, _MOST_WORK // work), 1)
+
+        def render(block: int) -> bytes:
+            start = block * step
+            text = header if block == 0 else b""
+            if start == rows:
+                return text
+            columns = _read_columns(read, start, min(start + step, rows))
+            lines = unpadded.holed_lines(columns, dialect)
+            lines[:, -1] = ord("\n")
+            return text + unpadded.closed_up(lines)
+
+        return Rendered(self._cache, max(1, -(-rows // step)), render, quick=quick, key=self._key)
+
+
+def _read_columns(read: ReadColumns, start: int, stop: int) -> list[Column]:
+    columns = [
+        Column(*each) if isinstance(each, tuple) else Column(each) for each in read(start, stop)
+    ]
+    if any(len(column.values) != stop - start for column in columns):
+        raise ValueError(f"a column doesn't have a value for each of rows {start} to {stop}")
+    return columns
+
+
+def _header(dialect: Dialect, names: Sequence[str]) -> bytes:
+    cells = (dialect.escape(name.encode(errors="surrogateescape")) for name in names)
+    return dialect.header_mark + dialect.separator.join(cells) + b"\n"
+
+
+def fits_column(dtype: DType) -> bool:
+    """Whether a table can hold values of this type."""
+    return is_printable(dtype) and field_counts(dtype).total() <= MAX_VALUES
+
+
+def fits_table(array: Array) -> bool:
+    """Whether `array_table` can hold this array. Reads no values."""
+    dtype = array.nominal_dtype
+    values = prod(array.shape[1:]) * field_counts(dtype).total()
+    return is_printable(dtype) and 0 < values <= MAX_VALUES
+
+
+def array_table(
+    dialect: Dialect,
+    array: Array,
+    cache: MemoryCache,
+    leading_names: Sequence[str] = (),
+    read_leading: ReadColumns = lambda start, stop: (),
+    *,
+    key: Hashable = None,
+) -> Table:
+    """A row for each entry: the leading columns, then `value`, or `0`, `1`, … in C order."""
+    width = prod(array.shape[1:])
+    fields = array.nominal_dtype.names
+    if width > 1:
+        names = list(map(str, range(width)))
+    elif fields and set(leading_names).isdisjoint(fields):
+        names = [""]  # a record's fields go by their own names
+    else:
+        names = ["value"]
+
+    def read(start: int, stop: int) -> Sequence[Column | NDArray[Any]]:
+        values = array.read_elements(start * width, stop * width).reshape(stop - start, width)
+        return [*read_leading(start, stop), values]
+
+    rows = array.shape[0] if array.shape else 1
+    return Table(dialect, [*leading_names, *names], rows, read, cache, key=key)
