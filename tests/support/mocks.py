@@ -19,7 +19,8 @@ def open_with_extra_data(directory, **options):
     """Unlike RunDirectory, this writes no cache file into the run."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Train validation is not fully supported")
-        return DataCollection.from_paths(sorted(map(str, Path(directory).glob("*.h5"))), **options)
+        paths = sorted(map(str, Path(directory).glob("*.h5")))
+        return DataCollection.from_paths(paths, **{"is_single_run": True} | options)
 
 
 def fill(path, max_bytes=4 << 20):
