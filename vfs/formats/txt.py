@@ -26,6 +26,7 @@ _BATCH = 8192
 # Bytes of text that take a millisecond or two.
 _QUICK_BYTES = 512 * 1024
 _QUICK_BYTES_OF_ODD_TYPES = 16 * 1024
+_QUICK_FIELDS = 32
 
 
 def _end_lines(rows: Bytes, first: int, per_line: int) -> None:
@@ -48,7 +49,8 @@ class _Padded(Units):
         dtype = self._array.dtype
         # Long doubles are rendered one by one, and records field by field.
         is_odd = dtype.names is not None or dtype.char in "gG"
-        if units.size > (_QUICK_BYTES_OF_ODD_TYPES if is_odd else _QUICK_BYTES):
+        quick_bytes = _QUICK_BYTES_OF_ODD_TYPES if is_odd else _QUICK_BYTES
+        if units.size > quick_bytes or (is_odd and field_counts(dtype).total() > _QUICK_FIELDS):
             about_to_block()
         values = self._array.read_elements(first, first + len(units))
         for start in range(0, len(units), _BATCH):

@@ -1,0 +1,152 @@
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.formats.samples import DTYPES, Counting, encoded, sample, seeded, subject
+from vfs.arrays.views import MemoryArray
+from vfs.formats.base import Scope
+from vfs.formats.images import image_shape
+from vfs.formats.registry import FORMATS, auto_format, splits
+
+
+@pytest.mark.parametrize(
+    ("name", "meanings"),
+    [
+        ("1.npy", [("1", "npy")]),
+        ("image.data.f32.tif", [("image.data.f32", "tif"), ("image.data", "f32.tif")]),
+        (
+            "a.f32.shape.txt",
+            [("a.f32.shape", "txt"), ("a.f32", "shape.txt"), ("a", "f32.shape.txt")],
+        ),
+        (".npy", []),
+        ("npy", []),
+        ("a.npy.gz", []),
+    ],
+)
+def test_splits(name, meanings):
+    assert [(stem, found.extension) for stem, found in splits(name)] == meanings
+
+
+@pytest.mark.parametrize(
+    ("scope", "dtype", "shape", "extension"),
+    [
+        (Scope.TRAIN, "f4", (1,), "txt"),
+        (Scope.TRAIN, "f4", (9, 1000), "txt"),
+        (Scope.TRAIN, "u2", (9, 1, 5), "txt"),
+        (Scope.TRAIN, "S3", (1, 4, 5), "txt"),
+        (Scope.TRAIN, "V3", (1,), "npy"),
+        (Scope.KEY, "u2", (9, 4, 1, 5), "tif"),
+        (Scope.KEY, "u2", (0, 4, 5), "npy"),
+        (Scope.TRAIN, "c8", (1, 4, 5), "npy"),
+        (Scope.TRAIN, "f2", (1, 4, 5), "npy"),
+        (Scope.DATASET, "i8", (), "txt"),
+        (Scope.DATASET, "i8", (7,), "txt"),
+        (Scope.DATASET, "S3", (4, 5), "txt"),
+        (Scope.DATASET, "u2", (4, 5), "npy"),
+        (Scope.FRAME, "u2", (1, 5), "tif"),
+        (Scope.FRAME, "S3", (4, 5), "npy"),
+    ],
+)
+def test_auto(scope, dtype, shape, extension):
+    assert auto_format(subject(sample(dtype, shape), scope)).extension == extension
+
+
+@pytest.mark.parametrize(
+    ("scope", "shape", "image"),
+    [
+        (Scope.DATASET, (3, 4, 1, 5, 1), (4, 5)),
+        (Scope.DATASET, (3, 4), (3, 4)),
+        (Scope.TRAIN, (3, 4), None),
+        (Scope.TRAIN, (3, 1, 4), (1, 4)),
+        (Scope.DATASET, (4, 1, 1), (1, 1)),
+        (Scope.DATASET, (0, 3, 4), (3, 4)),
+        (Scope.DATASET, (3, 0), None),
+        (Scope.DATASET, (), None),
+    ],
+)
+def test_image_shape(scope, shape, image):
+    assert image_shape(subject(np.zeros(shape), scope)) == image
+
+
+@pytest.mark.parametrize(
+    ("extension", "dtype", "shape"),
+    [
+        ("tif", "u2", (5,)),
+        ("tif", "u2", (0, 4, 5)),
+        ("tif", "f2", (4, 5)),
+        ("tif", "u1", (2**16, 2**16)),
+        ("btf", "c8", (4, 5)),
+        ("btf", "u1", (2, 2**32)),
+        ("edf", "u2", (2, 4, 5)),
+        ("edf", "g", (4, 5)),
+        ("txt", "V3", (5,)),
+        ("txt", [("a", "i4"), ("b", "V3")], (5,)),
+        ("f32.npy", "c8", (5,)),
+        ("f32.txt", "S3", (5,)),
+    ],
+)
+def test_formats_refuse_what_they_cannot_hold(extension, dtype, shape):
+    assert not FORMATS[extension].accepts(subject(Counting(dtype, shape)))
+
+
+def test_a_listing_never_asks_for_the_width_of_variable_text():
+    class VariableText(MemoryArray):
+        has_variable_text = True
+        nominal_dtype = np.dtype("S1")
+        dtype = property(lambda self: pytest.fail("the values were read"))
+
+    given = subject(VariableText(sample("S3", (4, 5))))
+    assert auto_format(given).extension == "txt"
+    accepted = {
+        name: each.is_arithmetic(given) for name, each in FORMATS.items() if each.accepts(given)
+    }
+    assert accepted == {"npy": True, "raw": True, "shape.txt": True, "unf": True, "txt": False}
+
+
+@pytest.mark.parametrize("extension", [name for name in FORMATS if name.startswith("f32.")])
+@pytest.mark.parametrize("dtype", ["?", ">i8", "f2", "g"])
+def test_f32_is_the_plain_format_of_the_cast(extension, dtype):
+    values = sample(dtype, (4, 5))
+    assert encoded(extension, values) == encoded(extension[4:], values.astype("f4"))
+
+
+def test_f32_overflows_to_infinity():
+    assert encoded("f32.txt", 1e300) == b"+inf\n"
+
+
+@pytest.mark.parametrize("extension", [name for name in FORMATS if not name.endswith("edf")])
+@pytest.mark.parametrize("shape", [(2**20, 1024, 512), (2**37, 2, 2)])
+def test_a_terabyte_is_lazy(extension, shape):
+    array = Counting(">u2", shape)
+    built = FORMATS[extension].build(subject(array, Scope.KEY))
+    size = built.nbytes
+    assert array.bytes_read == 0
+    for offset in (0, size // 2, max(0, size - 100)):
+        assert len(built.read_bytes(offset, 100)) == min(100, size - offset)
+    assert array.bytes_read < 1000
+
+
+@seeded(300)
+@given(
+    st.sampled_from(DTYPES),
+    st.lists(st.sampled_from([3, 2, 1, 7, 0]), max_size=4).map(tuple),
+    st.sampled_from(Scope),
+    st.lists(st.floats(0, 1), min_size=1, max_size=4),
+)
+def test_any_range_is_that_part_of_the_whole(dtype, shape, scope, cuts):
+    if scope is not Scope.DATASET and not shape:
+        shape = (1,)
+    given = subject(sample(dtype, shape), scope, 7)
+    assert auto_format(given).accepts(given)
+    for each in FORMATS.values():
+        if each.accepts(given):
+            whole = each.build(given).read_bytes()
+            edges = [0, *sorted(int(cut * len(whole)) for cut in cuts), len(whole)]
+            for start, stop in pairwise(edges):
+                out = bytearray(b"\xa5" * (stop - start))
+                if out:
+                    each.build(given).read_into(start, memoryview(out))
+                assert out == whole[start:stop], each.extension
