@@ -48,6 +48,11 @@ class InputError(RunfsError, OSError):
         self.code = code
         self.errno = errno.EIO
 
+    @property
+    def is_damage(self) -> bool:
+        """Whether the fault is in the file's bytes, so that every reader would meet it."""
+        return type(self) is InputError and self.code is None
+
     def __str__(self) -> str:
         return one_line(f"{self.path}: {self.cause}")
 

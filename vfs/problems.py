@@ -1,0 +1,58 @@
+"""The damage met so far in one input: what problems.txt, the log and `runfs check` report."""
+
+import logging
+import threading
+from dataclasses import dataclass
+
+from vfs.errors import InputError, one_line
+from vfs.limits import MAX_PROBLEMS
+
+log = logging.getLogger("runfs")
+
+
+@dataclass(frozen=True)
+class Problem:
+    file: str
+    cause: str
+    consequence: str = ""  # what is left out for it
+    source: str | None = None
+    key: str | None = None
+    trains: tuple[tuple[int, int], ...] = ()  # ranges, both ends included
+    is_warning: bool = False  # worth knowing, but no damage
+
+    def __str__(self) -> str:
+        ranges = [str(a) if a == b else f"{a}-{b}" for a, b in self.trains[:8]]
+        trains = ",".join(ranges) + (",..." if len(self.trains) > 8 else "")
+        parts = [
+            self.file,
+            "warning" if self.is_warning else "",
+            "/".join(name for name in (self.source, self.key) if name),
+            f"trains {trains}" if trains else "",
+            "; ".join(text for text in (self.cause, self.consequence) if text),
+        ]
+        return one_line(": ".join(part for part in parts if part))
+
+
+class Problems:
+    def __init__(self) -> None:
+        self._kept: dict[Problem, None] = {}
+        self.not_kept = 0
+        self._lock = threading.Lock()
+
+    def add(self, problem: Problem) -> None:
+        """Record and log a problem, once."""
+        with self._lock:
+            if problem in self._kept:
+                return
+            if len(self._kept) >= MAX_PROBLEMS:
+                self.not_kept += 1
+                return
+            self._kept[problem] = None
+        log.warning("%s", problem)
+
+    def add_error(self, error: InputError, consequence: str = "") -> None:
+        self.add(Problem(error.path, error.cause, consequence))
+
+    def so_far(self) -> list[Problem]:
+        with self._lock:
+            return list(self._kept)

@@ -1,0 +1,166 @@
+"""The bounded cache of open input files.
+
+The bound is a number of slots. A descriptor takes one from before its file is opened until after
+it is closed, and worker processes reserve theirs from the same count, so the bound holds over all
+processes. A file that a read is using, even a stuck one, is never closed.
+"""
+
+import contextlib
+import ctypes
+import os
+import threading
+from collections import OrderedDict
+from collections.abc import Callable
+
+from vfs.errors import InputUnavailable
+from vfs.storage.files import InputFile
+
+# Filesystems on which fstat never waits, and the flags that keep a read from waiting.
+_READ_FLAGS_BY_MAGIC = {
+    0xEF53: os.RWF_NOWAIT,  # ext2, ext3, ext4
+    0x58465342: os.RWF_NOWAIT,  # XFS
+    0x9123683E: os.RWF_NOWAIT,  # Btrfs
+    0xF2F52010: os.RWF_NOWAIT,  # F2FS
+    0x794C7630: os.RWF_NOWAIT,  # overlayfs
+    0x01021994: 0,  # tmpfs refuses the flag, and is all in memory
+}
+_libc = ctypes.CDLL(None)
+
+
+def instant_read_flags(fd: int) -> int | None:
+    """Flags for a `preadv` that won't wait, or None on a network or unknown filesystem."""
+    statfs = (ctypes.c_ulong * 32)()
+    if _libc.fstatfs(fd, statfs):
+        return None
+    return _READ_FLAGS_BY_MAGIC.get(statfs[0] & 0xFFFFFFFF)
+
+
+def _close(fd: int | None) -> None:
+    if fd is not None:
+        # Nothing was written, so a failing close loses nothing; the descriptor is gone anyway.
+        with contextlib.suppress(OSError):
+            os.close(fd)
+
+
+class Descriptor:
+    """A slot, and the file that is or is about to be open in it."""
+
+    def __init__(self, file: InputFile, evicted_fd: int | None) -> None:
+        self.file = file
+        self.fd: int | None = None
+        self.instant_flags: int | None = None
+        self.users = 1
+        self.retired = False
+        self._evicted_fd = evicted_fd
+        self._opening = threading.Lock()
+
+    def ensure_open(self) -> int:
+        """May block for any length of time."""
+        with self._opening:
+            if self.fd is None:
+                self.close()
+                # O_NONBLOCK, in case a pipe has taken the file's place.
+                self.fd = os.open(self.file.path, os.O_RDONLY | os.O_NONBLOCK)
+                self.instant_flags = instant_read_flags(self.fd)
+            return self.fd
+
+    def give_up_fd(self) -> int | None:
+        fd = self._evicted_fd if self.fd is None else self.fd
+        self.fd = self._evicted_fd = self.instant_flags = None
+        return fd
+
+    def close(self) -> None:
+        _close(self.give_up_fd())
+
+
+class OpenFiles:
+    def __init__(self, limit: int, timeout: float) -> None:
+        self.limit = limit
+        self.in_use = 0
+        self._timeout = timeout
+        self._descriptors: OrderedDict[InputFile, Descriptor] = OrderedDict()
+        self._lock = threading.Lock()
+        self._freed = threading.Condition(self._lock)
+        self._waiting = 0
+
+    def borrow_if_instant(self, file: InputFile) -> Descriptor | None:
+        """The file's descriptor, if it is open on a filesystem that can be read without waiting."""
+        with self._lock:
+            descriptor = self._descriptors.get(file)
+            if descriptor is None or descriptor.instant_flags is None:
+                return None
+            return self._use(descriptor)
+
+    def borrow(self, file: InputFile) -> Descriptor:
+        """Wait for a slot. Opening, which may block, is left to `Descriptor.ensure_open`."""
+        with self._lock:
+            self._wait(file.path, lambda: file in self._descriptors or self._has_room(1))
+            if file in self._descriptors:
+                return self._use(self._descriptors[file])
+            descriptor = self._descriptors[file] = Descriptor(file, self._take_slot())
+            return descriptor
+
+    def give_back(self, descriptor: Descriptor, *, retire: bool = False) -> None:
+        """With `retire`, the next read opens the file anew."""
+        with self._lock:
+            descriptor.users -= 1
+            if retire and not descriptor.retired:
+                descriptor.retired = True
+                del self._descriptors[descriptor.file]
+            if descriptor.users or not descriptor.retired:
+                if self._waiting:
+                    self._freed.notify_all()
+                return
+        descriptor.close()
+        self.release(1)
+
+    def reserve(self, slots: int, for_path: str) -> None:
+        """Set slots aside for another process."""
+        with self._lock:
+            self._wait(for_path, lambda: self._has_room(slots))
+            evicted = [self._take_slot() for _ in range(slots)]
+        for fd in evicted:
+            _close(fd)
+
+    def release(self, slots: int) -> None:
+        with self._lock:
+            self.in_use -= slots
+            self._freed.notify_all()
+
+    def close_idle(self) -> None:
+        with self._lock:
+            idle = [self._use(d) for d in list(self._descriptors.values()) if not d.users]
+        for descriptor in idle:
+            self.give_back(descriptor, retire=True)
+
+    def _use(self, descriptor: Descriptor) -> Descriptor:
+        descriptor.users += 1
+        self._descriptors.move_to_end(descriptor.file)
+        return descriptor
+
+    def _has_room(self, slots: int) -> bool:
+        missing = slots - (self.limit - self.in_use)
+        for descriptor in self._descriptors.values():
+            if missing <= 0:
+                break
+            missing -= not descriptor.users
+        return missing <= 0
+
+    def _take_slot(self) -> int | None:
+        """Returns the descriptor that the taker must close first, if the slot was not free."""
+        if self.in_use < self.limit:
+            self.in_use += 1
+            return None
+        oldest = next(d for d in self._descriptors.values() if not d.users)
+        del self._descriptors[oldest.file]
+        return oldest.give_up_fd()
+
+    def _wait(self, path: str, ready: Callable[[], bool]) -> None:
+        self._waiting += 1
+        try:
+            if not self._freed.wait_for(ready, self._timeout):
+                raise InputUnavailable(
+                    path, f"stuck reads hold all {self.limit} open files; raise --max-open-files"
+                )
+        finally:
+            self._waiting -= 1

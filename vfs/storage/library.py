@@ -1,0 +1,103 @@
+"""Running a job on an HDF5 file with h5py, in whichever process that is.
+
+A job is a module-level function whose first argument is the open `h5py.File`, and whose other
+arguments and result can be pickled. Its module takes `h5py` from here, which imports it on first
+use: a process that only hands jobs to workers saves the time and the memory.
+"""
+
+import errno
+import importlib
+import os
+import re
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
+
+from vfs.errors import InputError, Refused, cause_of
+from vfs.storage.files import InputFile
+from vfs.storage.retry import PASSING_ERRORS
+
+T = TypeVar("T")
+H5: TypeAlias = Any  # an object of h5py's, which has no type annotations
+
+
+class _LazyH5py:
+    def __getattr__(self, name: str) -> Any:
+        value = getattr(importlib.import_module("h5py"), name)
+        setattr(self, name, value)
+        return value
+
+
+h5py: Any = _LazyH5py()
+
+
+def system_errno(error: BaseException) -> int | None:
+    """The failed system call behind an error of h5py's, which may show only in its text."""
+    match = re.search(r"errno = (\d+), error message", str(error))
+    if match:
+        return int(match[1]) or None
+    return error.errno if isinstance(error, OSError) else None
+
+
+def reraise_if_passing(error: BaseException) -> None:
+    """For a job that goes on past damage: a hiccup of the storage must not be taken for it."""
+    if system_errno(error) in PASSING_ERRORS or isinstance(error, MemoryError):
+        raise error
+
+
+def damage_cause(error: BaseException) -> str:
+    """h5py's reason for an error, in a user's words where it is a common one."""
+    cause = cause_of(error)
+    if "file signature not found" in cause:
+        return "not an HDF5 file"
+    if match := re.search(r"truncated file: eof = (\d+).*stored_eof = (\d+)", cause):
+        return f"truncated: {match[1]} of {match[2]} bytes are there"
+    return cause.replace("synchronously ", "")[:300]
+
+
+def open_hdf5(path: str) -> H5:
+    try:
+        # No lock: it would make the simulation that writes this file fail.
+        return h5py.File(path, "r", locking=False, rdcc_nbytes=0)
+    except OSError as error:
+        # HDF5 insists on the same flags where the program that we run in has the file open.
+        if "locking" not in str(error):
+            raise
+        return h5py.File(path, "r")
+
+
+class JobRunner:
+    """Runs jobs one at a time, and keeps the last file open for the next."""
+
+    def __init__(self) -> None:
+        self._file: InputFile | None = None
+        self._handle: H5 = None
+
+    def run(self, file: InputFile, job: Callable[..., T], args: tuple[Any, ...]) -> T:
+        """Raises `InputError`, or a plain OSError for a failed system call."""
+        try:
+            if self._file != file:
+                self._open(file)
+            try:
+                return job(self._handle, *args)
+            finally:
+                # Also after a failure: a change is the better explanation of it.
+                file.check_unchanged(os.fstat(self._handle.id.get_vfd_handle()))
+        except Exception as error:
+            self.close()
+            if isinstance(error, InputError):
+                raise
+            code = None if isinstance(error, Refused) else system_errno(error)
+            if code and code != errno.EINVAL:
+                raise OSError(code, os.strerror(code)) from error
+            raise InputError(file.path, damage_cause(error)) from error
+
+    def close(self) -> None:
+        handle, self._file, self._handle = self._handle, None, None
+        if handle is not None:
+            handle.close()
+
+    def _open(self, file: InputFile) -> None:
+        self.close()
+        file.check_unchanged(os.stat(file.path))
+        self._handle = open_hdf5(file.path)
+        self._file = file

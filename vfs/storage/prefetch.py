@@ -1,0 +1,22 @@
+"""Filling the memory cache ahead of a reader."""
+
+from collections.abc import Callable, Hashable
+
+from vfs.storage.cache import MemoryCache
+from vfs.storage.threads import DaemonPool
+
+_MAX_QUEUED = 1024
+
+
+class Prefetcher:
+    def __init__(self, cache: MemoryCache, threads: DaemonPool) -> None:
+        self._cache = cache
+        self._threads = threads
+        self._queued: set[Hashable] = set()
+
+    def request(self, key: Hashable, load: Callable[[], object]) -> None:
+        """Have `load` put `key` in the cache. A failure is left for a real reader to meet."""
+        if key in self._queued or key in self._cache or len(self._queued) >= _MAX_QUEUED:
+            return
+        self._queued.add(key)
+        self._threads.submit(load).add_done_callback(lambda _: self._queued.discard(key))

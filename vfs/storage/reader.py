@@ -1,0 +1,114 @@
+"""Reading byte ranges of input files.
+
+What a local filesystem has in memory is read in the calling thread. Anything else goes through
+the watchdog, which costs two thread hops, so a sequential reader is served from large blocks that
+are fetched ahead of it. Every read is followed by a check that the file is unchanged: a writer
+moves the modification time before it moves the data.
+"""
+
+import errno
+import os
+from functools import partial
+
+from vfs.errors import InputError
+from vfs.storage.blocking import about_to_block
+from vfs.storage.cache import MemoryCache
+from vfs.storage.descriptors import Descriptor, OpenFiles
+from vfs.storage.files import InputFile
+from vfs.storage.prefetch import Prefetcher
+from vfs.storage.retry import retrying
+from vfs.storage.watchdog import Watchdog
+
+_BLOCK = 2**20
+_BLOCKS_AHEAD = 4
+_TRACKED_BLOCKS = 256
+
+
+class FileReader:
+    def __init__(self, open_files: OpenFiles, watchdog: Watchdog, cache: MemoryCache) -> None:
+        self._open_files = open_files
+        self._watchdog = watchdog
+        self._cache = cache
+        self._prefetcher = Prefetcher(cache, watchdog.threads)
+        self._blocks_ahead = min(_BLOCKS_AHEAD, cache.budget // (8 * _BLOCK))
+        self._bytes_served: dict[tuple[InputFile, int], int] = {}
+
+    def read_into(self, file: InputFile, offset: int, out: memoryview) -> None:
+        if offset + len(out) > file.size:
+            raise InputError(file.path, "data lies past the end of the file; it is damaged")
+        if self._read_instantly(file, offset, out):
+            return
+        index = offset // _BLOCK
+        is_sequential = self._bytes_served.get((file, index - 1), 0) >= _BLOCK // 2
+        if self._blocks_ahead and (is_sequential or (file, index) in self._cache):
+            self._read_from_blocks(file, offset, out)
+        else:
+            out[:] = self._read_waiting(file, offset, len(out))
+        if len(self._bytes_served) > _TRACKED_BLOCKS:
+            self._bytes_served = {}
+        last = (file, (offset + len(out) - 1) // _BLOCK)
+        self._bytes_served[last] = self._bytes_served.get(last, 0) + len(out)
+
+    def _read_instantly(self, file: InputFile, offset: int, out: memoryview) -> bool:
+        descriptor = self._open_files.borrow_if_instant(file)
+        if descriptor is None:
+            return False
+        try:
+            fd, flags = descriptor.fd, descriptor.instant_flags
+            if fd is None or flags is None or os.preadv(fd, [out], offset, flags) != len(out):
+                return False
+            file.check_unchanged(os.fstat(fd))
+        except InputError:
+            raise
+        except OSError as error:
+            if error.errno == errno.EOPNOTSUPP:
+                descriptor.instant_flags = None
+            return False
+        finally:
+            self._open_files.give_back(descriptor)
+        return True
+
+    def _read_from_blocks(self, file: InputFile, offset: int, out: memoryview) -> None:
+        last = (offset + len(out) - 1) // _BLOCK
+        for ahead in range(last + 1, min(last + 1 + self._blocks_ahead, -(-file.size // _BLOCK))):
+            self._prefetcher.request((file, ahead), partial(self._block, file, ahead))
+        for index in range(offset // _BLOCK, last + 1):
+            piece = memoryview(self._block(file, index))[max(offset - index * _BLOCK, 0) :]
+            length = min(len(piece), len(out))
+            out[:length] = piece[:length]
+            out = out[length:]
+            self._cache.discard((file, index - _BLOCKS_AHEAD))
+
+    def _block(self, file: InputFile, index: int) -> bytes:
+        start = index * _BLOCK
+        length = min(_BLOCK, file.size - start)
+        return self._cache.get((file, index), lambda: self._read_waiting(file, start, length), len)
+
+    def _read_waiting(self, file: InputFile, offset: int, length: int) -> bytes:
+        # Into a buffer of its own: an abandoned read may finish long after its caller has gone.
+        def attempt() -> bytes:
+            self._watchdog.refuse_if_stuck(file.path)
+            descriptor = self._open_files.borrow(file)
+            return self._watchdog.call(file.path, lambda: self._pread(descriptor, offset, length))
+
+        self._watchdog.refuse_if_stuck(file.path)
+        about_to_block()
+        return retrying(file.path, attempt, self._watchdog.timeout)
+
+    def _pread(self, descriptor: Descriptor, offset: int, length: int) -> bytes:
+        failed = True
+        try:
+            fd = descriptor.ensure_open()
+            data = os.pread(fd, length, offset)
+            while len(data) < length and (
+                more := os.pread(fd, length - len(data), offset + len(data))
+            ):
+                data += more
+            descriptor.file.check_unchanged(os.fstat(fd))
+            if len(data) < length:
+                # A network filesystem's cached size can outlive the data.
+                raise OSError(errno.EIO, "short read")
+            failed = False
+            return data
+        finally:
+            self._open_files.give_back(descriptor, retire=failed)

@@ -1,0 +1,126 @@
+"""One process that runs h5py jobs: both ends of the pipe to it."""
+
+import contextlib
+import json
+import math
+import os
+import pickle
+import signal
+import socket
+import struct
+import subprocess
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from vfs.storage.files import InputFile
+from vfs.storage.library import JobRunner, h5py
+
+_LENGTH = struct.Struct("Q")
+_BOOT = (
+    "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
+    "from vfs.storage.worker_process import serve; serve()"
+)
+# Each of these makes HDF5 look for linked files in places that were not checked.
+_UNSET = ("HDF5_EXT_PREFIX", "HDF5_VDS_PREFIX", "HDF5_EXTFILE_PREFIX", "HDF5_DRIVER")
+_START_SECONDS = 120
+
+
+def _send(channel: socket.socket, message: object) -> None:
+    data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+    channel.sendall(_LENGTH.pack(len(data)) + data)
+
+
+def _receive_exactly(channel: socket.socket, length: int) -> bytearray:
+    data = bytearray(length)
+    rest = memoryview(data)
+    while rest:
+        if not (got := channel.recv_into(rest)):
+            raise EOFError
+        rest = rest[got:]
+    return data
+
+
+def _receive(channel: socket.socket) -> Any:
+    (length,) = _LENGTH.unpack(_receive_exactly(channel, _LENGTH.size))
+    return pickle.loads(_receive_exactly(channel, length))
+
+
+def serve() -> None:
+    """The worker's main function. It ends when the other side closes."""
+    channel = socket.socket(fileno=0)
+    runner = JobRunner()
+    answer: tuple[Any, OSError | None]
+    with contextlib.suppress(EOFError, ConnectionError):
+        _send(channel, h5py.__version__)
+        while True:
+            file, job, args, timeout = _receive(channel)
+            # If the parent is killed while HDF5 loops, nobody else would end this process.
+            signal.alarm(math.ceil(2 * timeout) + 5)
+            try:
+                answer = (runner.run(file, job, args), None)
+            except OSError as error:
+                answer = (None, error)
+            signal.alarm(0)
+            _send(channel, answer)
+    os._exit(0)
+
+
+class WorkerLost(Exception):
+    """The worker died or didn't answer in time, and can't be used again."""
+
+    def __init__(self, *, timed_out: bool) -> None:
+        self.timed_out = timed_out
+
+
+class Worker:
+    def __init__(self) -> None:
+        self.last_path: str | None = None
+        self.is_ready = False
+        self._channel, theirs = socket.socketpair()
+        environment = {name: value for name, value in os.environ.items() if name not in _UNSET}
+        environment.update(OPENBLAS_NUM_THREADS="1", HDF5_USE_FILE_LOCKING="FALSE")
+        search_path = [os.path.abspath(p) if os.path.exists(p) else p for p in sys.path if p]
+        package_parent = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+        with theirs:
+            self.process = subprocess.Popen(
+                [sys.executable, "-P", "-c", _BOOT, json.dumps([*search_path, package_parent])],
+                stdin=theirs.fileno(),
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                env=environment,
+                cwd="/",
+                start_new_session=True,  # Ctrl-C is the parent's to handle
+            )
+
+    def run(
+        self, file: InputFile, job: Callable[..., Any], args: tuple[Any, ...], timeout: float
+    ) -> Any:
+        self.last_path = file.path
+        try:
+            if not self.is_ready:
+                # A slow start, such as Python on a busy network disk, is no fault of the file's.
+                self._channel.settimeout(_START_SECONDS)
+                _receive(self._channel)
+                self.is_ready = True
+            self._channel.settimeout(timeout)
+            _send(self._channel, (file, job, args, timeout))
+            result, error = _receive(self._channel)
+        except (EOFError, OSError) as lost:
+            raise WorkerLost(timed_out=isinstance(lost, TimeoutError)) from None
+        if error is not None:
+            raise error
+        return result
+
+    def is_computing(self) -> bool:
+        """As opposed to waiting for storage."""
+        try:
+            with open(f"/proc/{self.process.pid}/stat") as status:
+                return status.read().rpartition(")")[2].split()[0] == "R"
+        except OSError:
+            return False
+
+    def kill(self) -> None:
+        """The process may live on until the system call that it is in returns."""
+        self.process.kill()
+        self._channel.close()

@@ -1,0 +1,178 @@
+"""The pool of h5py workers.
+
+h5py holds one lock, and the GIL while it opens or walks a file, and a damaged file can hang or
+crash it. So it runs in other processes, which are replaced when that happens. A file is with one
+worker at a time, so that one stuck file can't take them all.
+"""
+
+import contextlib
+import errno
+import signal
+import subprocess
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+from vfs.errors import InputError, InputUnavailable
+from vfs.storage.descriptors import OpenFiles
+from vfs.storage.files import InputFile
+from vfs.storage.library import JobRunner
+from vfs.storage.watchdog import Watchdog
+from vfs.storage.worker_process import Worker, WorkerLost
+
+T = TypeVar("T")
+
+# A worker's share of the open-file bound: the file, and one that it links to.
+SLOTS_PER_WORKER = 2
+_MAX_WORKERS = 4  # each takes about 30 MiB
+_REMEMBERED_FAILURES = 1000
+
+
+class InProcess:
+    """Runs jobs in the calling process, for use as a library. Nothing guards against HDF5."""
+
+    size = 1
+
+    def __init__(self, open_files: OpenFiles) -> None:
+        self._open_files = open_files
+        self._lock = threading.Lock()
+
+    def run(self, file: InputFile, job: Callable[..., T], args: tuple[Any, ...]) -> T:
+        # Closed after each job: an open handle would stop the program from writing the file.
+        with self._lock, contextlib.closing(JobRunner()) as runner:
+            self._open_files.reserve(SLOTS_PER_WORKER, file.path)
+            try:
+                return runner.run(file, job, args)
+            finally:
+                runner.close()
+                self._open_files.release(SLOTS_PER_WORKER)
+
+    def start(self) -> None:
+        """There is nothing to start."""
+
+    def close(self) -> None:
+        """Nothing stays open."""
+
+
+class WorkerPool:
+    def __init__(self, threads: int, open_files: OpenFiles, watchdog: Watchdog) -> None:
+        # Two even on one CPU, so that a stuck file leaves one for the others.
+        wanted = min(max(threads, 2), _MAX_WORKERS)
+        self.size = min(wanted, open_files.limit // (2 * SLOTS_PER_WORKER))
+        self._open_files = open_files
+        self._watchdog = watchdog
+        self._workers: set[Worker] = set()
+        self._idle: list[Worker] = []
+        self._busy_paths: set[str] = set()
+        self._fatal_jobs: dict[tuple[InputFile, object, str], str] = {}
+        self._changed = threading.Condition()
+
+    def start(self) -> None:
+        """Start the workers ahead of their first job."""
+        with self._changed:
+            while len(self._idle) + len(self._busy_paths) < self.size:
+                self._idle.append(self._spawn(""))
+
+    def run(self, file: InputFile, job: Callable[..., T], args: tuple[Any, ...]) -> T:
+        with self._turn(file.path) as worker:
+            if self._fatal_jobs and (cause := self._fatal_jobs.get((file, job, repr(args)))):
+                raise InputError(file.path, cause)
+            try:
+                result: T = worker.run(file, job, args, self._watchdog.timeout)
+            except WorkerLost as lost:
+                raise self._explain_loss(worker, lost, (file, job, repr(args))) from None
+            except KeyboardInterrupt:
+                self._discard(worker)  # its answer would go to the next job
+                raise
+            return result
+
+    def close(self) -> None:
+        with self._changed:
+            workers = list(self._workers)
+            self._idle.clear()
+        for worker in workers:
+            self._discard(worker)
+        for worker in workers:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                worker.process.wait(0.5)
+
+    @contextlib.contextmanager
+    def _turn(self, path: str) -> Iterator[Worker]:
+        with self._changed:
+            # Bounded, since every job ahead of this one has a timeout.
+            while path in self._busy_paths or len(self._busy_paths) >= self.size:
+                self._watchdog.refuse_if_stuck(path)
+                self._changed.wait(self._watchdog.timeout)
+            self._watchdog.refuse_if_stuck(path)
+            self._busy_paths.add(path)
+            worker = next((w for w in self._idle if w.last_path == path), None)
+            worker = worker or next(iter(self._idle), None)
+            if worker:
+                self._idle.remove(worker)
+        try:
+            worker = worker or self._spawn(path)
+            yield worker
+        finally:
+            with self._changed:
+                self._busy_paths.remove(path)
+                if worker is not None and worker in self._workers:
+                    self._idle.append(worker)
+                self._changed.notify_all()
+
+    def _spawn(self, for_path: str) -> Worker:
+        self._open_files.reserve(SLOTS_PER_WORKER, for_path)
+        try:
+            worker = Worker()
+        except BaseException:
+            self._open_files.release(SLOTS_PER_WORKER)
+            raise
+        with self._changed:
+            self._workers.add(worker)
+        return worker
+
+    def _discard(self, worker: Worker, stuck_path: str | None = None) -> None:
+        with self._changed:
+            if worker not in self._workers:
+                return
+            self._workers.remove(worker)
+        worker.kill()
+        gone = self._watchdog.threads.submit(lambda: self._bury(worker, stuck_path))
+        if stuck_path:
+            self._watchdog.stuck_until(stuck_path, gone)
+
+    def _bury(self, worker: Worker, stuck_path: str | None) -> None:
+        """Free a killed worker's slots once it is gone and the file that it waited for answers."""
+        try:
+            worker.process.wait()
+            if stuck_path:
+                with open(stuck_path, "rb", buffering=0) as probe:
+                    probe.read(1)
+        finally:
+            self._open_files.release(SLOTS_PER_WORKER)
+
+    def _explain_loss(
+        self, worker: Worker, lost: WorkerLost, job: tuple[InputFile, object, str]
+    ) -> OSError:
+        path = job[0].path
+        was_computing = lost.timed_out and worker.is_computing()
+        was_waiting = lost.timed_out and worker.is_ready and not was_computing
+        self._discard(worker, path if was_waiting else None)
+        if not worker.is_ready:
+            return InputUnavailable(path, "the HDF5 worker didn't start; is h5py installed?")
+        if was_computing:
+            cause = f"HDF5 hangs on it (no result in {self._watchdog.timeout:g} s)"
+        elif was_waiting:
+            return self._watchdog.no_answer(path)
+        elif (status := worker.process.wait(self._watchdog.timeout)) in (
+            -signal.SIGKILL,
+            -signal.SIGTERM,
+        ):
+            # Killed from outside, perhaps while idle: worth another attempt.
+            return OSError(errno.EAGAIN, "the HDF5 worker was killed")
+        else:
+            how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+            cause = f"HDF5 crashes on it ({how})"
+        if len(self._fatal_jobs) >= _REMEMBERED_FAILURES:
+            self._fatal_jobs.clear()
+        self._fatal_jobs[job] = cause
+        return InputError(path, cause)
