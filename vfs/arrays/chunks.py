@@ -1,0 +1,203 @@
+"""Reading byte ranges of a dataset that is cut into a regular grid of chunks."""
+
+from abc import ABC, abstractmethod
+from functools import partial
+from itertools import product
+from math import prod
+
+import numpy as np
+
+from vfs.arrays.base import Shape
+from vfs.arrays.boxes import boxes_of_range
+from vfs.arrays.filters import decode
+from vfs.errors import InputError, Refused
+from vfs.hdf5.placement import ChunkTable, ThroughLibrary
+from vfs.hdf5.values import read_block
+from vfs.storage.blocking import about_to_block
+from vfs.storage.files import InputFile
+from vfs.storage.store import Storage
+
+_MAX_BYTES_AHEAD = 16 * 2**20
+# The kernel's read-ahead requests can arrive a little out of order.
+_REORDER_BYTES = 2**20
+# Below this, handing a chunk to a thread costs more than decoding it.
+_SMALL_CHUNK_BYTES = 16 * 2**10
+_MAX_CHUNKS_WITHOUT_THREAD = 512
+
+
+class ChunkReader(ABC):
+    """Decodes chunks into the memory cache, and ahead of a reader that proves sequential."""
+
+    def __init__(
+        self, storage: Storage, file: InputFile, path: str, layout: ChunkTable | ThroughLibrary
+    ) -> None:
+        self._storage = storage
+        self._file = file
+        self._path = path
+        self._extent = extent = layout.extent
+        self._chunk = chunk = layout.chunk
+        self._itemsize = layout.itemsize
+        self._chunk_bytes = prod(chunk) * layout.itemsize
+        self._grid = tuple(-(-n // c) for n, c in zip(extent, chunk, strict=True))
+        self._key = object()
+
+        # A band is the smallest run of whole chunks that is consecutive in the flattened array.
+        axis = next((a for a, length in enumerate(chunk) if length > 1), len(chunk) - 1)
+        inner_bytes = prod(extent[axis + 1 :]) * layout.itemsize
+        self._chunks_are_bands = chunk[axis + 1 :] == extent[axis + 1 :]
+        self._band_bytes = chunk[axis] * inner_bytes
+        self._chunks_per_band = prod(self._grid[axis + 1 :])
+        self._bands_per_row = self._grid[axis]
+        self._row_bytes = extent[axis] * inner_bytes
+
+        self._max_ahead = min(_MAX_BYTES_AHEAD, storage.cache.budget // 8)
+        if self._max_ahead < self._chunk_bytes <= storage.cache.budget // 4:
+            self._max_ahead = self._chunk_bytes
+        self._reads_ahead = self._chunk_bytes >= _SMALL_CHUNK_BYTES
+        self._streak_start = self._streak_end = self._streak_band = 0
+
+    @abstractmethod
+    def _load(self, number: int) -> memoryview:
+        """A whole decoded chunk."""
+
+    def _copy(self, number: int, offset: int, out: memoryview) -> None:
+        out[:] = self._decoded(number)[offset : offset + len(out)]
+
+    def _decoded(self, number: int) -> memoryview:
+        return self._storage.cache.get((self._key, number), partial(self._load, number), len)
+
+    def read_into(self, offset: int, out: memoryview) -> None:
+        if self._reads_ahead:
+            self._read_ahead(offset, offset + len(out))
+        if not self._chunks_are_bands:
+            self._gather(offset, out)
+            return
+        if len(out) > _MAX_CHUNKS_WITHOUT_THREAD * self._chunk_bytes:
+            about_to_block()
+        done, wanted = 0, len(out)
+        while done < wanted:
+            row, in_row = divmod(offset + done, self._row_bytes)
+            band, in_band = divmod(in_row, self._band_bytes)
+            length = min(wanted - done, self._band_bytes - in_band, self._row_bytes - in_row)
+            self._copy(row * self._bands_per_row + band, in_band, out[done : done + length])
+            done += length
+
+    def _gather(self, offset: int, out: memoryview) -> None:
+        start, skip = divmod(offset, self._itemsize)
+        stop = -(-(offset + len(out)) // self._itemsize)
+        is_aligned = (stop - start) * self._itemsize == len(out)
+        target = out if is_aligned else memoryview(bytearray((stop - start) * self._itemsize))
+        elements = np.frombuffer(target, f"V{self._itemsize}")
+        for corner, shape in boxes_of_range(self._extent, start, stop):
+            self._gather_box(corner, elements[: prod(shape)].reshape(shape))
+            elements = elements[prod(shape) :]
+        if not is_aligned:
+            out[:] = target[skip : skip + len(out)]
+
+    def _gather_box(self, corner: Shape, box: np.ndarray[Shape, np.dtype[np.void]]) -> None:
+        spans = []  # for each axis and chunk along it: its number's term, and both slices
+        for axis, (first, length, step) in enumerate(
+            zip(corner, box.shape, self._chunk, strict=True)
+        ):
+            stride = prod(self._grid[axis + 1 :])
+            along = []
+            for index in range(first // step, (first + length - 1) // step + 1):
+                low, high = max(first, index * step), min(first + length, (index + 1) * step)
+                in_chunk = slice(low - index * step, high - index * step)
+                along.append((index * stride, in_chunk, slice(low - first, high - first)))
+            spans.append(along)
+        if prod(map(len, spans)) > _MAX_CHUNKS_WITHOUT_THREAD:
+            about_to_block()
+        for combination in product(*spans):
+            terms, source, target = zip(*combination, strict=True)
+            chunk = np.frombuffer(self._decoded(sum(terms)), box.dtype).reshape(self._chunk)
+            box[target] = chunk[source]
+
+    def _read_ahead(self, start: int, end: int) -> None:
+        """Unlocked: a race between readers can only cost time."""
+        row, in_row = divmod(end - 1, self._row_bytes)
+        band = row * self._bands_per_row + in_row // self._band_bytes
+        if not self._streak_start <= start <= self._streak_end + _REORDER_BYTES or (
+            start < self._streak_end - _MAX_BYTES_AHEAD
+        ):
+            self._streak_start, self._streak_end, self._streak_band = start, end, band
+            return
+        self._streak_end = max(self._streak_end, end)
+        previous, per_band = self._streak_band, self._chunks_per_band
+        streak = self._streak_end - self._streak_start
+        if band <= previous or streak <= self._band_bytes:
+            return
+        self._streak_band = band
+        first = (band + 1) * per_band
+        count = min(streak, self._max_ahead) // self._chunk_bytes
+        for number in range(first, min(first + count, prod(self._grid))):
+            self._storage.decoders.request((self._key, number), partial(self._decoded, number))
+        # Dropping what was passed lets its memory be used again while the CPU has it cached.
+        behind = 2 + _REORDER_BYTES // self._band_bytes
+        for number in range(max(previous - behind, 0) * per_band, (band - behind) * per_band):
+            self._storage.cache.discard((self._key, number))
+
+
+class DirectReader(ChunkReader):
+    """Reads chunks straight from the file."""
+
+    def __init__(self, storage: Storage, file: InputFile, path: str, table: ChunkTable) -> None:
+        super().__init__(storage, file, path, table)
+        self._table = table
+        is_large = self._chunk_bytes >= _SMALL_CHUNK_BYTES
+        self._skips_cache = is_large and self._chunks_are_bands and not table.filters
+        self._reads_ahead &= not self._skips_cache
+
+    def _copy(self, number: int, offset: int, out: memoryview) -> None:
+        table = self._table
+        if self._skips_cache:
+            row = table.find(number)
+            if row is not None and table.sizes[row] == self._chunk_bytes:
+                self._storage.read_into(self._file, table.offsets[row] + offset, out)
+                return
+        super()._copy(number, offset, out)
+
+    def _decoded(self, number: int) -> memoryview:
+        if self._table.find(number) is None:
+            # All chunks that aren't stored are alike, and share one place in the cache.
+            return self._storage.cache.get((self._key, None), self._filled, len)
+        return super()._decoded(number)
+
+    def _filled(self) -> memoryview:
+        return memoryview(self._table.fill * prod(self._chunk))
+
+    def _load(self, number: int) -> memoryview:
+        table = self._table
+        row = table.find(number)
+        if row is None:
+            return self._filled()
+        try:
+            # gzip can't grow data by nearly this much.
+            if table.sizes[row] > 2 * self._chunk_bytes + 1024:
+                raise Refused(f"{table.sizes[row]} stored bytes can't hold {self._chunk_bytes}")
+            stored = np.empty(table.sizes[row], np.uint8).data
+            self._storage.read_into(self._file, table.offsets[row], stored)
+            return decode(stored, table.filters, table.masks[row], self._chunk_bytes)
+        except Refused as refusal:
+            cause = f"{self._path}: chunk {number} is damaged: {refusal}"
+            raise InputError(self._file.path, cause) from None
+
+
+class LibraryReader(ChunkReader):
+    """Has an h5py worker read each block."""
+
+    def __init__(
+        self, storage: Storage, file: InputFile, path: str, layout: ThroughLibrary, text_width: int
+    ) -> None:
+        super().__init__(storage, file, path, layout)
+        self.layout = layout
+        self.blocks_loaded = 0
+        self._text_width = text_width
+
+    def _load(self, number: int) -> memoryview:
+        self.blocks_loaded += 1
+        place = np.unravel_index(number, self._grid)
+        start = tuple(int(index) * step for index, step in zip(place, self._chunk, strict=True))
+        how = (self.layout.raw, self._text_width, self.layout.linked)
+        data = self._storage.run(self._file, read_block, self._path, start, self._chunk, *how)
+        return memoryview(data)

@@ -1,0 +1,69 @@
+"""HDF5's gzip, shuffle and Fletcher-32 filters, undone outside h5py and its global lock."""
+
+import deflate
+import numpy as np
+
+from vfs.errors import Refused
+from vfs.hdf5.placement import DEFLATE, FLETCHER32, SHUFFLE
+
+_CHECKSUM_BYTES = 4
+_WORDS_AT_ONCE = 2**15
+
+
+def decode(
+    data: memoryview, filters: tuple[tuple[int, int], ...], skipped: int, nbytes: int
+) -> memoryview:
+    """One chunk's `nbytes` of values. Bit i of `skipped` says that filter i wasn't applied."""
+    for position, (code, parameter) in reversed(list(enumerate(filters))):
+        if skipped >> position & 1:
+            continue
+        if code == DEFLATE:
+            try:
+                data = memoryview(deflate.zlib_decompress(data, nbytes + _CHECKSUM_BYTES))
+            except deflate.DeflateError:
+                raise Refused("its gzip stream is corrupt") from None
+        elif code == SHUFFLE:
+            data = _unshuffle(data, parameter)
+        elif code == FLETCHER32:
+            data = _verify_fletcher32(data)
+    if len(data) != nbytes:
+        raise Refused(f"it holds {len(data)} bytes instead of {nbytes}")
+    return data
+
+
+def _unshuffle(data: memoryview, itemsize: int) -> memoryview:
+    if not itemsize:
+        raise Refused("its shuffle filter has no element size")
+    count = len(data) // itemsize
+    if itemsize == 1 or count < 2:
+        return data
+    source = np.frombuffer(data, np.uint8)
+    out = np.empty_like(source)
+    whole = count * itemsize
+    planes = source[:whole].reshape(itemsize, count)
+    elements = out[:whole].reshape(count, itemsize)
+    if itemsize <= 16:
+        # Several times faster than one transposed copy, whose inner loop would be this short.
+        for byte in range(itemsize):
+            elements[:, byte] = planes[byte]
+    else:
+        elements[...] = planes.T
+    out[whole:] = source[whole:]
+    return out.data
+
+
+def _verify_fletcher32(data: memoryview) -> memoryview:
+    body, checksum = data[:-_CHECKSUM_BYTES], bytes(data[-_CHECKSUM_BYTES:])
+    words = np.frombuffer(bytes(body) + b"\0" if len(body) % 2 else body, ">u2")
+    weights = np.arange(min(len(words), _WORDS_AT_ONCE), 0, -1, dtype=np.uint64)
+    low = high = 0
+    for start in range(0, len(words), _WORDS_AT_ONCE):
+        block = words[start : start + _WORDS_AT_ONCE].astype(np.uint64)
+        high += low * len(block) + int(block @ weights[-len(block) :])
+        low += int(block.sum())
+    # HDF5 folds carries back in, so a sum is 0 only if every word is.
+    sums = [(total - 1) % 65535 + 1 if total else 0 for total in (low, high)]
+    # Before 1.6.3 it swapped each sum's bytes; it still accepts both.
+    if checksum not in (np.array(sums, "<u2").tobytes(), np.array(sums, ">u2").tobytes()):
+        raise Refused("its Fletcher-32 checksum doesn't match")
+    return body

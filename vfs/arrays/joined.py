@@ -1,0 +1,77 @@
+"""Arrays joined along the first axis."""
+
+from bisect import bisect_right
+from collections.abc import Callable
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vfs.arrays.base import Array, DType, Shape
+from vfs.arrays.views import cast
+
+
+class Joined(Array):
+    """Ranges of entries from several arrays: range i is `counts[i]` entries of `part(owners[i])`,
+    from `firsts[i]`. Parts are made when read, and cast to the dtype that `find_dtype` gives.
+    """
+
+    def __init__(
+        self,
+        part: Callable[[int], Array],
+        owners: NDArray[Any],
+        firsts: NDArray[Any],
+        counts: NDArray[Any],
+        entry_shape: Shape,
+        nominal_dtype: DType,
+        find_dtype: Callable[[], DType] | None = None,
+    ) -> None:
+        """`find_dtype` is for variable text, whose width only reading tells."""
+        starts = np.cumsum(counts) - counts
+        is_new = np.ones(len(counts), bool)
+        is_new[1:] = (owners[1:] != owners[:-1]) | (firsts[1:] != firsts[:-1] + counts[:-1])
+        self.shape = (int(counts.sum()), *entry_shape)
+        self._part = part
+        self._owners: list[int] = owners[is_new].tolist()
+        self._firsts: list[int] = firsts[is_new].tolist()
+        self._starts: list[int] = [*starts[is_new].tolist(), self.shape[0]]
+        self._nominal_dtype = nominal_dtype
+        self._find_dtype = find_dtype
+        self._dtype = None if find_dtype else nominal_dtype
+        self._last_part: tuple[int, Array] | None = None
+
+    @property
+    def dtype(self) -> DType:
+        if self._dtype is None:
+            self._dtype = self._find_dtype() if self._find_dtype else self._nominal_dtype
+        return self._dtype
+
+    @property
+    def has_variable_text(self) -> bool:
+        return self._find_dtype is not None
+
+    @property
+    def nominal_dtype(self) -> DType:
+        return self._nominal_dtype
+
+    @property
+    def seams(self) -> list[int]:
+        """The entries at which another range begins, then the length."""
+        return self._starts
+
+    def read_into(self, offset: int, out: memoryview) -> None:
+        entry_bytes = prod(self.shape[1:]) * self.dtype.itemsize
+        while out:
+            index = bisect_right(self._starts, offset // entry_bytes) - 1
+            inside = offset - self._starts[index] * entry_bytes
+            length = min(len(out), self._starts[index + 1] * entry_bytes - offset)
+            part = self._cast_part(self._owners[index])
+            part.read_into(self._firsts[index] * entry_bytes + inside, out[:length])
+            offset, out = offset + length, out[length:]
+
+    def _cast_part(self, owner: int) -> Array:
+        last = self._last_part
+        if last is None or last[0] != owner:
+            last = self._last_part = (owner, cast(self._part(owner), self.dtype))
+        return last[1]

@@ -1,0 +1,1 @@
+"""Arrays as the bytes of plain files: a module for each format."""

@@ -1,0 +1,178 @@
+"""The job that asks HDF5, once, where a dataset's values lie."""
+
+import ctypes
+from array import array
+from bisect import bisect_left
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from vfs.errors import Refused
+from vfs.hdf5.links import LinkPolicy, files_behind, open_dataset
+from vfs.hdf5.types import is_stored_as_numpy, plain_dtype
+from vfs.hdf5.values import Shape, leading_block, load_filters, read_box
+from vfs.limits import MAX_CHUNK_BYTES
+from vfs.storage.files import InputFile
+from vfs.storage.library import H5, h5py
+
+DEFLATE, SHUFFLE, FLETCHER32 = 1, 2, 3
+TABLE_BYTES_PER_CHUNK = 24
+_LIBRARY_BLOCK_BYTES = 2**20
+_TINY_CHUNK_BYTES = 4096
+
+
+@dataclass(frozen=True)
+class Contiguous:
+    offset: int
+
+
+@dataclass(frozen=True)
+class ChunkTable:
+    """Stored chunks, sorted by their C-order number in the grid."""
+
+    extent: Shape
+    chunk: Shape
+    itemsize: int
+    filters: tuple[tuple[int, int], ...]  # the filter's ID, and its first parameter
+    fill: bytes  # one element of a chunk that isn't stored
+    numbers: "array[int]"
+    offsets: "array[int]"
+    sizes: "array[int]"
+    masks: "array[int]"
+
+    def find(self, number: int) -> int | None:
+        numbers = self.numbers
+        if number < len(numbers) and numbers[number] == number:
+            return number
+        row = bisect_left(numbers, number)
+        return row if row < len(numbers) and numbers[row] == number else None
+
+
+@dataclass(frozen=True)
+class ThroughLibrary:
+    """Only h5py can read it, in blocks of this shape."""
+
+    extent: Shape
+    chunk: Shape
+    itemsize: int
+    raw: bool
+    linked: tuple[InputFile, ...]
+    table_was_too_long: bool
+
+
+Placement = Contiguous | ChunkTable | ThroughLibrary
+
+
+def locate(
+    file: H5, path: str, policy: LinkPolicy, as_stored: bool, text_width: int, max_table: int
+) -> Placement:
+    try:
+        return _locate(file, path, policy, as_stored, text_width, max_table)
+    except Refused as refusal:
+        raise Refused(f"{path}: {refusal}") from None
+
+
+def _locate(
+    file: H5, path: str, policy: LinkPolicy, as_stored: bool, text_width: int, max_table: int
+) -> Placement:
+    linked = tuple(sorted(files_behind(file, path, policy)))
+    dataset = open_dataset(file, path)
+    creation = dataset.get_create_plist()
+    extent = dataset.shape or (1,)
+    raw = as_stored or is_stored_as_numpy(dataset)
+    stored_size = dataset.get_type().get_size()
+    itemsize = stored_size if raw else plain_dtype(dataset.dtype, text_width).itemsize
+    # Older versions of HDF5 leave the user block out of some of the addresses that they report.
+    sure_addresses = not file.userblock_size or h5py.version.hdf5_version_tuple >= (2,)
+    is_direct = raw and not linked and sure_addresses
+
+    layout = creation.get_layout()
+    is_whole = layout == h5py.h5d.CONTIGUOUS and not creation.get_external_count()
+    if is_direct and is_whole and dataset.get_storage_size() == prod(extent) * itemsize > 0:
+        return Contiguous(dataset.get_offset())
+
+    block = leading_block(extent, _LIBRARY_BLOCK_BYTES // itemsize)
+    too_long = False
+    if layout == h5py.h5d.CHUNKED:
+        chunk = creation.get_chunk()
+        if (chunk_bytes := prod(chunk) * stored_size) > MAX_CHUNK_BYTES:
+            raise Refused(f"chunks of {chunk_bytes} bytes are past the limit of {MAX_CHUNK_BYTES}")
+        if is_direct and _has_plain_chunks(dataset, creation):
+            too_long = prod(_grid(extent, chunk)) > max_table
+            if not too_long and (table := _chunk_table(dataset, extent, chunk)):
+                return table
+        # Whole chunks where they suit, so that none is decoded twice.
+        if _TINY_CHUNK_BYTES <= prod(chunk) * itemsize <= max(chunk_bytes, _LIBRARY_BLOCK_BYTES):
+            block = chunk
+    return ThroughLibrary(extent, block, itemsize, raw, linked, too_long)
+
+
+def _grid(extent: Shape, chunk: Shape) -> Shape:
+    return tuple(-(-length // step) for length, step in zip(extent, chunk, strict=True))
+
+
+def _filters(creation: H5) -> tuple[tuple[int, int], ...]:
+    described = [creation.get_filter(index) for index in range(creation.get_nfilters())]
+    return tuple((code, values[0] if values else 0) for code, _, values, _ in described)
+
+
+def _has_plain_chunks(dataset: H5, creation: H5) -> bool:
+    codes = [code for code, _ in _filters(creation)]
+    if not set(codes) <= {DEFLATE, SHUFFLE, FLETCHER32} or len(set(codes)) < len(codes):
+        return False
+    # HDF5 reports wrong chunk coordinates when the one unlimited axis is not the first.
+    unlimited = [n == h5py.h5s.UNLIMITED for n in dataset.get_space().get_simple_extent_dims(True)]
+    if sum(unlimited) == 1 and not unlimited[0]:
+        return False
+    return hasattr(dataset, "chunk_iter") and not (codes and _may_skip_edge_filters(creation))
+
+
+def _may_skip_edge_filters(creation: H5) -> bool:
+    """HDF5 can store edge chunks unfiltered with no mark on them; h5py doesn't tell."""
+    options = ctypes.c_uint()
+    try:
+        get_options = ctypes.PyDLL(h5py.h5p.__file__).H5Pget_chunk_opts
+    except (OSError, AttributeError):
+        return True
+    return bool(get_options(ctypes.c_int64(creation.id), ctypes.byref(options)) or options.value)
+
+
+def _chunk_table(dataset: H5, extent: Shape, chunk: Shape) -> ChunkTable | None:
+    """None where HDF5's list of chunks doesn't add up."""
+    grid = _grid(extent, chunk)
+    most = prod(grid) * (len(grid) + 3)
+    flat = array("Q")
+
+    def note(info: H5) -> bool | None:
+        flat.extend((*info.chunk_offset, info.byte_offset, info.size, info.filter_mask))
+        return True if len(flat) > most else None
+
+    dataset.chunk_iter(note)
+    rows = np.frombuffer(flat, np.uint64).reshape(-1, len(grid) + 3)
+    places, misfit = np.divmod(rows[:, :-3], np.array(chunk, np.uint64))
+    if misfit.any() or (places >= np.array(grid, np.uint64)).any() or (rows[:, -2] >> 32).any():
+        return None
+    numbers = np.ravel_multi_index(tuple(places.astype(np.int64).T), grid)
+    # HDF5 finds chunks by search; where a damaged index is out of order, it misses some.
+    if (np.diff(numbers) <= 0).any():
+        return None
+    fill = b""
+    if len(numbers) < prod(grid):
+        absent = np.flatnonzero(np.append(numbers, -1) != np.arange(len(numbers) + 1))[0]
+        start = tuple(
+            int(i) * c for i, c in zip(np.unravel_index(absent, grid), chunk, strict=True)
+        )
+        load_filters(dataset)
+        fill = read_box(dataset, start, (1,) * len(grid), raw=True).tobytes()
+    return ChunkTable(
+        extent,
+        chunk,
+        dataset.get_type().get_size(),
+        _filters(dataset.get_create_plist()),
+        fill,
+        numbers=array("q", numbers.astype(np.int64).tobytes()),
+        offsets=array("Q", rows[:, -3].tobytes()),
+        sizes=array("I", rows[:, -2].astype(np.uint32).tobytes()),
+        masks=array("I", rows[:, -1].astype(np.uint32).tobytes()),
+    )

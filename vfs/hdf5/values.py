@@ -1,0 +1,147 @@
+"""Jobs that read values through h5py, for datasets that can't be read directly."""
+
+import importlib
+import os
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vfs.errors import Refused
+from vfs.hdf5.links import LinkPolicy, files_behind, open_dataset, open_object
+from vfs.hdf5.types import longest_text, outline_of, plain_dtype
+from vfs.limits import MAX_ATTRIBUTE_VALUES, MAX_CHUNK_BYTES, MAX_TEXT_VALUES
+from vfs.storage.files import InputFile
+from vfs.storage.library import H5, h5py, reraise_if_passing
+
+Shape = tuple[int, ...]
+
+_FIRST_PLUGIN_FILTER = 256
+_TEXT_VALUES_AT_ONCE = 4096
+
+
+def leading_block(shape: Shape, elements: int) -> Shape:
+    """The largest block of about so many elements that is consecutive in C order."""
+    block = []
+    for length in reversed(shape):
+        block.append(max(1, min(length, elements)))
+        elements = elements // max(length, 1)
+    return tuple(reversed(block))
+
+
+def load_filters(dataset: H5) -> None:
+    """Import hdf5plugin, which is slow to load, if this low-level dataset may need it."""
+    creation = dataset.get_create_plist()
+    ids = [creation.get_filter(index)[0] for index in range(creation.get_nfilters())]
+    if creation.get_layout() == h5py.h5d.VIRTUAL or max(ids, default=0) >= _FIRST_PLUGIN_FILTER:
+        importlib.import_module("hdf5plugin")
+
+
+def read_box(dataset: H5, start: Shape, shape: Shape, *, raw: bool) -> NDArray[Any]:
+    """A box of a low-level dataset, as h5py gives it or, with `raw`, as the stored bytes."""
+    file_space = dataset.get_space()
+    if dataset.shape:
+        file_space.select_hyperslab(start, shape)
+    if raw:
+        memory_type = dataset.get_type()
+        values = np.zeros(shape, f"V{memory_type.get_size()}")
+    else:
+        memory_type = h5py.h5t.py_create(dataset.dtype)
+        values = np.zeros(shape, dataset.dtype)
+    dataset.read(h5py.h5s.create_simple(shape), file_space, values, memory_type)
+    return values
+
+
+def to_plain_bytes(values: NDArray[Any], text_width: int) -> NDArray[Any]:
+    # Zeros, so that a record's padding is the same at every read.
+    plain = np.zeros(values.shape, plain_dtype(values.dtype, text_width))
+    plain[...] = values
+    return plain
+
+
+def read_block(
+    file: H5,
+    path: str,
+    start: Shape,
+    block: Shape,
+    raw: bool,
+    text_width: int,
+    linked: tuple[InputFile, ...],
+) -> bytes:
+    """One block of a regular grid, padded to full size at the dataset's edge."""
+    dataset = open_dataset(file, path)
+    load_filters(dataset)
+    extent = dataset.shape or (1,)
+    inside = tuple(min(b, n - s) for s, b, n in zip(start, block, extent, strict=True))
+    for other in linked:
+        if not os.access(other.path, os.R_OK):
+            raise Refused(f"{path}: its data is in {other.path}, which can no longer be read")
+    try:
+        values = read_box(dataset, start, inside, raw=raw)
+    except OSError as error:
+        reraise_if_passing(error)
+        raise Refused(f"{path}: the block at {start} can't be read: {error}") from None
+    for other in linked:
+        other.check_unchanged(os.stat(other.path))
+    if not raw:
+        values = to_plain_bytes(values, text_width)
+    if inside != block:
+        padded = np.zeros(block + values.shape[len(block) :], values.dtype)
+        padded[tuple(map(slice, inside))] = values
+        values = padded
+    return values.tobytes()
+
+
+def measure_text(file: H5, path: str, policy: LinkPolicy) -> tuple[int, np.dtype[Any]]:
+    """The bytes in the longest variable-length string (at least 1), and the dtype that results."""
+    files_behind(file, path, policy)
+    dataset = open_dataset(file, path)
+    load_filters(dataset)
+    count = prod(outline_of(dataset).shape)
+    if count > MAX_TEXT_VALUES:
+        raise Refused(f"{path}: {count} text values are past the limit of {MAX_TEXT_VALUES}")
+    width = 1
+    extent = dataset.shape or (1,)
+    block = leading_block(extent, _TEXT_VALUES_AT_ONCE)
+    grid = [-(-n // b) for n, b in zip(extent, block, strict=True)]
+    for index in np.ndindex(*grid) if count else ():
+        start = tuple(i * b for i, b in zip(index, block, strict=True))
+        inside = tuple(min(b, n - s) for s, b, n in zip(start, block, extent, strict=True))
+        width = max(width, longest_text(read_box(dataset, start, inside, raw=False)))
+    if width > MAX_CHUNK_BYTES:
+        raise Refused(f"{path}: a text of {width} bytes is past the limit of {MAX_CHUNK_BYTES}")
+    return width, plain_dtype(dataset.dtype, width).base
+
+
+def to_json(value: object) -> Any:
+    """A value of h5py's as what JSON can hold. Numbers that it can't become text, such as "nan"."""
+    if isinstance(value, np.void) and value.dtype.names:
+        return {name: to_json(value[name]) for name in value.dtype.names}
+    if isinstance(value, np.ndarray):
+        return [to_json(item) for item in value] if value.ndim else to_json(value[()])
+    if isinstance(value, bytes):
+        return value.decode("utf-8", "backslashreplace")
+    if isinstance(value, str):
+        return to_json(value.encode("utf-8", "surrogateescape"))
+    if isinstance(value, bool | int | np.bool_ | np.integer):
+        return value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, float | np.floating):
+        return float(str(value)) if np.isfinite(value) else str(value)
+    if isinstance(value, complex | np.complexfloating):
+        return [to_json(value.real), to_json(value.imag)]
+    return None if isinstance(value, h5py.Empty) else str(value)
+
+
+def read_attributes(file: H5, path: str, policy: LinkPolicy) -> dict[str, Any]:
+    """An object's attributes, ready for JSON. One that is huge or unreadable is null."""
+    attributes = h5py.AttributeManager(h5py.HLObject(open_object(file, path, policy)[0]))
+    found: dict[str, Any] = {}
+    for name in attributes:
+        try:
+            is_small = prod(attributes.get_id(name).shape or ()) <= MAX_ATTRIBUTE_VALUES
+            found[to_json(name)] = to_json(attributes[name]) if is_small else None
+        except (OSError, TypeError, ValueError) as error:
+            reraise_if_passing(error)
+            found[to_json(name)] = None
+    return found
