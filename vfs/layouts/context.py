@@ -1,0 +1,42 @@
+"""What all the layouts of one input share."""
+
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from vfs.arrays.dataset import Dataset
+from vfs.hdf5.links import LinkPolicy
+from vfs.hdf5.types import Outline
+from vfs.options import Options
+from vfs.problems import Problems
+from vfs.storage.files import InputFile
+from vfs.storage.store import Storage
+
+T = TypeVar("T")
+
+_FILES_WORTH_A_BAR = 200
+
+
+@dataclass(eq=False)
+class Context:
+    """One snapshot of an input. It is hashable, to key what the snapshot keeps in the cache."""
+
+    storage: Storage
+    options: Options
+    policy: LinkPolicy
+    mountpoint: str | None = None  # which may lie inside the input, and must not be entered
+    problems: Problems = field(default_factory=Problems)
+
+    def dataset(
+        self, file: InputFile, path: str, outline: Outline, *, as_stored: bool = False
+    ) -> Dataset:
+        return Dataset(self.storage, self.policy, file, path, outline, as_stored=as_stored)
+
+    def progress(self, items: Iterable[T], total: int, label: str) -> Iterable[T]:
+        """Show a bar on a terminal if going through these files takes long."""
+        if total < _FILES_WORTH_A_BAR or not (sys.stderr and sys.stderr.isatty()):
+            return items
+        from tqdm import tqdm
+
+        return tqdm(items, label, total, leave=False, unit=" files", delay=1)

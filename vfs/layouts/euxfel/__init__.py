@@ -1,0 +1,1 @@
+"""European XFEL runs: sources and keys, joined across sequence files."""

@@ -1,0 +1,135 @@
+"""One key of a source, across the sequence files."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vfs.arrays.base import Array, DType
+from vfs.arrays.joined import Joined
+from vfs.arrays.views import entries_of
+from vfs.errors import InputError
+from vfs.hdf5.types import Outline
+from vfs.layouts.context import Context
+from vfs.layouts.euxfel.rows import Rows
+from vfs.layouts.euxfel.run_file import RunFile
+from vfs.storage.files import Origin
+
+
+class Train(NamedTuple):
+    array: Array
+    origin: Origin
+
+
+class Key:
+    """`rows` has the best copy of each train that can be trusted, in train order."""
+
+    def __init__(
+        self,
+        context: Context,
+        path: str,
+        files: Sequence[RunFile],
+        outlines: Sequence[Outline | None],
+        copies: Rows,
+        unreachable: Sequence[tuple[RunFile, InputError]],
+    ) -> None:
+        self.path = path  # in the HDF5 files
+        self.files = files  # the source's: `rows.owners` and `outlines` count in these
+        self.outlines = outlines
+        repeats = copies.is_repeat()
+        self.rows = copies.take(~repeats) if repeats.any() else copies
+        self._context = context
+        self._copies = copies
+        self._unreachable = unreachable
+        self._last_dataset: tuple[int, Array] | None = None
+        # A file with no entries of the key says nothing of their type.
+        with_data = np.unique(self.rows.owners).tolist()
+        holders = with_data or [owner for owner, outline in enumerate(outlines) if outline][:1]
+        self.origin = Origin.of(files[owner].file for owner in holders)
+        kinds = {owner: _entry_outline(self._outline(owner)) for owner in holders}
+        self._kinds = kinds
+        self.entry_outline: Outline = Counter(kinds.values()).most_common(1)[0][0]
+        self.is_uniform = len(set(kinds.values())) == 1 and not unreachable
+
+    def listed_train_ids(self) -> NDArray[np.uint64]:
+        """With the trains of files that can't be read just now: better an error than a gap."""
+        if not self._unreachable:
+            return self.rows.train_ids
+        unknown = [file.summary.train_ids for file, _ in self._unreachable]
+        return np.trim_zeros(np.unique(np.concatenate([self.rows.train_ids, *unknown])), "f")
+
+    def train(self, train_id: int, copy: int = 1) -> Train | None:
+        """Copy 1 is the best; a repeated train ID has more."""
+        copies = self._copies
+        wanted = np.uint64(train_id)
+        row = int(copies.train_ids.searchsorted(wanted)) + copy - 1
+        if row >= len(copies.train_ids) or copies.train_ids[row] != wanted:
+            for file, error in self._unreachable:
+                if wanted in file.summary.train_ids:
+                    raise error.with_traceback(None)
+            return None
+        owner = copies.owners.item(row)
+        array = entries_of(self.dataset(owner), copies.firsts.item(row), copies.counts.item(row))
+        return Train(array, self.files[owner].origin)
+
+    def stand_in(self) -> Train:
+        """Tells which formats suit the key where no train is at hand. Not to be read."""
+        return Train(entries_of(self.dataset(next(iter(self._kinds))), 0, 1), self.origin)
+
+    def check_complete(self) -> None:
+        """Raise if trains are missing only because a file can't be read just now."""
+        for _, error in self._unreachable:
+            raise error.with_traceback(None)
+
+    def whole(self) -> Joined:
+        """All of `rows`, joined along the first axis."""
+        self.check_complete()
+        entry, rows = self.entry_outline, self.rows
+        for owner, kind in self._kinds.items():
+            if kind.shape != entry.shape or not _are_joinable(kind.dtype, entry.dtype):
+                raise InputError(
+                    self.files[owner].file.path,
+                    f"{self.path} has entries of {kind.dtype} {kind.shape} here but of "
+                    f"{entry.dtype} {entry.shape} in other files, so it can only be read by train",
+                )
+        nominal = _common_dtype([kind.dtype for kind in self._kinds.values()])
+        is_variable = any(kind.has_variable_text for kind in self._kinds.values())
+        measure = self._measure_dtype if is_variable else None
+        ranges = (rows.owners, rows.firsts, rows.counts)
+        return Joined(self.dataset, *ranges, entry.shape, nominal, measure)
+
+    def dataset(self, owner: int) -> Array:
+        last = self._last_dataset
+        if last is None or last[0] != owner:
+            dataset = self._context.dataset(self.files[owner].file, self.path, self._outline(owner))
+            last = self._last_dataset = (owner, dataset)
+        return last[1]
+
+    def _outline(self, owner: int) -> Outline:
+        outline = self.outlines[owner]
+        assert outline, "a row leads to a file without the key"
+        return outline
+
+    def _measure_dtype(self) -> DType:
+        return _common_dtype([self.dataset(owner).dtype for owner in self._kinds])
+
+
+def _entry_outline(outline: Outline) -> Outline:
+    return outline._replace(shape=outline.shape[1:])
+
+
+def _are_joinable(one: DType, other: DType) -> bool:
+    """Whether a common type holds the values of both exactly."""
+    if one.names and one.names == other.names:
+        return all(
+            one[name].shape == other[name].shape and _are_joinable(one[name].base, other[name].base)
+            for name in one.names
+        )
+    return one == other or (one.kind == other.kind and one.kind != "V")
+
+
+def _common_dtype(dtypes: Sequence[DType]) -> DType:
+    distinct = list(dict.fromkeys(dtypes))
+    return distinct[0] if len(distinct) == 1 else np.result_type(*distinct)

@@ -1,0 +1,204 @@
+"""One source of a run: its keys, and which of its trains can be trusted."""
+
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vfs.arrays.views import Window
+from vfs.errors import InputError
+from vfs.hdf5.types import Outline
+from vfs.layouts.context import Context
+from vfs.layouts.euxfel.key import Key, Train
+from vfs.layouts.euxfel.rows import Rows, rows_of_file, sorted_rows
+from vfs.layouts.euxfel.run_file import RunFile, train_ranges
+from vfs.layouts.euxfel.scan import GroupIndex, SourceScan, group_of, scan_run_values, scan_source
+from vfs.layouts.euxfel.summary import CONTROL
+from vfs.layouts.names import distinct_names
+from vfs.problems import Problem
+
+T = TypeVar("T")
+Place = tuple[str, str]  # the section, and the path below the source
+
+_LEFT_OUT = "they are left out"
+
+
+def _key_names(paths: Iterable[str]) -> dict[str, str]:
+    """Where `a/b` and `a.b` would both be `a.b`, the one that EXtra-data opens keeps the name."""
+    ordered = sorted(paths, key=lambda path: (path.count("."), path))
+    names = distinct_names([path.replace("/", ".") for path in ordered])
+    return dict(sorted(zip(names, ordered, strict=True)))
+
+
+class Source:
+    """Making one scans all the source's files. `key_names` is sorted, and fit for paths."""
+
+    def __init__(
+        self, context: Context, name: str, sections: tuple[str, ...], files: Sequence[RunFile]
+    ) -> None:
+        self.name = name
+        self.files = files
+        self.is_control = CONTROL in sections
+        # Files that may hold more of the source, but can't be read just now.
+        self.unreachable: list[tuple[RunFile, InputError]] = []
+        self._context = context
+        self._outlines: dict[Place, list[Outline | None]] = {}
+        self._with_run_values: list[RunFile] = []
+        self._shared_outlines: dict[Outline, Outline] = {}
+
+        parts: dict[str, list[Rows]] = {}
+        inputs = [file.file for file in files]
+        scans = context.storage.run_on_each(inputs, scan_source, name, sections, context.policy)
+        for owner, scan in enumerate(context.progress(scans, len(files), f"Indexing {name}")):
+            if isinstance(scan, InputError):
+                self._report(owner, scan.cause, "they can't be read", trains=self._ids(owner))
+                if not scan.is_damage:
+                    self.unreachable.append((files[owner], scan))
+                continue
+            self._take_datasets(owner, scan)
+            for group, index in scan.indexes.items():
+                parts.setdefault(group, []).extend(self._sound_rows(owner, group, index, scan))
+        self._rows = {group: sorted_rows(rows) for group, rows in parts.items()}
+        for rows in self._rows.values():
+            self._report_repeats(rows)
+        by_path = {path: (section, path) for section, path in self._outlines}
+        self._places = {name: by_path[path] for name, path in _key_names(by_path).items()}
+        self.key_names = list(self._places)
+        self.scanned_at = time.monotonic()
+
+    @property
+    def nbytes(self) -> int:
+        per_key = 500 + 8 * len(self.files)
+        rows = sum(rows.nbytes for rows in self._rows.values())
+        return rows + per_key * len(self._places) + 300 * len(self._shared_outlines)
+
+    @property
+    def has_run_values(self) -> bool:
+        return bool(self._with_run_values)
+
+    def check_complete(self) -> None:
+        """Raise if keys or trains may be missing only because a file can't be read just now."""
+        for _, error in self.unreachable:
+            raise error.with_traceback(None)
+
+    def has_key(self, name: str) -> bool:
+        return name in self._places
+
+    def key(self, name: str) -> Key:
+        """Reads nothing, but may block: the first call checks the index against each file."""
+
+        def weigh(key: Key) -> int:
+            is_shared = key.rows is self._rows[group_of(*self._places[name])]
+            return 2000 + 200 * len(self.files) + (0 if is_shared else 2 * key.rows.nbytes)
+
+        return self._cached(name, lambda: self._make_key(name), weigh)
+
+    def run_value_names(self) -> list[str]:
+        return list(self._run_values())
+
+    def run_value(self, name: str) -> Train | None:
+        return self._run_values().get(name)
+
+    def _cached(self, what: str | None, make: Callable[[], T], weigh: Callable[[T], int]) -> T:
+        # Not keyed by the source itself, which the cache would then keep alive without counting it.
+        key = (self._context, self.files[0].file, self.name, self.scanned_at, what)
+        return self._context.storage.cache.get(key, make, weigh, index=True)
+
+    def _ids(self, owner: int) -> NDArray[np.uint64]:
+        return self.files[owner].summary.train_ids
+
+    def _report(
+        self,
+        owner: int,
+        cause: str,
+        consequence: str,
+        key: str | None = None,
+        trains: NDArray[np.uint64] | None = None,
+    ) -> None:
+        ranges = () if trains is None else train_ranges(trains)
+        path = self.files[owner].file.path
+        self._context.problems.add(Problem(path, cause, consequence, self.name, key, ranges))
+
+    def _take_datasets(self, owner: int, scan: SourceScan) -> None:
+        if scan.has_run_values:
+            self._with_run_values.append(self.files[owner])
+        for place, found in scan.datasets.items():
+            if isinstance(found, str) or not found.shape:
+                cause = found if isinstance(found, str) else "it has no axis of entries"
+                self._report(owner, cause, "it is left out", place[1].replace("/", "."))
+                continue
+            if place not in self._outlines:
+                self._outlines[place] = [None] * len(self.files)
+            self._outlines[place][owner] = self._shared_outlines.setdefault(found, found)
+
+    def _sound_rows(
+        self, owner: int, group: str, index: GroupIndex | str, scan: SourceScan
+    ) -> list[Rows]:
+        ids = self._ids(owner)
+        if isinstance(index, str):
+            self._report(owner, index, _LEFT_OUT, group, ids)
+            return []
+        if (known := len(index.firsts)) < len(ids):
+            cause = f"the index covers only {known} of {len(ids)} trains"
+            self._report(owner, cause, _LEFT_OUT, group, ids[known:])
+        rows = rows_of_file(owner, self.files[owner].summary, index)
+        longest = max(
+            found.shape[0] if not isinstance(found, str) and found.shape else 0
+            for place, found in scan.datasets.items()
+            if group_of(*place) == group
+        )
+        # First, so that one wild count doesn't discredit every train that it would overlap.
+        past_end = rows.firsts + rows.counts > longest
+        if past_end.any():
+            cause = f"the index points past the {longest} entries that there are"
+            self._report(owner, cause, _LEFT_OUT, group, rows.train_ids[past_end])
+            rows = rows.take(~past_end)
+        if (overlapping := rows.overlapping()).any():
+            cause = "the index gives the same entries to several trains"
+            self._report(owner, cause, _LEFT_OUT, group, rows.train_ids[overlapping])
+            rows = rows.take(~overlapping)
+        return [rows]
+
+    def _report_repeats(self, rows: Rows) -> None:
+        repeats = rows.take(rows.is_repeat())
+        for owner in np.unique(repeats.owners).tolist():
+            trains = repeats.train_ids[repeats.owners == owner]
+            consequence = "the further copies open as TRAIN~2, TRAIN~3"
+            self._report(owner, "recorded more than once", consequence, trains=trains)
+
+    def _make_key(self, name: str) -> Key:
+        section, path = place = self._places[name]
+        outlines = self._outlines[place]
+        rows = self._rows[group_of(*place)]
+        lengths = np.array([outline.shape[0] if outline else 0 for outline in outlines], np.int64)
+        missing = rows.firsts + rows.counts > lengths[rows.owners]
+        if missing.any():
+            for owner in np.unique(rows.owners[missing]).tolist():
+                cause = f"the index points past the {lengths[owner]} entries that there are"
+                cause = cause if outlines[owner] else "this file lacks the key"
+                trains = rows.train_ids[missing & (rows.owners == owner)]
+                self._report(owner, cause, _LEFT_OUT, name, trains)
+            rows = rows.take(~missing)
+        full_path = f"{section}/{self.name}/{path}"
+        return Key(self._context, full_path, self.files, outlines, rows, self.unreachable)
+
+    def _run_values(self) -> dict[str, Train]:
+        return self._cached(None, self._scan_run_values, lambda values: 1200 * len(values))
+
+    def _scan_run_values(self) -> dict[str, Train]:
+        """From the first file that has them: they are recorded once, and repeated in each."""
+        if not self._with_run_values:
+            return {}
+        context, (file, origin, _) = self._context, self._with_run_values[0]
+        found = context.storage.run(file, scan_run_values, self.name, context.policy)
+        values = {}
+        for name, path in _key_names(found).items():
+            if isinstance(outline := found[path], str):
+                problem = Problem(file.path, outline, "it is left out", self.name, f"RUN/{name}")
+                context.problems.add(problem)
+                continue
+            dataset = context.dataset(file, f"RUN/{self.name}/{path}", outline)
+            values[name] = Train(dataset if dataset.shape else Window(dataset, 0, (1,)), origin)
+        return values

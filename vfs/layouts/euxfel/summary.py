@@ -1,0 +1,179 @@
+"""Jobs that read what describes a run file as a whole: its trains, sources and metadata."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vfs.errors import Refused
+from vfs.hdf5.links import LinkPolicy, files_behind, open_object
+from vfs.hdf5.values import to_json
+from vfs.hdf5.walk import DAMAGE, datasets_below, has_link, member_names
+from vfs.limits import MAX_ATTRIBUTE_VALUES, MAX_SOURCES_PER_FILE, MAX_TRAINS_PER_FILE
+from vfs.storage.library import H5, damage_cause, h5py, reraise_if_passing
+
+CONTROL, INSTRUMENT = "CONTROL", "INSTRUMENT"
+_MAX_GUESS_WORK = 10**8
+_MAX_ELEMENT_BYTES = 4096
+
+
+class Summary(NamedTuple):
+    version: str
+    train_ids: NDArray[np.uint64]  # by position in the index; 0 where a position has no train
+    suspect: NDArray[np.bool_]
+    sources: tuple[tuple[str, str], ...]  # section and name
+    legacy: tuple[tuple[str, str], ...]  # old name and real name
+    damage: tuple[tuple[str, str], ...]  # cause and consequence
+
+
+def read_list(file: H5, path: str, policy: LinkPolicy, limit: int) -> NDArray[Any]:
+    """A small dataset, flattened. The low-level calls halve the time to index a run."""
+    try:
+        dataset, elsewhere = open_object(file, path, policy)
+    except KeyError as error:
+        reraise_if_passing(error)
+        raise Refused(f"{path} is {'damaged' if has_link(file, path) else 'missing'}") from None
+    if not isinstance(dataset, h5py.h5d.DatasetID) or len(dataset.shape or ()) > 1:
+        raise Refused(f"{path} is not a list")
+    # Only a contiguous dataset has an offset: then there are no other files to check.
+    if elsewhere or dataset.get_offset() is None:
+        files_behind(file, path, policy)
+    shape, dtype = dataset.shape, dataset.dtype
+    count = 0 if shape is None else shape[0] if shape else 1
+    if count > limit or dtype.itemsize > _MAX_ELEMENT_BYTES:
+        raise Refused(f"{path} has {count} entries of {dtype}; the limit is {limit}")
+    values = np.zeros(count, dtype)
+    if count:
+        dataset.read(h5py.h5s.ALL, h5py.h5s.ALL, values)
+    return values
+
+
+def read_numbers(file: H5, path: str, policy: LinkPolicy) -> NDArray[np.uint64]:
+    values = read_list(file, path, policy, MAX_TRAINS_PER_FILE)
+    if values.dtype.kind not in "iub":
+        raise Refused(f"{path} holds {values.dtype} instead of whole numbers")
+    return values.astype(np.uint64)
+
+
+def _read_texts(file: H5, path: str, policy: LinkPolicy) -> list[str]:
+    values = read_list(file, path, policy, MAX_SOURCES_PER_FILE).tolist()
+    if not all(isinstance(value, bytes) for value in values):
+        raise Refused(f"{path} is not text")
+    return [value.decode("utf-8", "surrogateescape") for value in values]
+
+
+def summarize(file: H5, policy: LinkPolicy) -> Summary | None:
+    """None for an HDF5 file that is no run file."""
+    if not has_link(file, "INDEX/trainId"):
+        return None
+    train_ids = np.trim_zeros(read_numbers(file, "INDEX/trainId", policy), "b")
+    damage: list[tuple[str, str]] = []
+    try:
+        version = "0.5"
+        if has_link(file, "METADATA/dataFormatVersion"):
+            version = "".join(_read_texts(file, "METADATA/dataFormatVersion", policy)[:1])
+        group = "METADATA" if version == "0.5" else "METADATA/dataSources"
+        source_ids = _read_texts(file, f"{group}/dataSourceId", policy)
+    except DAMAGE as error:
+        reraise_if_passing(error)
+        damage.append((damage_cause(error), "its sources are taken from INDEX"))
+        source_ids = _source_ids_from_index(file, policy)
+        if not has_link(file, "METADATA"):
+            version = "unknown"
+
+    suspect = None
+    if version not in ("0.5", "unknown"):
+        try:
+            suspect = _read_suspect(file, policy, version, len(train_ids))
+        except DAMAGE as error:
+            reraise_if_passing(error)
+            damage.append((damage_cause(error), "suspect trains are guessed"))
+    if suspect is None:
+        suspect = np.zeros(len(train_ids), bool)
+        suspect[train_ids != 0] = guess_suspect(train_ids[train_ids != 0])
+
+    sources = sorted({source for source in map(_parse_source_id, source_ids) if source})
+    legacy = {name: _link_target(file, name) for section, name in sources if section == INSTRUMENT}
+    legacy = {old: new for old, new in legacy.items() if new in legacy and not legacy[new]}
+    real = tuple(source for source in sources if source[1] not in legacy)
+    return Summary(version, train_ids, suspect, real, tuple(legacy.items()), tuple(damage))
+
+
+def _read_suspect(file: H5, policy: LinkPolicy, version: str, count: int) -> NDArray[np.bool_]:
+    flags = read_numbers(file, "INDEX/flag", policy)[:count]
+    if len(flags) < count:
+        raise Refused(f"INDEX/flag covers only {len(flags)} of {count} trains")
+    # In 1.1 alone the flag names the device that the ID came from, and 0 is the time server.
+    suspect: NDArray[np.bool_] = flags != 0 if version == "1.1" else flags == 0
+    return suspect
+
+
+def guess_suspect(train_ids: NDArray[np.uint64]) -> NDArray[np.bool_]:
+    """At each step down or repeat, blame the side that has fewer IDs out of order."""
+    suspect = np.zeros(len(train_ids), bool)
+    steps = np.flatnonzero(train_ids[1:] <= train_ids[:-1]) + 1
+    if len(steps) * len(train_ids) > _MAX_GUESS_WORK:
+        return ~suspect  # in such disorder no ID can be trusted
+    for step in steps:
+        too_high = np.flatnonzero(train_ids[:step] >= train_ids[step])
+        too_low = np.flatnonzero(train_ids[step:] <= train_ids[step - 1]) + step
+        suspect[too_high if len(too_high) < len(too_low) else too_low] = True
+    return suspect
+
+
+def _parse_source_id(source_id: str) -> tuple[str, str] | None:
+    """None for padding, and for categories that describe the recording itself."""
+    section, _, name = source_id.partition("/")
+    if section == INSTRUMENT:
+        device, colon, rest = name.partition(":")
+        name = device + colon + rest.partition("/")[0] if colon else name.rpartition("/")[0]
+    return (section, name) if name and section in (CONTROL, INSTRUMENT) else None
+
+
+def _link_target(file: H5, source: str) -> str:
+    """The source that this name is a soft link to, or nothing."""
+    path = f"{INSTRUMENT}/{source}"
+    raw = path.encode("utf-8", "surrogateescape")
+    try:
+        if has_link(file, path) and file.id.links.get_info(raw).type == h5py.h5l.TYPE_SOFT:
+            target: str = file.id.links.get_val(raw).decode("utf-8", "surrogateescape")
+            return target.removeprefix(f"/{INSTRUMENT}/")
+    except DAMAGE as error:
+        reraise_if_passing(error)  # other damage is reported when the source is entered
+    return ""
+
+
+def _source_ids_from_index(file: H5, policy: LinkPolicy) -> list[str]:
+    indexed = [
+        path.removesuffix("/first")
+        for path, _ in datasets_below(file, "INDEX", policy)
+        if path.endswith("/first")
+    ]
+    return [
+        f"{section}/{name}"
+        for name in indexed
+        for section, group in ((CONTROL, CONTROL), (CONTROL, "RUN"), (INSTRUMENT, INSTRUMENT))
+        if has_link(file, f"{group}/{name}")
+    ]
+
+
+def read_metadata(file: H5, policy: LinkPolicy) -> dict[str, Any]:
+    """The single values in METADATA, ready for JSON."""
+    if not has_link(file, "METADATA"):
+        return {}
+    metadata = {}
+    for name in member_names(open_object(file, "METADATA", policy)[0]):
+        try:
+            values = read_list(file, f"METADATA/{name}", policy, MAX_ATTRIBUTE_VALUES)
+        except Refused:
+            continue  # a group, such as the source lists
+        if len(values) == 1 and name not in ("dataSourceId", "deviceId", "root"):
+            metadata[to_json(name)] = to_json(values[0])
+    return metadata
+
+
+def read_times(file: H5, policy: LinkPolicy) -> NDArray[np.uint64]:
+    """Nanoseconds since 1970 for each position in the index, as far as they are recorded."""
+    if not has_link(file, "INDEX/timestamp"):
+        return np.zeros(0, np.uint64)
+    return read_numbers(file, "INDEX/timestamp", policy)

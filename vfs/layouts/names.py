@@ -1,0 +1,34 @@
+"""Names from the data as names in a directory."""
+
+import hashlib
+from collections.abc import Sequence
+
+SECOND_NAME = "~2"
+# Of the 255 bytes that a name may have, the rest is left for extensions.
+_MAX_NAME_BYTES = 230
+
+
+def safe_name(name: str) -> str:
+    """The name itself, unless no directory could hold it."""
+    if name in ("", ".", ".."):
+        return name.replace(".", "%2E") or "%"
+    name = name.replace("/", "%2F").replace("\0", "%00")
+    raw = name.encode("utf-8", "surrogateescape")
+    if len(raw) <= _MAX_NAME_BYTES:
+        return name
+    return f"{raw[:200].decode('utf-8', 'ignore')}~{hashlib.sha256(raw).hexdigest()[:16]}"
+
+
+def distinct_names(names: Sequence[str]) -> list[str]:
+    """Safe names, in the same order. Of equal ones the first is kept; later ones gain `~2`."""
+    safe = [safe_name(name) for name in names]
+    taken = set(safe)
+    seen = set()
+    for position, name in enumerate(safe):
+        if name in seen:
+            while name in taken:
+                name = safe_name(name + SECOND_NAME)
+            taken.add(name)
+            safe[position] = name
+        seen.add(name)
+    return safe

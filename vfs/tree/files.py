@@ -1,0 +1,47 @@
+"""Virtual files: an array in a format, and small texts."""
+
+import json
+from collections.abc import Callable, Iterable
+
+from vfs.arrays.content import Content, Literal
+from vfs.formats.base import Format, Subject
+from vfs.storage.blocking import about_to_block
+from vfs.storage.files import Origin
+from vfs.tree.nodes import File, GeneratedFile
+
+
+class ArrayFile(File):
+    def __init__(self, origin: Origin, subject: Subject, format: Format) -> None:
+        self.origin = origin
+        self.subject = subject
+        self._format = format
+        self._content: Content | None = None
+
+    def content(self) -> Content:
+        if self._content is None:
+            self._content = self._format.build(self.subject)
+        return self._content
+
+    def listed_size(self) -> int | None:
+        if self.subject.array.has_variable_text or not self._format.is_arithmetic(self.subject):
+            return None
+        return self.content().nbytes
+
+
+def array_file(origin: Origin, subject: Subject, format: Format) -> ArrayFile | None:
+    """None if the format can't hold the array."""
+    return ArrayFile(origin, subject, format) if format.accepts(subject) else None
+
+
+def text_file(origin: Origin, lines: Callable[[], Iterable[str]]) -> GeneratedFile:
+    def make() -> Content:
+        about_to_block()
+        text = "".join(f"{line}\n" for line in lines())
+        return Literal(text.encode("utf-8", "backslashreplace"))
+
+    return GeneratedFile(origin, make)
+
+
+def json_file(origin: Origin, value: Callable[[], object]) -> GeneratedFile:
+    # A byte of a name that isn't UTF-8 comes out as \udcXX, which is JSON's own escape for it.
+    return text_file(origin, lambda: [json.dumps(value(), indent=2, ensure_ascii=False)])

@@ -1,0 +1,99 @@
+"""The tree's one interface: directories, files and links.
+
+Nodes are made when looked up and are cheap to drop, since a run can have millions of paths. Any
+method may block (see `vfs.storage.blocking`) or raise `InputError`. Looking a child up must not
+index it: that waits until the child itself is listed, searched or read.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import overload
+
+from vfs.arrays.content import Content
+from vfs.storage.files import Origin
+
+
+class File(ABC):
+    origin: Origin
+    # Whether each lookup may give other bytes though the input is unchanged.
+    is_volatile = False
+
+    @abstractmethod
+    def content(self) -> Content: ...
+
+    def size(self) -> int:
+        return self.content().nbytes
+
+    def listed_size(self) -> int | None:
+        """The size, if it takes no reading of values and no indexing."""
+        return None
+
+
+class Directory(ABC):
+    origin: Origin
+
+    @abstractmethod
+    def names(self) -> Sequence[str]:
+        """What is listed, sorted. A name that `lookup` then doesn't find is passed over."""
+
+    @abstractmethod
+    def lookup(self, name: str) -> "Node | None":
+        """Listed or not."""
+
+
+class Link:
+    def __init__(self, origin: Origin, target: str) -> None:
+        self.origin = origin
+        self.target = target  # relative, so that it holds under any mount point
+
+
+Node = File | Directory | Link
+
+
+class GeneratedFile(File):
+    """A file whose content is made on first use."""
+
+    def __init__(self, origin: Origin, make: Callable[[], Content]) -> None:
+        self.origin = origin
+        self._make = make
+        self._content: Content | None = None
+
+    def content(self) -> Content:
+        if self._content is None:
+            self._content = self._make()
+        return self._content
+
+
+class FixedDirectory(Directory):
+    """A few children that are known by name."""
+
+    def __init__(self, origin: Origin, children: Mapping[str, Callable[[], Node]]) -> None:
+        self.origin = origin
+        self._children = children
+
+    def names(self) -> Sequence[str]:
+        return sorted(self._children)
+
+    def lookup(self, name: str) -> Node | None:
+        make = self._children.get(name)
+        return make() if make else None
+
+
+class LazyNames(Sequence[str]):
+    """A listing too long to keep as strings."""
+
+    def __init__(self, length: int, name_at: Callable[[int], str]) -> None:
+        self._positions = range(length)
+        self._name_at = name_at
+
+    def __len__(self) -> int:
+        return len(self._positions)
+
+    @overload
+    def __getitem__(self, index: int) -> str: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[str]: ...
+    def __getitem__(self, index: int | slice) -> str | list[str]:
+        if isinstance(index, slice):
+            return [self._name_at(position) for position in self._positions[index]]
+        return self._name_at(self._positions[index])

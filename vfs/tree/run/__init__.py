@@ -1,0 +1,1 @@
+"""The part of the tree that shows a European XFEL run."""

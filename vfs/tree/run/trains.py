@@ -1,0 +1,71 @@
+"""A key's directory: a file for each train."""
+
+import re
+from collections.abc import Sequence
+
+from vfs.errors import InputError
+from vfs.formats.base import Scope, Subject
+from vfs.formats.registry import splits
+from vfs.layouts.euxfel.key import Key, Train
+from vfs.layouts.euxfel.run import Run
+from vfs.tree.files import array_file
+from vfs.tree.nodes import Directory, LazyNames, Node
+from vfs.tree.view import View
+
+_TRAIN_NAME = re.compile(r"([1-9][0-9]{0,19})(?:~([2-9]|[1-9][0-9]{1,6}))?")
+
+
+def parse_train_name(name: str) -> tuple[int, int] | None:
+    """The ID, and which copy of a repeated train is meant."""
+    match = _TRAIN_NAME.fullmatch(name)
+    if not match or int(match[1]) >= 2**64:
+        return None
+    return int(match[1]), int(match[2] or 1)
+
+
+class KeyDirectory(Directory):
+    def __init__(self, run: Run, view: View, source: str, key: str) -> None:
+        self.origin = run.sources[source].origin
+        self._run = run
+        self._view = view
+        self._source_name = source
+        self._key_name = key
+        self._cache = run.context.storage.cache
+        self._complete_key: Key | None = None
+
+    def names(self) -> Sequence[str]:
+        key = self._key()
+        ids = key.listed_train_ids()
+        if not key.is_uniform:
+            return [f"{id}.{ext}" for id in ids.tolist() for ext in self._extensions(key, id)]
+        extensions = self._extensions(key, ids.item(0)) if len(ids) else []
+        per_train = len(extensions)
+        return LazyNames(
+            len(ids) * per_train,
+            lambda at: f"{ids.item(at // per_train)}.{extensions[at % per_train]}",
+        )
+
+    def lookup(self, name: str) -> Node | None:
+        for stem, format in splits(name):
+            if (wanted := parse_train_name(stem)) and (train := self._key().train(*wanted)):
+                return array_file(train.origin, self._subject(train, wanted[0]), format)
+        return None
+
+    def _key(self) -> Key:
+        if self._complete_key:
+            return self._complete_key
+        source = self._run.source(self._source_name)
+        key = source.key(self._key_name)
+        if not source.unreachable:
+            self._complete_key = key
+        return key
+
+    def _subject(self, train: Train, train_id: int) -> Subject:
+        return Subject(train.array, Scope.TRAIN, self._cache, train_id)
+
+    def _extensions(self, key: Key, train_id: int) -> list[str]:
+        try:
+            train = key.train(train_id)
+        except InputError:
+            train = None  # still listed, so that reading it gives the error
+        return self._view.extensions(self._subject(train or key.stand_in(), train_id))

@@ -1,0 +1,56 @@
+"""What directories list. Every path opens under any view."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from vfs.errors import UsageError
+from vfs.formats.base import Subject
+from vfs.formats.registry import FORMATS, auto_format
+from vfs.options import LISTS, Options, nearest
+from vfs.storage.files import Origin
+from vfs.tree.nodes import Directory, Node
+
+_FORMAT_WORDS = ("auto", *FORMATS)
+
+
+class View(NamedTuple):
+    formats: tuple[str, ...]
+    lists: tuple[str, ...]
+
+    @classmethod
+    def of(cls, options: Options) -> "View":
+        for word in options.format:
+            if word not in _FORMAT_WORDS:
+                hint = nearest(word, _FORMAT_WORDS) or "; choose from auto, npy, raw, txt, tif, ..."
+                raise UsageError(f"--format {word}: no such format{hint}")
+        return cls(options.format, options.list)
+
+    def with_words(self, words: Iterable[str]) -> "View | None":
+        """Words of one kind replace this view's choice of that kind only."""
+        words = list(dict.fromkeys(words))
+        formats = tuple(word for word in words if word in _FORMAT_WORDS)
+        lists = tuple(word for word in words if word in LISTS)
+        if len(formats) + len(lists) < len(words):
+            return None
+        return View(formats or self.formats, lists or self.lists)
+
+    def extensions(self, subject: Subject) -> list[str]:
+        """Those under which the subject is listed, sorted."""
+        chosen = [auto_format(subject) if w == "auto" else FORMATS[w] for w in self.formats]
+        return sorted({each.extension for each in chosen if each.accepts(subject)})
+
+
+class ViewsDirectory(Directory):
+    """`.as/`: the tree again under each choice of words."""
+
+    def __init__(self, origin: Origin, view: View, tree_as: Callable[[View], Directory]) -> None:
+        self.origin = origin
+        self._view = view
+        self._tree_as = tree_as
+
+    def names(self) -> Sequence[str]:
+        return sorted((*_FORMAT_WORDS, *LISTS))
+
+    def lookup(self, name: str) -> Node | None:
+        view = self._view.with_words(name.split(","))
+        return self._tree_as(view) if view else None
