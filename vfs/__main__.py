@@ -1,0 +1,5 @@
+import sys
+
+from vfs.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,98 @@
+"""Copying out of a tree. A file appears whole or not at all."""
+
+import contextlib
+import os
+import posixpath
+import secrets
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+from tqdm import tqdm
+
+from vfs.cli.paths import find_paths, pieces_of
+from vfs.errors import InputError, RunfsError, cause_of, one_line
+from vfs.tree.nodes import Directory, File, Link, Node
+from vfs.tree.tree import Tree
+
+
+def copy_out(tree: Tree, patterns: Sequence[str], destination: str) -> bool:
+    """Goes on past what can't be read, and returns whether all was copied."""
+    found = [match for pattern in patterns for match in find_paths(tree, pattern)]
+    into = os.path.isdir(destination) or destination.endswith("/") or len(found) > 1
+    if into and not os.path.isdir(destination):
+        raise RunfsError(f"{destination}: no such directory; make it first")
+    targets: dict[str, str] = {}
+    for path, _ in found:
+        name = posixpath.basename(posixpath.normpath(f"/{path}"))
+        target = os.path.join(destination, name) if into else destination
+        if targets.setdefault(target, path) != path:
+            raise RunfsError(f"{target}: both {targets[target]} and {path} would be copied here")
+    sizes = [node.listed_size() if isinstance(node, File) else None for _, node in found]
+    total = None if None in sizes else sum(filter(None, sizes))
+    with tqdm(total=total, unit="B", unit_scale=True, unit_divisor=1024, disable=None) as bar:
+        copier = _Copier(tree, bar.update)
+        for target, path in targets.items():
+            copier.copy(path, partial(tree.resolve, path), target)
+    return not copier.failures
+
+
+class _Copier:
+    def __init__(self, tree: Tree, advance: Callable[[int], object]) -> None:
+        self.failures = 0
+        self._advance = advance
+        self._inputs = {os.path.realpath(file.path) for file in tree.root.origin.files}
+
+    def copy(self, path: str, find: Callable[[], Node | None], target: str) -> None:
+        try:
+            node = find()
+            if isinstance(node, Directory):
+                names = node.names()
+                os.makedirs(target, exist_ok=True)
+                for name in names:
+                    inner = (posixpath.join(path, name), os.path.join(target, name))
+                    self.copy(inner[0], partial(node.lookup, name), inner[1])
+            elif isinstance(node, Link):
+                with _in_place_of(target) as temporary:
+                    os.symlink(node.target, temporary)
+            elif node is not None:
+                self._copy_file(node, target)
+        except InputError as error:
+            self.failures += 1
+            tqdm.write(one_line(f"runfs: {path} is not copied: {error}"), sys.stderr)
+        except OSError as error:
+            raise RunfsError(f"{target}: can't write it: {cause_of(error)}") from None
+
+    def _copy_file(self, file: File, target: str) -> None:
+        if os.path.exists(target):
+            real = os.path.realpath(target)
+            behind = (os.path.realpath(each.path) for each in file.origin.files)
+            if real in self._inputs or real in behind:
+                raise RunfsError(f"{target}: this is one of the input's files; give another name")
+            if not os.path.isfile(target):
+                self._write(file, target, "wb")  # a device or a pipe can't be replaced
+                return
+            target = real
+        with _in_place_of(target) as temporary:
+            self._write(file, temporary, "xb")
+            os.utime(temporary, ns=(file.origin.mtime_ns,) * 2)
+
+    def _write(self, file: File, path: str, mode: str) -> None:
+        # No more readable than the input, but the user's to change.
+        permissions = file.origin.read_bits | 0o600
+        with open(path, mode, opener=lambda p, flags: os.open(p, flags, permissions)) as output:
+            for piece in pieces_of(file.content()):
+                output.write(piece)
+                self._advance(len(piece))
+
+
+@contextlib.contextmanager
+def _in_place_of(target: str) -> Iterator[str]:
+    """A temporary name, renamed to `target` on success and removed otherwise."""
+    temporary = os.path.join(os.path.dirname(target), f".runfs-{secrets.token_hex(6)}")
+    try:
+        yield temporary
+        os.replace(temporary, target)
+    finally:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(temporary)

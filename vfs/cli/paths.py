@@ -1,0 +1,47 @@
+"""Paths in the tree as typed on a command line, and the bytes at them."""
+
+import fnmatch
+import glob
+import posixpath
+from collections.abc import Iterator
+
+from vfs.arrays.content import Content
+from vfs.errors import RunfsError
+from vfs.tree.nodes import Directory, Node
+from vfs.tree.tree import NoSuchPath, Tree
+
+_PIECE_BYTES = 4 * 2**20
+
+
+def find_paths(tree: Tree, pattern: str) -> list[tuple[str, Node]]:
+    """The path itself or, as no shell can expand them here, what its wildcards match."""
+    try:
+        return [(pattern, tree.resolve(pattern))]
+    except NoSuchPath as missing:
+        if matches := list(_expand(tree, "", pattern.strip("/").split("/"))):
+            return matches
+        hint = missing.hint() or "; runfs ls shows what is"
+        raise RunfsError(f"{pattern}: not in the tree of {tree.input}{hint}") from None
+
+
+def _expand(tree: Tree, path: str, parts: list[str]) -> Iterator[tuple[str, Node]]:
+    try:
+        node = tree.resolve(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return
+    if not parts:
+        yield path, node
+    elif isinstance(node, Directory):
+        names = fnmatch.filter(node.names(), parts[0]) if glob.has_magic(parts[0]) else parts[:1]
+        for name in names:
+            yield from _expand(tree, posixpath.join(path, name), parts[1:])
+
+
+def pieces_of(content: Content) -> Iterator[memoryview]:
+    """All its bytes. Each piece is valid only until the next."""
+    size = content.nbytes
+    buffer = memoryview(bytearray(min(size, _PIECE_BYTES)))
+    for offset in range(0, size, _PIECE_BYTES):
+        piece = buffer[: size - offset]
+        content.read_into(offset, piece)
+        yield piece

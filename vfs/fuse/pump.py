@@ -1,0 +1,96 @@
+"""Runs pyfuse3's session loop with little scheduling.
+
+As it comes, pyfuse3 passes each request through a trio lock, a wait for the device and a new task:
+three turns of the event loop, which cost more than serving a read from memory. It reaches trio
+through one module attribute, which its own asyncio support replaces too. Here that attribute gets
+a lock that the reading task keeps from one request to the next, and a wait that asks the device
+first. The lock passes to a standby task only when a request has to wait for a thread.
+"""
+
+import contextlib
+import os
+import select
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from types import SimpleNamespace
+from typing import Any, TypeVar
+
+import pyfuse3
+import trio
+
+T = TypeVar("T")
+
+_MAX_TASKS = 256
+# The longest that trio's other tasks, such as the signal handler, go without a turn.
+_TURN_SECONDS = 0.02
+_IDLE_MILLISECONDS = 5
+
+
+class Pump:
+    def __init__(self) -> None:
+        self._reader: trio.lowlevel.Task | None = None
+        self._standby = trio.lowlevel.ParkingLot()
+        self._on_threads = 0
+        self._threads = trio.CapacityLimiter(_MAX_TASKS)
+        self._device: select.poll | None = None
+        self._next_turn = 0.0
+
+    async def run(self) -> None:
+        """Serve requests until the filesystem is unmounted or this is cancelled."""
+        lowlevel = SimpleNamespace(**{**vars(trio.lowlevel), "wait_readable": self._wait_readable})
+        ours = {"Lock": lambda: self, "lowlevel": lowlevel, "open_nursery": self._session_tasks}
+        vars(pyfuse3)["trio"] = SimpleNamespace(**{**vars(trio), **ours})
+        try:
+            # With as many idle tasks allowed as there can be, a task ends only with the session.
+            await pyfuse3.main(min_tasks=_MAX_TASKS, max_tasks=_MAX_TASKS)
+        finally:
+            vars(pyfuse3)["trio"] = trio
+
+    async def on_thread(self, work: Callable[..., T], *args: Any) -> T:
+        """The only way for a request handler to wait: other requests are served meanwhile."""
+        if self._reader is trio.lowlevel.current_task():
+            self._reader = None
+            self._standby.unpark()
+        self._on_threads += 1
+        try:
+            return await trio.to_thread.run_sync(
+                work, *args, abandon_on_cancel=True, limiter=self._threads
+            )
+        finally:
+            self._on_threads -= 1
+
+    async def __aenter__(self) -> None:
+        task = trio.lowlevel.current_task()
+        while self._reader is not None and self._reader is not task:
+            await self._standby.park()
+        self._reader = task
+
+    async def __aexit__(self, *exception: object) -> None:
+        """The task stays the reader."""
+
+    async def _wait_readable(self, fd: int) -> None:
+        if self._device is None:
+            # A request is withdrawn when its process is killed, even after the device said that
+            # one is waiting. A blocking read would then stop every thread, as it holds the GIL.
+            os.set_blocking(fd, False)
+            self._device = select.poll()
+            self._device.register(fd, select.POLLIN)
+        is_alone = not self._on_threads and time.monotonic() < self._next_turn
+        if not (is_alone and self._device.poll(_IDLE_MILLISECONDS)):
+            await trio.lowlevel.wait_readable(fd)
+            self._next_turn = time.monotonic() + _TURN_SECONDS
+
+    @contextlib.asynccontextmanager
+    async def _session_tasks(self) -> AsyncIterator[SimpleNamespace]:
+        async def session_task(loop: Callable[..., Awaitable[None]], *args: Any) -> None:
+            while True:
+                with contextlib.suppress(BlockingIOError):  # a withdrawn request
+                    await loop(*args)
+                    nursery.cancel_scope.cancel()
+                    return
+
+        def start_soon(loop: Callable[..., Awaitable[None]], *args: Any, name: str) -> None:
+            nursery.start_soon(session_task, loop, *args, name=name)
+
+        async with trio.open_nursery() as nursery:
+            yield SimpleNamespace(start_soon=start_soon)

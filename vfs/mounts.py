@@ -1,0 +1,56 @@
+"""The kernel's table of mounts, which answers even when a mount doesn't."""
+
+import os
+import re
+import shutil
+import subprocess
+from typing import NamedTuple
+
+from vfs.errors import RunfsError
+
+FS_TYPE = "fuse.runfs"
+_SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+class Mount(NamedTuple):
+    device: str
+    mountpoint: str
+    fs_type: str
+    source: str
+
+
+def _unescape(field: bytes) -> str:
+    return os.fsdecode(re.sub(rb"\\([0-3][0-7]{2})", lambda m: bytes([int(m[1], 8)]), field))
+
+
+def all_mounts() -> list[Mount]:
+    with open("/proc/self/mountinfo", "rb") as table:
+        lines = [line.rstrip(b"\n").split(b" ") for line in table]
+    return [Mount(*map(_unescape, (f[2], f[4], f[-3], f[-2]))) for f in lines]
+
+
+def mount_at(mountpoint: str) -> Mount | None:
+    """The topmost one, at a path that `canonical` gave."""
+    return next((m for m in reversed(all_mounts()) if m.mountpoint == mountpoint), None)
+
+
+def canonical(mountpoint: str) -> str:
+    """Links resolved, without touching the mount itself, which may be dead or stuck."""
+    parent, name = os.path.split(mountpoint.rstrip("/"))
+    path = os.path.normpath(os.path.join(os.path.realpath(parent), name))
+    return path if name and mount_at(path) else os.path.realpath(mountpoint)
+
+
+def fusermount() -> str:
+    program = shutil.which("fusermount3") or shutil.which("fusermount3", path=_SYSTEM_PATH)
+    if program is None:
+        raise RunfsError("fusermount3 is not installed; install the fuse3 package")
+    return program
+
+
+def detach(mountpoint: str) -> None:
+    """Unmount at once; files that are open stay readable until they are closed."""
+    command = [fusermount(), "-u", "-z", "--", mountpoint]
+    done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+    if done.returncode:
+        raise RunfsError(f"{mountpoint}: can't unmount: {done.stderr.strip()}")
