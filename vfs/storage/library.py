@@ -9,6 +9,7 @@ import errno
 import importlib
 import os
 import re
+import threading
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar
 
@@ -52,6 +53,24 @@ def damage_cause(error: BaseException) -> str:
     if match := re.search(r"truncated file: eof = (\d+).*stored_eof = (\d+)", cause):
         return f"truncated: {match[1]} of {match[2]} bytes are there"
     return cause.replace("synchronously ", "")[:300]
+
+
+class _JobState(threading.local):
+    looked_elsewhere = False
+
+
+_job = _JobState()
+
+
+def note_other_file() -> None:
+    """Say that the running job's result depends on a file other than its own, or on its absence."""
+    _job.looked_elsewhere = True
+
+
+def run_tracked(file: H5, job: Callable[..., T], args: tuple[Any, ...]) -> tuple[T, bool]:
+    """A job that gives another's result, and whether that holds for as long as the file does."""
+    _job.looked_elsewhere = False
+    return job(file, *args), not _job.looked_elsewhere
 
 
 def open_hdf5(path: str) -> H5:

@@ -12,7 +12,8 @@ from vfs.storage.blocking import about_to_block
 from vfs.storage.cache import MemoryCache
 from vfs.storage.descriptors import OpenFiles, instant_read_flags
 from vfs.storage.files import InputFile
-from vfs.storage.library import H5
+from vfs.storage.index_cache import Index, IndexCache, cache_directory, name_for
+from vfs.storage.library import H5, run_tracked
 from vfs.storage.prefetch import Prefetcher
 from vfs.storage.reader import FileReader
 from vfs.storage.retry import PASSING_ERRORS, retrying
@@ -36,6 +37,7 @@ class Storage:
         self.cache = MemoryCache(options.memory)
         self.open_files = OpenFiles(options.max_open_files, 2 * options.io_timeout)
         self.watchdog = Watchdog(options.io_timeout)
+        self.index_cache = IndexCache(cache_directory(options), self.watchdog)
         self.decoders = Prefetcher(self.cache, DaemonPool("runfs-decode", self.threads))
         self.workers = (
             InProcess(self.open_files)
@@ -110,6 +112,36 @@ class Storage:
         finally:
             for future in queued:
                 future.cancel()
+
+    def index_each(
+        self,
+        files: Sequence[InputFile],
+        job: Callable[Concatenate[H5, P], T],
+        *args: P.args,
+        **kwargs: P.kwargs,
+    ) -> Iterator[T | InputError]:
+        """Like `run_on_each`, with results kept on disk. They must suit `index_codec`."""
+        about_to_block()
+        if not files or self.index_cache.directory is None:
+            yield from self.run_on_each(files, job, *args, **kwargs)
+            return
+        name = name_for(job, (args, kwargs), os.path.dirname(files[0].path))
+        kept = self.index_cache.load(name, files)
+        missing = [file for file in files if file not in kept]
+        if not missing:
+            yield from (kept[file] for file in files)
+            return
+        bound = partial(job, **kwargs) if kwargs else job
+        outcomes = self.run_on_each(missing, run_tracked, bound, args)
+        index = Index()
+        for position, file in enumerate(files, 1):
+            outcome = (kept[file], True) if file in kept else next(outcomes)
+            if not isinstance(outcome, InputError) and outcome[1]:
+                index.add(file, outcome[0])
+            # Before the last result, since a caller need not ask for more.
+            if position == len(files) and len(index.files) > len(kept):
+                self.index_cache.store(name, index)
+            yield outcome if isinstance(outcome, InputError) else outcome[0]
 
     def close(self) -> None:
         self.workers.close()
