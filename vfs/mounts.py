@@ -17,16 +17,23 @@ class Mount(NamedTuple):
     mountpoint: str
     fs_type: str
     source: str
+    owner: int | None = None  # of a FUSE mount
 
 
 def _unescape(field: bytes) -> str:
     return os.fsdecode(re.sub(rb"\\([0-3][0-7]{2})", lambda m: bytes([int(m[1], 8)]), field))
 
 
-def all_mounts() -> list[Mount]:
-    with open("/proc/self/mountinfo", "rb") as table:
-        lines = [line.rstrip(b"\n").split(b" ") for line in table]
-    return [Mount(*map(_unescape, (f[2], f[4], f[-3], f[-2]))) for f in lines]
+def _parse(line: bytes) -> Mount:
+    fields = line.rstrip(b"\n").split(b" ")
+    device, mountpoint, fs_type, source = (_unescape(fields[i]) for i in (2, 4, -3, -2))
+    owner = re.search(rb"\buser_id=(\d+)", fields[-1])
+    return Mount(device, mountpoint, fs_type, source, int(owner[1]) if owner else None)
+
+
+def all_mounts(process: int | str = "self") -> list[Mount]:
+    with open(f"/proc/{process}/mountinfo", "rb") as table:
+        return [_parse(line) for line in table]
 
 
 def mount_at(mountpoint: str) -> Mount | None:
