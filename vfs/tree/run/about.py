@@ -16,7 +16,7 @@ from vfs.layouts.euxfel.naming import directory_facts, file_facts
 from vfs.layouts.euxfel.run import Run
 from vfs.layouts.euxfel.summary import CONTROL, INSTRUMENT
 from vfs.storage.blocking import about_to_block
-from vfs.tree.run.sources import source_path
+from vfs.tree.run.branches import source_path
 
 _SOURCES_TRIED_FOR_EXAMPLES = 3
 _SOURCES_NAMED = 8

@@ -1,140 +1,124 @@
-"""The directories that source names make, and the keys and RUN values in them."""
+"""The directories that source names make."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from functools import partial
 
-from vfs.formats.base import Scope, Subject
-from vfs.formats.registry import splits
-from vfs.layouts.euxfel.key import Train
+from vfs.formats.table import DIALECTS
 from vfs.layouts.euxfel.run import Run
-from vfs.layouts.euxfel.source import Source
-from vfs.layouts.names import safe_name
-from vfs.storage.files import Origin
-from vfs.tree.files import array_file
-from vfs.tree.nodes import Directory, Link, Node
-from vfs.tree.run.trains import KeyDirectory
+from vfs.tree.nodes import Directory, GeneratedFile, Link, Node
+from vfs.tree.run.branches import Branch, branch_of, source_path
+from vfs.tree.run.descriptions import describe_source, kept_json
+from vfs.tree.run.keys import MOST_DOTS
+from vfs.tree.run.layers import KeysLayer, RunLayer, ShortKeysLayer
+from vfs.tree.run.tables import source_table
+from vfs.tree.run.whole import identity_of
 from vfs.tree.union import Union
 from vfs.tree.view import View
 
-
-def source_path(source: str) -> str:
-    return "/".join(map(safe_name, source.split("/")))
+SOURCE_ENDINGS = (".csv", ".json", ".tsv")
 
 
-@dataclass
-class Branch:
-    """One part of a source name."""
-
-    children: dict[str, "Branch"] = field(default_factory=dict)
-    source: str | None = None
-    link: str | None = None  # where a legacy name points
-
-    @classmethod
-    def of(cls, run: Run) -> "Branch":
-        root = cls()
-        for source in run.sources:
-            root._descend(source).source = source
-        for old, new in run.legacy.items():
-            root._descend(old).link = "../" * old.count("/") + source_path(new)
-        return root
-
-    def _descend(self, source: str) -> "Branch":
-        branch = self
-        for part in source_path(source).split("/"):
-            branch = branch.children.setdefault(part, Branch())
-        return branch
-
-
-class BranchDirectory(Directory):
+class BranchLayer(Directory):
     def __init__(self, run: Run, view: View, branch: Branch) -> None:
         self.origin = run.origin
         self._run = run
         self._view = view
         self._branch = branch
 
+
+class Children(BranchLayer):
+    """The next parts of source names. `enter` makes the directory of one."""
+
+    def __init__(
+        self, run: Run, view: View, branch: Branch, enter: Callable[[Branch], Directory]
+    ) -> None:
+        super().__init__(run, view, branch)
+        self._enter = enter
+
     def names(self) -> Sequence[str]:
         return sorted(self._branch.children)
 
     def lookup(self, name: str) -> Node | None:
-        run, view = self._run, self._view
-        branch = self._branch.children.get(name)
-        if branch is None:
-            return None
-        if branch.link and not branch.children:
-            return Link(run.origin, branch.link)
-        deeper = BranchDirectory(run, view, branch)
-        if branch.source is None:
-            return deeper
-        layers = [
-            deeper,
-            KeysLayer(run, view, branch.source),
-            ExtrasLayer(run, view, branch.source),
-        ]
-        return Union(run.sources[branch.source].origin, layers)
+        child = self._branch.children.get(name)
+        return self._enter(child) if child else None
 
 
-class SourceLayer(Directory):
-    """Some of what a source's directory holds."""
-
-    def __init__(self, run: Run, view: View, source: str) -> None:
-        self.origin: Origin = run.sources[source].origin
-        self._run = run
-        self._view = view
-        self._name = source
-
-    @property
-    def _source(self) -> Source:
-        return self._run.source(self._name)
-
-
-class KeysLayer(SourceLayer):
+class LegacyLinks(BranchLayer):
     def names(self) -> Sequence[str]:
-        source = self._source
-        if not source.key_names:
-            source.check_complete()
-        return source.key_names
+        return sorted(self._branch.links)
 
     def lookup(self, name: str) -> Node | None:
-        source = self._source
-        if source.has_key(name):
-            return KeyDirectory(self._run, self._view, self._name, name)
-        if not source.key_names:
-            source.check_complete()
-        return None
+        source = self._branch.links.get(name)
+        return Link(self.origin, self._branch.path_to(source)) if source else None
 
 
-class ExtrasLayer(SourceLayer):
-    """Names of ours: RUN, and a control key without its `.value`."""
+class SourceFiles(BranchLayer):
+    """SOURCE.csv and the like, beside the source's directory."""
 
     def names(self) -> Sequence[str]:
-        return ["RUN"] if self._source.has_run_values else []
-
-    def lookup(self, name: str) -> Node | None:
-        source = self._source
-        if name == "RUN" and source.has_run_values:
-            return RunValuesDirectory(self._run, self._view, self._name)
-        if source.is_control and source.has_key(f"{name}.value"):
-            return KeyDirectory(self._run, self._view, self._name, f"{name}.value")
-        return None
-
-
-class RunValuesDirectory(SourceLayer):
-    def names(self) -> Sequence[str]:
-        source = self._source
+        if "whole" not in self._view.lists:
+            return []
+        stems = {name for name, child in self._branch.children.items() if child.source}
         return sorted(
-            f"{name}.{extension}"
-            for name in source.run_value_names()
-            if (value := source.run_value(name))
-            for extension in self._view.extensions(self._subject(value))
+            stem + ending for stem in stems.union(self._branch.links) for ending in SOURCE_ENDINGS
         )
 
     def lookup(self, name: str) -> Node | None:
-        source = self._source
-        for suffix in ("", ".value"):
-            for stem, format in splits(name):
-                if value := source.run_value(stem + suffix):
-                    return array_file(value.origin, self._subject(value), format)
+        if not name.endswith(SOURCE_ENDINGS):
+            return None
+        run, branch = self._run, self._branch
+        stem, _, extension = name.rpartition(".")
+        if (child := branch.children.get(stem)) and (source := child.source):
+            origin, identity = run.sources[source].origin, identity_of(run, source, extension)
+            if extension == "json":
+                return kept_json(run, origin, identity, partial(describe_source, run, source))
+            table = partial(source_table, DIALECTS[extension], run, source, identity)
+            return GeneratedFile(origin, table)
+        if source := branch.links.get(stem):
+            path = path_of_source(run, self._view, source, f".{extension}")
+            return Link(self.origin, "../" * branch.depth + path)
         return None
 
-    def _subject(self, value: Train) -> Subject:
-        return Subject(value.array, Scope.TRAIN, self._run.context.storage.cache)
+
+def real_layers(run: Run, view: View, branch: Branch) -> list[Directory]:
+    children = Children(run, view, branch, partial(BranchDirectory, run, view))
+    return [children, LegacyLinks(run, view, branch)]
+
+
+class BranchDirectory(Union):
+    """Deeper sources come first, then keys, legacy names, and names of ours."""
+
+    def __init__(self, run: Run, view: View, branch: Branch) -> None:
+        children, links = real_layers(run, view, branch)
+        self.source_files = SourceFiles(run, view, branch)
+        self.key_layers: list[Directory] = []
+        layers, origin = [children, links, self.source_files], run.origin
+        if source := branch.source:
+            origin = run.sources[source].origin
+            self.key_layers = [KeysLayer(run, view, source, n) for n in range(MOST_DOTS + 1)]
+            keys, *with_endings = self.key_layers
+            layers = [children, keys, links, RunLayer(run, view, source), *with_endings]
+            layers += [self.source_files, ShortKeysLayer(run, view, source)]
+        super().__init__(origin, layers)
+
+    def name_for(self, layer: Directory, name: str) -> str:
+        """What the layer's `name` is called here: itself, or its second name."""
+        if not any(each.lookup(name) for each in self._layers[: self._layers.index(layer)]):
+            return name
+        return next((second for second, by, _ in self._displaced(name) if by is layer), name)
+
+
+def path_of_source(run: Run, view: View, source: str, ending: str) -> str:
+    """From the top of the run."""
+    path = source_path(source)
+    parent, slash, name = path.rpartition("/")
+    if not (ending and slash):
+        return path + ending
+    directory = BranchDirectory(run, view, branch_of(run, source.rpartition("/")[0]))
+    return f"{parent}/{directory.name_for(directory.source_files, name + ending)}"
+
+
+def path_of_key(run: Run, view: View, source: str, key: str, ending: str) -> str:
+    directory = BranchDirectory(run, view, branch_of(run, source))
+    name = directory.name_for(directory.key_layers[ending.count(".")], key + ending)
+    return f"{source_path(source)}/{name}"

@@ -1,17 +1,47 @@
 """What a run adds to the directory that holds its files."""
 
+from collections.abc import Sequence
+
 from vfs.layouts.euxfel.run import Run
-from vfs.tree.files import json_file
-from vfs.tree.nodes import Directory, FixedDirectory, GeneratedFile
+from vfs.tree.nodes import Directory, FixedDirectory, GeneratedFile, Node
 from vfs.tree.run.about import describe_run, trains_table
-from vfs.tree.run.sources import Branch, BranchDirectory
+from vfs.tree.run.branches import root_branch
+from vfs.tree.run.by_train import ByTrainDirectory
+from vfs.tree.run.descriptions import kept_json
+from vfs.tree.run.keys import lists_sources
+from vfs.tree.run.sources import SourceFiles, real_layers
 from vfs.tree.view import View
 
 
 def run_layers(run: Run, view: View) -> tuple[list[Directory], list[Directory]]:
     """The layers of names that come from the data, and those of names of ours."""
+    origin, root = run.origin, root_branch(run)
+    identity = (run.context, origin.fingerprint, run.directory, "run.json")
     own_files = {
-        "run.json": lambda: json_file(run.origin, lambda: describe_run(run)),
-        "trains.csv": lambda: GeneratedFile(run.origin, lambda: trains_table(run)),
+        "run.json": lambda: kept_json(run, origin, identity, lambda: describe_run(run)),
+        "trains.csv": lambda: GeneratedFile(origin, lambda: trains_table(run)),
     }
-    return [BranchDirectory(run, view, Branch.of(run))], [FixedDirectory(run.origin, own_files)]
+    by_train = FixedDirectory(origin, {"by-train": lambda: ByTrainDirectory(run, view)})
+    theirs = [_listed_if(lists_sources(view), layer) for layer in real_layers(run, view, root)]
+    ours = [
+        FixedDirectory(origin, own_files),
+        _listed_if("by-train" in view.lists, by_train),
+        SourceFiles(run, view, root),
+    ]
+    return theirs, ours
+
+
+def _listed_if(is_listed: bool, layer: Directory) -> Directory:
+    return layer if is_listed else _Unlisted(layer)
+
+
+class _Unlisted(Directory):
+    def __init__(self, layer: Directory) -> None:
+        self.origin = layer.origin
+        self._layer = layer
+
+    def names(self) -> Sequence[str]:
+        return []
+
+    def lookup(self, name: str) -> Node | None:
+        return self._layer.lookup(name)

@@ -8,8 +8,10 @@ from vfs.formats.base import Scope, Subject
 from vfs.formats.registry import splits
 from vfs.layouts.euxfel.key import Key, Train
 from vfs.layouts.euxfel.run import Run
+from vfs.storage.cache import MemoryCache
 from vfs.tree.files import array_file
-from vfs.tree.nodes import Directory, LazyNames, Node
+from vfs.tree.frames import FramesDirectory, has_frames, numbered_names
+from vfs.tree.nodes import Directory, Node
 from vfs.tree.view import View
 
 _TRAIN_NAME = re.compile(r"([1-9][0-9]{0,19})(?:~([2-9]|[1-9][0-9]{1,6}))?")
@@ -39,16 +41,16 @@ class KeyDirectory(Directory):
         if not key.is_uniform:
             return [f"{id}.{ext}" for id in ids.tolist() for ext in self._extensions(key, id)]
         extensions = self._extensions(key, ids.item(0)) if len(ids) else []
-        per_train = len(extensions)
-        return LazyNames(
-            len(ids) * per_train,
-            lambda at: f"{ids.item(at // per_train)}.{extensions[at % per_train]}",
-        )
+        return numbered_names(len(ids), lambda at: str(ids.item(at)), extensions)
 
     def lookup(self, name: str) -> Node | None:
         for stem, format in splits(name):
             if (wanted := parse_train_name(stem)) and (train := self._key().train(*wanted)):
                 return array_file(train.origin, self._subject(train, wanted[0]), format)
+        if (wanted := parse_train_name(name)) and (train := self._key().train(*wanted)):
+            subject = self._subject(train, wanted[0])
+            if has_frames(subject):
+                return FramesDirectory(train.origin, self._view, lambda: subject, digits=4)
         return None
 
     def _key(self) -> Key:
@@ -64,8 +66,13 @@ class KeyDirectory(Directory):
         return Subject(train.array, Scope.TRAIN, self._cache, train_id)
 
     def _extensions(self, key: Key, train_id: int) -> list[str]:
-        try:
-            train = key.train(train_id)
-        except InputError:
-            train = None  # still listed, so that reading it gives the error
-        return self._view.extensions(self._subject(train or key.stand_in(), train_id))
+        return train_extensions(self._view, key, train_id, self._cache)
+
+
+def train_extensions(view: View, key: Key, train_id: int, cache: MemoryCache) -> list[str]:
+    """Those under which a train is listed: none, if the key doesn't have it."""
+    try:
+        train = key.train(train_id)
+    except InputError:
+        train = key.stand_in()  # still listed, so that reading it gives the error
+    return view.extensions(Subject(train.array, Scope.TRAIN, cache, train_id)) if train else []
