@@ -15,6 +15,7 @@ from vfs.hdf5.types import Outline
 from vfs.layouts.context import Context
 from vfs.layouts.euxfel.rows import Rows
 from vfs.layouts.euxfel.run_file import RunFile
+from vfs.layouts.euxfel.wanted import wanted_in
 from vfs.storage.files import Origin
 
 
@@ -41,7 +42,7 @@ class Key:
         repeats = copies.is_repeat()
         self.rows = copies.take(~repeats) if repeats.any() else copies
         self._context = context
-        self._copies = copies
+        self.copies = copies  # `rows`, and the further copies of repeated trains
         self._unreachable = unreachable
         self._last_dataset: tuple[int, Array] | None = None
         # A file with no entries of the key says nothing of their type.
@@ -57,17 +58,17 @@ class Key:
         """With the trains of files that can't be read just now: better an error than a gap."""
         if not self._unreachable:
             return self.rows.train_ids
-        unknown = [file.summary.train_ids for file, _ in self._unreachable]
-        return np.trim_zeros(np.unique(np.concatenate([self.rows.train_ids, *unknown])), "f")
+        unknown = [self._trains_in(file) for file, _ in self._unreachable]
+        return np.unique(np.concatenate([self.rows.train_ids, *unknown]))
 
     def train(self, train_id: int, copy: int = 1) -> Train | None:
         """Copy 1 is the best; a repeated train ID has more."""
-        copies = self._copies
+        copies = self.copies
         wanted = np.uint64(train_id)
         row = int(copies.train_ids.searchsorted(wanted)) + copy - 1
         if row >= len(copies.train_ids) or copies.train_ids[row] != wanted:
             for file, error in self._unreachable:
-                if wanted in file.summary.train_ids:
+                if wanted in self._trains_in(file):
                     raise error.with_traceback(None)
             return None
         owner = copies.owners.item(row)
@@ -106,6 +107,9 @@ class Key:
             dataset = self._context.dataset(self.files[owner].file, self.path, self._outline(owner))
             last = self._last_dataset = (owner, dataset)
         return last[1]
+
+    def _trains_in(self, file: RunFile) -> NDArray[np.uint64]:
+        return wanted_in(self._context).trains_in(file.summary)
 
     def _outline(self, owner: int) -> Outline:
         outline = self.outlines[owner]

@@ -20,6 +20,12 @@ def is_named_as_run_file(name: str) -> bool:
     return _FILE_NAME.fullmatch(name) is not None
 
 
+def series_of(name: str) -> str | None:
+    """What the sequence files of one aggregator have in common."""
+    match = _FILE_NAME.fullmatch(name)
+    return name[: match.end("aggregator")] if match else None
+
+
 def may_be_run_file(name: str) -> bool:
     """Any HDF5 file, except hidden ones (`._*`) and overviews, which only repeat the others."""
     stem, _, extension = name.lower().rpartition(".")

@@ -1,6 +1,6 @@
 """For each train, where its entries lie."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +25,12 @@ class Rows(NamedTuple):
 
     def take(self, which: NDArray[Any]) -> "Rows":
         return Rows._make(column[which] for column in self)
+
+    def by_owner(self) -> Iterator[tuple[int, "Rows"]]:
+        order = np.argsort(self.owners, kind="stable")
+        for part in np.split(order, np.flatnonzero(np.diff(self.owners[order])) + 1):
+            if len(part):
+                yield self.owners.item(part[0]), self.take(part)
 
     def is_repeat(self) -> NDArray[np.bool_]:
         """Of sorted rows: those that aren't the best copy of their train."""

@@ -10,18 +10,16 @@ from numpy.typing import NDArray
 
 from vfs.errors import InputUnavailable
 from vfs.layouts.context import Context
-from vfs.layouts.euxfel.run_file import RunFile
+from vfs.layouts.euxfel.matching import match_sources
+from vfs.layouts.euxfel.run_file import RunFile, SourceEntry, UnreadFile
 from vfs.layouts.euxfel.source import Source
 from vfs.layouts.euxfel.summary import read_metadata, read_times
+from vfs.layouts.euxfel.wanted import Wanted, wanted_in
 from vfs.storage.files import Origin
 
+__all__ = ["Run", "SourceEntry", "Trains", "all_trains"]
+
 _RESCAN_SECONDS = 2
-
-
-class SourceEntry(NamedTuple):
-    sections: tuple[str, ...]
-    files: list[RunFile]
-    origin: Origin
 
 
 class Trains(NamedTuple):
@@ -30,34 +28,54 @@ class Trains(NamedTuple):
 
 
 class Run:
+    """`files`, `sources`, `legacy` and `trains` are what is selected of all that is `recorded`."""
+
     def __init__(self, context: Context, directory: str, files: Sequence[RunFile]) -> None:
         self.context = context
         self.directory = directory
-        self.files = files
-        self.origin = Origin.of(file.file for file in files)
-        self.sources = _group_by_source(files)
-        self.legacy = {
+        self.recorded = files
+        self.recorded_sources = sources = _group_by_source(files)
+        self.recorded_legacy = legacy = {
             old: new
             for file in files
             for old, new in file.summary.legacy
-            if old not in self.sources and new in self.sources
+            if old not in sources and new in sources
         }
-        self.trains = _all_trains(files)
+        self._wanted = wanted = wanted_in(context)
+        sources, self.legacy, self.unmatched = match_sources(
+            context, wanted.patterns, sources, legacy
+        )
+        self.sources = {name: _narrowed(entry, wanted) for name, entry in sources.items()}
+
+        shown = readable = [file for file in files if not isinstance(file, UnreadFile)]
+        if wanted.patterns or not wanted.takes_all_trains:
+            used = {file.file for entry in self.sources.values() for file in entry.files}
+            shown = [file for file in readable if file.file in used]
+        self.files: Sequence[RunFile] = shown or readable[:1]  # the metadata needs one
+        self.origin = Origin.of(file.file for file in self.files)
+        trains = all_trains(shown)
+        self.trains = Trains._make(column[wanted.takes(*trains)] for column in trains)
 
     @property
     def nbytes(self) -> int:
-        places = sum(len(entry.files) for entry in self.sources.values())
-        return (
-            1200 * (len(self.files) + len(self.sources)) + 16 * places + 30 * len(self.trains.ids)
-        )
+        places = sum(len(entry.files) for entry in self.recorded_sources.values())
+        lists = {id(file.summary.train_ids): file.summary.train_ids for file in self.recorded}
+        trains = len(self.trains.ids) + sum(map(len, lists.values()))
+        return 1200 * (len(self.recorded) + len(self.recorded_sources)) + 32 * places + 18 * trains
 
     def source(self, name: str) -> Source:
         entry = self.sources[name]
         storage = self.context.storage
-        key = (self.context, entry.origin.fingerprint, name)
+        key = (
+            self.context,
+            entry.origin.fingerprint,
+            name,
+            entry.keys_matched_as,
+            len(entry.unread),
+        )
 
         def scan() -> Source:
-            return Source(self.context, name, entry.sections, entry.files)
+            return Source(self.context, name, entry)
 
         source: Source = storage.cache.get(key, scan, attrgetter("nbytes"), index=True)
         if source.unreachable and self._may_answer_now(source):
@@ -71,9 +89,14 @@ class Run:
     def times(self) -> NDArray[np.uint64]:
         """Nanoseconds since 1970 for each of `trains`, or 0. Opens no more files than it needs."""
         times = np.zeros(len(self.trains.ids), np.uint64)
+        if not len(times):
+            return times
         for file, _, summary in self.files:
-            positions = np.flatnonzero(summary.train_ids)
+            positions = np.flatnonzero(self._wanted.takes(summary.train_ids, summary.suspect))
             places = self.trains.ids.searchsorted(summary.train_ids[positions])
+            # A suspect copy of a sound train was recorded at another time.
+            is_best = summary.suspect[positions] == self.trains.suspect[places]
+            positions, places = positions[is_best], places[is_best]
             if summary.version == "0.5" or times[places].all():
                 continue
             recorded = self.context.storage.run(file, read_times, self.context.policy)
@@ -95,25 +118,42 @@ class Run:
 def _group_by_source(files: Sequence[RunFile]) -> dict[str, SourceEntry]:
     sections: dict[str, set[str]] = {}
     holders: dict[str, list[RunFile]] = {}
+    unread: dict[str, list[UnreadFile]] = {}
     for file in files:
         for section, name in file.summary.sources:
+            if isinstance(file, UnreadFile):
+                unread.setdefault(name, []).append(file)
+                continue
             sections.setdefault(name, set()).add(section)
             of_source = holders.setdefault(name, [])
             if not of_source or of_source[-1] is not file:
                 of_source.append(file)
     return {
         name: SourceEntry(
-            tuple(sorted(sections[name])), holders[name], Origin.of(f.file for f in holders[name])
+            tuple(sorted(sections[name])),
+            holders[name],
+            Origin.of(file.file for file in holders[name]),
+            tuple(unread.get(name, ())),
         )
         for name in sorted(holders)
     }
 
 
-def _all_trains(files: Sequence[RunFile]) -> Trains:
+def _narrowed(entry: SourceEntry, wanted: Wanted) -> SourceEntry:
+    """To the files with wanted trains. One always stays, to tell the source's keys."""
+    if wanted.takes_all_trains:
+        return entry
+    files = [file for file in entry.files if len(wanted.trains_in(file.summary))] or entry.files[:1]
+    unread = [f for f in entry.unread if wanted.trains is None or wanted.trains.touches(*f.span)]
+    origin = Origin.of(file.file for file in files)
+    return entry._replace(files=files, origin=origin, unread=tuple(unread))
+
+
+def all_trains(files: Sequence[RunFile]) -> Trains:
     # Files with the same trains share their arrays, so this leaves few of them.
     lists = {(id(f.summary.train_ids), id(f.summary.suspect)): f.summary for f in files}.values()
-    listed = np.concatenate([summary.train_ids for summary in lists])
-    suspect = np.concatenate([summary.suspect for summary in lists])
+    listed = np.concatenate([np.zeros(0, np.uint64), *(summary.train_ids for summary in lists)])
+    suspect = np.concatenate([np.zeros(0, bool), *(summary.suspect for summary in lists)])
     order = np.lexsort((suspect, listed))
     listed, suspect = listed[order], suspect[order]
     is_first = listed != np.append(np.uint64(0), listed[:-1])

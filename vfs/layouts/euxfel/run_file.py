@@ -1,20 +1,24 @@
 """The files of a run, indexed."""
 
 import os
-from collections.abc import Hashable, Sequence
+from bisect import bisect_left
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from vfs.errors import InputError
 from vfs.layouts.context import Context
-from vfs.layouts.euxfel.naming import is_named_as_run_file
+from vfs.layouts.euxfel.naming import is_named_as_run_file, series_of
 from vfs.layouts.euxfel.summary import Summary, guess_suspect, summarize
+from vfs.layouts.euxfel.train_set import LAST_ID, Range, train_ranges
+from vfs.layouts.euxfel.wanted import wanted_in
 from vfs.problems import Problem
 from vfs.storage.files import InputFile, Origin
 
 T = TypeVar("T")
+
+_ROGUE_JUMP = 1_000_000  # more trains than a day has
 
 
 class RunFile(NamedTuple):
@@ -22,32 +26,67 @@ class RunFile(NamedTuple):
     origin: Origin
     summary: Summary
 
+    def with_summary(self, summary: Summary) -> "RunFile":
+        return self._replace(summary=summary)
 
-def train_ranges(train_ids: NDArray[Any]) -> tuple[tuple[int, int], ...]:
-    ids = np.unique(train_ids[train_ids != 0])
-    runs = np.split(ids, np.flatnonzero(np.diff(ids) != 1) + 1) if len(ids) else []
-    return tuple((int(run[0]), int(run[-1])) for run in runs)
+
+class UnreadFile(RunFile):
+    """A file that didn't answer, and so isn't known to be damaged. It has its neighbour's sources,
+    so that none of their keys passes for complete, and no trains.
+    """
+
+    error: InputError
+    span: Range  # the trains that it may hold
+
+    def with_summary(self, summary: Summary) -> "UnreadFile":
+        copy = UnreadFile(self.file, self.origin, summary)
+        copy.error, copy.span = self.error, self.span
+        return copy
+
+
+class SourceEntry(NamedTuple):
+    sections: tuple[str, ...]
+    files: list[RunFile]
+    origin: Origin
+    unread: tuple[UnreadFile, ...] = ()
+    # Where --select takes only some keys: the source's names that the patterns match with.
+    keys_matched_as: tuple[str, ...] = ()
 
 
 def index_run_files(
     context: Context, files: Sequence[InputFile]
 ) -> tuple[list[RunFile], dict[InputFile, InputError]]:
     """The run files among these HDF5 files, and the unreadable ones, which are reported."""
+    wanted_in(context)  # a mistyped option is refused before the long part
     run_files = []
     unreadable = {}
     shared: dict[Hashable, Any] = {}
+    files = _in_order_of_trust(files)
     label = f"Indexing {os.path.dirname(files[0].path)}" if files else ""
-    outcomes = context.storage.run_on_each(files, summarize, context.policy)
+    outcomes = context.storage.index_each(files, summarize, context.policy)
     for found, file in zip(context.progress(outcomes, len(files), label), files, strict=True):
         if found is None and is_named_as_run_file(file.name):
             found = InputError(file.path, "INDEX/trainId is missing")
         if isinstance(found, InputError):
             unreadable[file] = found
-            context.problems.add_error(found, "the file is left out")
         elif found is not None:
             run_files.append(RunFile(file, Origin.of([file]), _share_parts(found, shared)))
-            _report_damage(context, file, found)
+            for problem in _damage_in(file.path, found):
+                context.problems.add(problem)
+    if unreadable:
+        run_files += _account_for(context, unreadable, run_files)
     return run_files, unreadable
+
+
+def _in_order_of_trust(files: Sequence[InputFile]) -> list[InputFile]:
+    """The facility's names before those of copies, and a file with several names only once."""
+    distinct: dict[InputFile, InputFile] = {}
+    for file in sorted(files, key=lambda file: not is_named_as_run_file(file.name)):
+        # Some filesystems make inode numbers up, so equal ones never drop a file of the facility's.
+        if is_named_as_run_file(file.name) and file._replace(path="") in distinct:
+            distinct[file] = file
+        distinct.setdefault(file._replace(path=""), file)
+    return list(distinct.values())
 
 
 def _share_parts(summary: Summary, shared: dict[Hashable, Any]) -> Summary:
@@ -61,20 +100,65 @@ def _share_parts(summary: Summary, shared: dict[Hashable, Any]) -> Summary:
     return Summary._make(map(share, summary))
 
 
-def _report_damage(context: Context, file: InputFile, summary: Summary) -> None:
-    report = context.problems.add
+def _damage_in(path: str, summary: Summary) -> Iterator[Problem]:
     for cause, consequence in summary.damage:
-        report(Problem(file.path, cause, consequence))
+        yield Problem(path, cause, consequence)
     ids = summary.train_ids
     if not len(ids):
-        report(Problem(file.path, "the file has no trains"))
-    elif not (ids[0] and (ids[1:] > ids[:-1]).all()):
-        if zeros := np.count_nonzero(ids == 0):
-            cause = f"INDEX/trainId is 0 at {zeros} of the positions before its end"
-            report(Problem(file.path, cause, "the entries recorded there are left out"))
-        listed = ids[ids != 0]
-        if len(misplaced := listed[guess_suspect(listed)]):
-            cause = "train IDs repeat or are out of order"
-            report(
-                Problem(file.path, cause, "they are shown sorted", trains=train_ranges(misplaced))
-            )
+        yield Problem(path, "the file has no trains")
+        return
+    if zeros := np.count_nonzero(ids == 0):
+        cause = f"INDEX/trainId is 0 at {zeros} of the positions before its end"
+        yield Problem(path, cause, "the entries recorded there are left out")
+        ids = ids[ids != 0]
+    if (ids[1:] <= ids[:-1]).any():
+        misplaced = train_ranges(ids[guess_suspect(ids)])
+        cause = "train IDs repeat or are out of order"
+        yield Problem(path, cause, "they are shown sorted", trains=misplaced)
+    elif ids[-1] - ids[0] > _ROGUE_JUMP:
+        parts = np.split(ids, np.flatnonzero(np.diff(ids) > _ROGUE_JUMP) + 1)
+        if rogue := train_ranges(np.setdiff1d(ids, max(parts, key=len))):
+            cause = "train IDs lie far from the file's others"
+            yield Problem(path, cause, "they are shown as recorded", trains=rogue)
+
+
+def _account_for(
+    context: Context, unreadable: dict[InputFile, InputError], readable: Sequence[RunFile]
+) -> list[UnreadFile]:
+    """Report each file with what it held, going by the sequence files before and after it."""
+    series: dict[str | None, list[RunFile]] = {}
+    for each in sorted(readable, key=lambda each: each.file.name):
+        if len(each.summary.train_ids):
+            series.setdefault(series_of(each.file.name), []).append(each)
+    series.pop(None, None)
+    unread = []
+    for file, error in unreadable.items():
+        if not (siblings := series.get(series_of(file.name))):
+            context.problems.add_error(error, "the file is left out")
+            continue
+        at = bisect_left(siblings, file.name, key=lambda each: each.file.name)
+        after = _vouched_span(siblings[at - 1].summary)[1] if at else 0
+        before = _vouched_span(siblings[at].summary)[0] if at < len(siblings) else LAST_ID
+        model = siblings[max(at - 1, 0)].summary
+        context.problems.add_error(error, f"the file is left out; {_guess(model, after, before)}")
+        if not error.is_damage:
+            empty = model._replace(train_ids=model.train_ids[:0], suspect=model.suspect[:0])
+            unread.append(stand_in := UnreadFile(file, Origin.of([file]), empty))
+            cause = f"{error.cause} when the run was indexed; refresh or open it anew"
+            stand_in.error = InputError(file.path, cause, error.errno)
+            stand_in.span = (after + 1, before - 1) if after + 1 < before else (0, LAST_ID)
+    return unread
+
+
+def _vouched_span(summary: Summary) -> Range:
+    listed = summary.train_ids != 0
+    vouched = listed & ~summary.suspect
+    ids = summary.train_ids[vouched if vouched.any() else listed]
+    return int(ids.min()), int(ids.max())
+
+
+def _guess(neighbour: Summary, after: int, before: int) -> str:
+    names = list(dict.fromkeys(name for _, name in neighbour.sources))
+    sources = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+    bounds = [f"after {after}"] * (after > 0) + [f"before {before}"] * (before < LAST_ID)
+    return f"by its neighbours, it holds the trains {' and '.join(bounds)} of {sources}"

@@ -1,15 +1,17 @@
 """Jobs that read one source in one file: its keys, and the entries that each train has."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from vfs.hdf5.links import LinkPolicy
+from vfs.hdf5.links import LinkPolicy, open_object
 from vfs.hdf5.types import Outline
-from vfs.hdf5.walk import DAMAGE, datasets_below, has_link
+from vfs.hdf5.walk import DAMAGE, datasets_below, has_link, member_names
 from vfs.layouts.euxfel.summary import CONTROL, INSTRUMENT, read_numbers
-from vfs.storage.library import H5, damage_cause, reraise_if_passing
+from vfs.layouts.names import distinct_names
+from vfs.storage.library import H5, damage_cause, h5py, reraise_if_passing
 
 # No dataset is this long, and sums of two such numbers can't overflow.
 _BEYOND_ANY_DATASET = 2**61
@@ -35,6 +37,13 @@ def group_of(section: str, path: str) -> str:
     return path.partition("/")[0] if section == INSTRUMENT else ""
 
 
+def key_names(paths: Iterable[str]) -> dict[str, str]:
+    """Where `a/b` and `a.b` would both be `a.b`, the one that EXtra-data opens keeps the name."""
+    ordered = sorted(paths, key=lambda path: (path.count("."), path))
+    names = distinct_names([path.replace("/", ".") for path in ordered])
+    return dict(sorted(zip(names, ordered, strict=True)))
+
+
 def scan_source(file: H5, source: str, sections: tuple[str, ...], policy: LinkPolicy) -> SourceScan:
     datasets = {
         (section, path): outline
@@ -43,10 +52,30 @@ def scan_source(file: H5, source: str, sections: tuple[str, ...], policy: LinkPo
         for path, outline in _own_datasets(file, section, source, policy).items()
     }
     groups = {group_of(*place) for place, found in datasets.items() if not isinstance(found, str)}
+    groups |= _indexed_groups(file, source, sections, policy)
     indexes = {
-        group: _read_index(file, f"INDEX/{source}/{group}".rstrip("/"), policy) for group in groups
+        group: _read_index(file, f"INDEX/{source}/{group}".rstrip("/"), policy)
+        for group in sorted(groups)
     }
     return SourceScan(datasets, indexes, CONTROL in sections and has_link(file, f"RUN/{source}"))
+
+
+def _indexed_groups(
+    file: H5, source: str, sections: tuple[str, ...], policy: LinkPolicy
+) -> set[str]:
+    """These tell which trains are lost where all of a group's datasets are gone."""
+    path = f"INDEX/{source}"
+    try:
+        groups = {""} if CONTROL in sections and has_link(file, f"{path}/first") else set()
+        if INSTRUMENT in sections and has_link(file, path):
+            for name in member_names(open_object(file, path, policy)[0]):
+                member = open_object(file, f"{path}/{name}", policy)[0]
+                if isinstance(member, h5py.h5g.GroupID) and member.links.exists(b"first"):
+                    groups.add(name)
+    except (*DAMAGE, AttributeError) as error:
+        reraise_if_passing(error)  # the groups that have datasets report this damage
+        return set()
+    return groups
 
 
 def scan_run_values(file: H5, source: str, policy: LinkPolicy) -> dict[str, Outline | str]:

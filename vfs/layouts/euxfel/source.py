@@ -1,7 +1,7 @@
 """One source of a run: its keys, and which of its trains can be trusted."""
 
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from typing import TypeVar
 
 import numpy as np
@@ -13,10 +13,18 @@ from vfs.hdf5.types import Outline
 from vfs.layouts.context import Context
 from vfs.layouts.euxfel.key import Key, Train
 from vfs.layouts.euxfel.rows import Rows, rows_of_file, sorted_rows
-from vfs.layouts.euxfel.run_file import RunFile, train_ranges
-from vfs.layouts.euxfel.scan import GroupIndex, SourceScan, group_of, scan_run_values, scan_source
+from vfs.layouts.euxfel.run_file import RunFile, SourceEntry
+from vfs.layouts.euxfel.scan import (
+    GroupIndex,
+    SourceScan,
+    group_of,
+    key_names,
+    scan_run_values,
+    scan_source,
+)
 from vfs.layouts.euxfel.summary import CONTROL
-from vfs.layouts.names import distinct_names
+from vfs.layouts.euxfel.train_set import train_ranges
+from vfs.layouts.euxfel.wanted import wanted_in
 from vfs.problems import Problem
 
 T = TypeVar("T")
@@ -25,32 +33,26 @@ Place = tuple[str, str]  # the section, and the path below the source
 _LEFT_OUT = "they are left out"
 
 
-def _key_names(paths: Iterable[str]) -> dict[str, str]:
-    """Where `a/b` and `a.b` would both be `a.b`, the one that EXtra-data opens keeps the name."""
-    ordered = sorted(paths, key=lambda path: (path.count("."), path))
-    names = distinct_names([path.replace("/", ".") for path in ordered])
-    return dict(sorted(zip(names, ordered, strict=True)))
-
-
 class Source:
     """Making one scans all the source's files. `key_names` is sorted, and fit for paths."""
 
-    def __init__(
-        self, context: Context, name: str, sections: tuple[str, ...], files: Sequence[RunFile]
-    ) -> None:
+    def __init__(self, context: Context, name: str, entry: SourceEntry) -> None:
+        files, sections = entry.files, entry.sections
         self.name = name
         self.files = files
         self.is_control = CONTROL in sections
         # Files that may hold more of the source, but can't be read just now.
-        self.unreachable: list[tuple[RunFile, InputError]] = []
+        self.unreachable: list[tuple[RunFile, InputError]] = [(f, f.error) for f in entry.unread]
         self._context = context
+        self._wanted = wanted_in(context)
+        self._keys_matched_as = entry.keys_matched_as
         self._outlines: dict[Place, list[Outline | None]] = {}
         self._with_run_values: list[RunFile] = []
         self._shared_outlines: dict[Outline, Outline] = {}
 
         parts: dict[str, list[Rows]] = {}
         inputs = [file.file for file in files]
-        scans = context.storage.run_on_each(inputs, scan_source, name, sections, context.policy)
+        scans = context.storage.index_each(inputs, scan_source, name, sections, context.policy)
         for owner, scan in enumerate(context.progress(scans, len(files), f"Indexing {name}")):
             if isinstance(scan, InputError):
                 self._report(owner, scan.cause, "they can't be read", trains=self._ids(owner))
@@ -64,7 +66,9 @@ class Source:
         for rows in self._rows.values():
             self._report_repeats(rows)
         by_path = {path: (section, path) for section, path in self._outlines}
-        self._places = {name: by_path[path] for name, path in _key_names(by_path).items()}
+        self._places = {
+            key: by_path[path] for key, path in key_names(by_path).items() if self._selects(key)
+        }
         self.key_names = list(self._places)
         self.scanned_at = time.monotonic()
 
@@ -72,10 +76,12 @@ class Source:
     def nbytes(self) -> int:
         per_key = 500 + 8 * len(self.files)
         rows = sum(rows.nbytes for rows in self._rows.values())
-        return rows + per_key * len(self._places) + 300 * len(self._shared_outlines)
+        return rows + per_key * len(self._outlines) + 300 * len(self._shared_outlines)
 
     @property
     def has_run_values(self) -> bool:
+        if self._keys_matched_as:
+            return bool(self._run_values())
         return bool(self._with_run_values)
 
     def check_complete(self) -> None:
@@ -106,6 +112,13 @@ class Source:
         key = (self._context, self.files[0].file, self.name, self.scanned_at, what)
         return self._context.storage.cache.get(key, make, weigh, index=True)
 
+    def _selects(self, key: str) -> bool:
+        return not self._keys_matched_as or any(
+            pattern.takes_key(name, key)
+            for name in self._keys_matched_as
+            for pattern in self._wanted.patterns
+        )
+
     def _ids(self, owner: int) -> NDArray[np.uint64]:
         return self.files[owner].summary.train_ids
 
@@ -117,9 +130,14 @@ class Source:
         key: str | None = None,
         trains: NDArray[np.uint64] | None = None,
     ) -> None:
+        if trains is not None and self._wanted.trains is not None:
+            trains = trains[self._wanted.trains.contains(trains)]
+            if not len(trains):
+                return
         ranges = () if trains is None else train_ranges(trains)
         path = self.files[owner].file.path
-        self._context.problems.add(Problem(path, cause, consequence, self.name, key, ranges))
+        problem = Problem(path, cause, consequence, self.name, key or None, ranges)
+        self._context.problems.add(problem)
 
     def _take_datasets(self, owner: int, scan: SourceScan) -> None:
         if scan.has_run_values:
@@ -127,7 +145,9 @@ class Source:
         for place, found in scan.datasets.items():
             if isinstance(found, str) or not found.shape:
                 cause = found if isinstance(found, str) else "it has no axis of entries"
-                self._report(owner, cause, "it is left out", place[1].replace("/", "."))
+                key = place[1].replace("/", ".")
+                if not key or self._selects(key):
+                    self._report(owner, cause, "it is left out", key)
                 continue
             if place not in self._outlines:
                 self._outlines[place] = [None] * len(self.files)
@@ -143,30 +163,34 @@ class Source:
         if (known := len(index.firsts)) < len(ids):
             cause = f"the index covers only {known} of {len(ids)} trains"
             self._report(owner, cause, _LEFT_OUT, group, ids[known:])
+        elif unnamed := np.count_nonzero(index.counts[len(ids) :]):
+            cause = f"the index has entries at {unnamed} positions past the last train ID"
+            self._report(owner, cause, "those entries are left out", group)
         rows = rows_of_file(owner, self.files[owner].summary, index)
-        longest = max(
-            found.shape[0] if not isinstance(found, str) and found.shape else 0
+        lengths = [
+            found.shape[0]
             for place, found in scan.datasets.items()
-            if group_of(*place) == group
-        )
+            if group_of(*place) == group and not isinstance(found, str) and found.shape
+        ]
+        longest = max(lengths, default=0)
         # First, so that one wild count doesn't discredit every train that it would overlap.
         past_end = rows.firsts + rows.counts > longest
         if past_end.any():
             cause = f"the index points past the {longest} entries that there are"
+            cause = cause if lengths else "the index has entries, but the file has no dataset"
             self._report(owner, cause, _LEFT_OUT, group, rows.train_ids[past_end])
             rows = rows.take(~past_end)
         if (overlapping := rows.overlapping()).any():
             cause = "the index gives the same entries to several trains"
             self._report(owner, cause, _LEFT_OUT, group, rows.train_ids[overlapping])
             rows = rows.take(~overlapping)
-        return [rows]
+        # Last, since a clash with a train that isn't selected is no less a clash.
+        return [rows.take(self._wanted.takes(rows.train_ids, rows.suspect))]
 
     def _report_repeats(self, rows: Rows) -> None:
-        repeats = rows.take(rows.is_repeat())
-        for owner in np.unique(repeats.owners).tolist():
-            trains = repeats.train_ids[repeats.owners == owner]
+        for owner, repeats in rows.take(rows.is_repeat()).by_owner():
             consequence = "the further copies open as TRAIN~2, TRAIN~3"
-            self._report(owner, "recorded more than once", consequence, trains=trains)
+            self._report(owner, "recorded more than once", consequence, trains=repeats.train_ids)
 
     def _make_key(self, name: str) -> Key:
         section, path = place = self._places[name]
@@ -175,11 +199,10 @@ class Source:
         lengths = np.array([outline.shape[0] if outline else 0 for outline in outlines], np.int64)
         missing = rows.firsts + rows.counts > lengths[rows.owners]
         if missing.any():
-            for owner in np.unique(rows.owners[missing]).tolist():
+            for owner, lost in rows.take(missing).by_owner():
                 cause = f"the index points past the {lengths[owner]} entries that there are"
                 cause = cause if outlines[owner] else "this file lacks the key"
-                trains = rows.train_ids[missing & (rows.owners == owner)]
-                self._report(owner, cause, _LEFT_OUT, name, trains)
+                self._report(owner, cause, _LEFT_OUT, name, lost.train_ids)
             rows = rows.take(~missing)
         full_path = f"{section}/{self.name}/{path}"
         return Key(self._context, full_path, self.files, outlines, rows, self.unreachable)
@@ -194,7 +217,9 @@ class Source:
         context, (file, origin, _) = self._context, self._with_run_values[0]
         found = context.storage.run(file, scan_run_values, self.name, context.policy)
         values = {}
-        for name, path in _key_names(found).items():
+        for name, path in key_names(found).items():
+            if not self._selects(f"RUN/{name}"):
+                continue
             if isinstance(outline := found[path], str):
                 problem = Problem(file.path, outline, "it is left out", self.name, f"RUN/{name}")
                 context.problems.add(problem)

@@ -1,0 +1,66 @@
+"""Refusing a selection that takes nothing from the run that is mounted."""
+
+from difflib import SequenceMatcher
+
+import numpy as np
+
+from vfs.errors import UsageError
+from vfs.layouts.context import Context
+from vfs.layouts.euxfel.matching import keys_by_file
+from vfs.layouts.euxfel.patterns import Pattern
+from vfs.layouts.euxfel.run import Run, all_trains
+from vfs.layouts.euxfel.wanted import Wanted, wanted_in
+
+_NAMES_OFFERED = 3
+_MAX_NAMES_COMPARED = 5000
+_MAX_SOURCES_SEARCHED = 200
+
+
+def check_selection(context: Context, run: Run | None) -> None:
+    """At open: raise UsageError for a bad --select or --trains. `run` is the top one."""
+    wanted = wanted_in(context)
+    if run is None:
+        return
+    for pattern in run.unmatched:
+        hint = "; repeat --select for several patterns" if "," in pattern.text else ""
+        if names := _nearest_names(run, pattern):
+            hint += f"; did you mean {' or '.join(names)}?"
+        raise UsageError(f"--select {pattern.text}: no source or key matches{hint}")
+    if wanted.trains is not None and not len(run.trains.ids):
+        raise UsageError(f"--trains: {_why_no_trains(run, wanted)}")
+
+
+def _why_no_trains(run: Run, wanted: Wanted) -> str:
+    ids, suspect = all_trains(run.recorded)
+    if not len(ids):
+        return f"{run.directory} has no trains"
+    span = ids if suspect.all() else ids[~suspect]  # a rogue ID would make the range useless
+    extent = f"{run.directory}, whose trains run from {span[0]} to {span[-1]}"
+    if wanted.takes(ids, suspect).any():
+        return f"the selected sources have none of these in {extent}"
+    if wanted.takes(ids, np.zeros_like(suspect)).any():
+        return f"--skip-suspect leaves none of these in {extent}"
+    return f"none of these is in {extent}"
+
+
+def _nearest_names(run: Run, pattern: Pattern) -> list[str]:
+    sources = run.recorded_sources
+    names = [*sources, *run.recorded_legacy]
+    likely = [name for name in sources if pattern.may_take_keys_of(name)]
+    for source in (likely or _nearest(pattern.text, list(sources)))[:_MAX_SOURCES_SEARCHED]:
+        for keys in keys_by_file(run.context, source, sources[source]):
+            names += [f"{source}/{key}" for key in keys or ()]
+    return _nearest(pattern.text, names[:_MAX_NAMES_COMPARED])
+
+
+def _nearest(text: str, names: list[str]) -> list[str]:
+    """By how much of the typed text a name holds, since a glob spells out only a part."""
+    typed = text.lower().replace("*", "")[:300]
+    matcher = SequenceMatcher(b=typed, autojunk=False)
+
+    def distance(name: str) -> tuple[int, int]:
+        matcher.set_seq1(name.lower()[-300:])
+        shared = sum(block.size for block in matcher.get_matching_blocks() if block.size > 1)
+        return -shared, len(name)
+
+    return sorted(names, key=distance)[:_NAMES_OFFERED]
