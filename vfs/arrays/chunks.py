@@ -18,8 +18,7 @@ from vfs.storage.files import InputFile
 from vfs.storage.store import Storage
 
 _MAX_BYTES_AHEAD = 16 * 2**20
-# The kernel's read-ahead requests can arrive a little out of order.
-_REORDER_BYTES = 2**20
+_REORDER_BYTES = 2 * 2**20
 # Below this, handing a chunk to a thread costs more than decoding it.
 _SMALL_CHUNK_BYTES = 16 * 2**10
 _MAX_CHUNKS_WITHOUT_THREAD = 512
@@ -54,7 +53,7 @@ class ChunkReader(ABC):
         if self._max_ahead < self._chunk_bytes <= storage.cache.budget // 4:
             self._max_ahead = self._chunk_bytes
         self._reads_ahead = self._chunk_bytes >= _SMALL_CHUNK_BYTES
-        self._streak_start = self._streak_end = self._streak_band = 0
+        self._streak_bytes = self._streak_end = self._streak_band = 0
 
     @abstractmethod
     def _load(self, number: int) -> memoryview:
@@ -117,14 +116,14 @@ class ChunkReader(ABC):
         """Unlocked: a race between readers can only cost time."""
         row, in_row = divmod(end - 1, self._row_bytes)
         band = row * self._bands_per_row + in_row // self._band_bytes
-        if not self._streak_start <= start <= self._streak_end + _REORDER_BYTES or (
-            start < self._streak_end - _MAX_BYTES_AHEAD
-        ):
-            self._streak_start, self._streak_end, self._streak_band = start, end, band
+        # The kernel's read-ahead requests can arrive a little out of order, or twice.
+        slack = min(2 * (end - start), _REORDER_BYTES)
+        if not self._streak_end - _REORDER_BYTES <= start <= self._streak_end + slack:
+            self._streak_bytes, self._streak_end, self._streak_band = end - start, end, band
             return
+        self._streak_bytes += max(0, end - max(start, self._streak_end))
         self._streak_end = max(self._streak_end, end)
-        previous, per_band = self._streak_band, self._chunks_per_band
-        streak = self._streak_end - self._streak_start
+        previous, per_band, streak = self._streak_band, self._chunks_per_band, self._streak_bytes
         if band <= previous or streak <= self._band_bytes:
             return
         self._streak_band = band

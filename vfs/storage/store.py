@@ -35,7 +35,7 @@ class Storage:
     def __init__(self, options: Options, *, in_process: bool = False) -> None:
         self.threads = options.thread_count
         self.cache = MemoryCache(options.memory)
-        self.open_files = OpenFiles(options.max_open_files, 2 * options.io_timeout)
+        self.open_files = OpenFiles(options.max_open_files, options.io_timeout)
         self.watchdog = Watchdog(options.io_timeout)
         self.index_cache = IndexCache(cache_directory(options), self.watchdog)
         self.decoders = Prefetcher(self.cache, DaemonPool("runfs-decode", self.threads))
@@ -79,6 +79,9 @@ class Storage:
     ) -> T:
         """Run an h5py job (see `vfs.storage.library`) on a file that is unchanged throughout."""
         about_to_block()
+        if file.size and self.watchdog.stuck_paths:
+            # Where one file is on tape, more are: a stuck thread costs less than a stuck worker.
+            self.read_into(file, 0, memoryview(bytearray(1)))
         bound = partial(job, **kwargs) if kwargs else job
         return retrying(
             file.path, lambda: self.workers.run(file, bound, args), self.watchdog.timeout
