@@ -1,0 +1,18 @@
+"""Jobs for the h5py workers, which must be able to import them."""
+
+import os
+import resource
+
+
+def process_id(file):
+    return os.getpid()
+
+
+def die(file, signal_number):
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    os.kill(os.getpid(), signal_number)
+
+
+def spin(file):
+    while True:
+        pass
