@@ -99,6 +99,12 @@ class MemoryCache:
         with self._lock:
             self._remove(key)
 
+    def discard_where(self, is_unwanted: Callable[[Hashable], bool]) -> None:
+        with self._lock:
+            keys = [*self._bulk.entries, *self._indexes.entries]
+        for key in filter(is_unwanted, keys):
+            self.discard(key)
+
     def _find(self, key: Hashable) -> Any:
         for shelf in (self._bulk, self._indexes):
             entry = shelf.entries.get(key)

@@ -56,21 +56,26 @@ def damage_cause(error: BaseException) -> str:
 
 
 class _JobState(threading.local):
-    looked_elsewhere = False
+    def __init__(self) -> None:
+        self.other_files: set[str | None] = set()
 
 
 _job = _JobState()
 
 
-def note_other_file() -> None:
-    """Say that the running job's result depends on a file other than its own, or on its absence."""
-    _job.looked_elsewhere = True
+def note_other_file(path: str | None = None) -> None:
+    """Say that the running job's result depends on another file, or on the absence of one."""
+    _job.other_files.add(path)
+
+
+def other_files_met() -> frozenset[str]:
+    """By this thread's latest job."""
+    return frozenset(filter(None, _job.other_files))
 
 
 def run_tracked(file: H5, job: Callable[..., T], args: tuple[Any, ...]) -> tuple[T, bool]:
     """A job that gives another's result, and whether that holds for as long as the file does."""
-    _job.looked_elsewhere = False
-    return job(file, *args), not _job.looked_elsewhere
+    return job(file, *args), not _job.other_files
 
 
 def open_hdf5(path: str) -> H5:
@@ -93,6 +98,7 @@ class JobRunner:
 
     def run(self, file: InputFile, job: Callable[..., T], args: tuple[Any, ...]) -> T:
         """Raises `InputError`, or a plain OSError for a failed system call."""
+        _job.other_files.clear()
         try:
             if self._file != file:
                 self._open(file)

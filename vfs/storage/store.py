@@ -44,6 +44,7 @@ class Storage:
             if in_process
             else WorkerPool(self.threads, self.open_files, self.watchdog)
         )
+        self.linked: dict[str, frozenset[str]] = self.workers.linked
         self.read_into = FileReader(self.open_files, self.watchdog, self.cache).read_into
 
     def call(self, path: str, call: Callable[[], T]) -> T:

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from typing import Any
 
 from vfs.storage.files import InputFile
-from vfs.storage.library import JobRunner, h5py
+from vfs.storage.library import JobRunner, h5py, other_files_met
 
 _LENGTH = struct.Struct("Q")
 _BOOT = (
@@ -62,7 +62,7 @@ def serve() -> None:
             except OSError as error:
                 answer = (None, error)
             signal.alarm(0)
-            _send(channel, answer)
+            _send(channel, (*answer, other_files_met()))
     os._exit(0)
 
 
@@ -76,6 +76,7 @@ class WorkerLost(Exception):
 class Worker:
     def __init__(self) -> None:
         self.last_path: str | None = None
+        self.other_files_met: frozenset[str] = frozenset()  # by the latest job
         self.is_ready = False
         self._channel, theirs = socket.socketpair()
         environment = {name: value for name, value in os.environ.items() if name not in _UNSET}
@@ -96,7 +97,7 @@ class Worker:
     def run(
         self, file: InputFile, job: Callable[..., Any], args: tuple[Any, ...], timeout: float
     ) -> Any:
-        self.last_path = file.path
+        self.last_path, self.other_files_met = file.path, frozenset()
         try:
             if not self.is_ready:
                 # A slow start, such as Python on a busy network disk, is no fault of the file's.
@@ -105,7 +106,7 @@ class Worker:
                 self.is_ready = True
             self._channel.settimeout(timeout)
             _send(self._channel, (file, job, args, timeout))
-            result, error = _receive(self._channel)
+            result, error, self.other_files_met = _receive(self._channel)
         except (EOFError, OSError) as lost:
             raise WorkerLost(timed_out=isinstance(lost, TimeoutError)) from None
         if error is not None:

@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 from vfs.errors import InputError, InputUnavailable
 from vfs.storage.descriptors import OpenFiles
 from vfs.storage.files import InputFile
-from vfs.storage.library import JobRunner
+from vfs.storage.library import JobRunner, other_files_met
 from vfs.storage.watchdog import Watchdog
 from vfs.storage.worker_process import Worker, WorkerLost
 
@@ -28,22 +28,33 @@ _MAX_WORKERS = 4  # each takes about 30 MiB
 _REMEMBERED_FAILURES = 1000
 
 
+class LinkedFiles(dict[str, frozenset[str]]):
+    """For a file's path, the other files that jobs on it have met. Most files have no entry."""
+
+    def note(self, path: str, others: frozenset[str]) -> None:
+        if others:
+            self[path] = self.get(path, frozenset()) | others
+
+
 class InProcess:
     """Runs jobs in the calling process, for use as a library. Nothing guards against HDF5."""
 
     size = 1
 
     def __init__(self, open_files: OpenFiles) -> None:
+        self.linked = LinkedFiles()
         self._open_files = open_files
         self._lock = threading.Lock()
 
     def run(self, file: InputFile, job: Callable[..., T], args: tuple[Any, ...]) -> T:
         # Closed after each job: an open handle would stop the program from writing the file.
-        with self._lock, contextlib.closing(JobRunner()) as runner:
+        with self._lock:
+            runner = JobRunner()
             self._open_files.reserve(SLOTS_PER_WORKER, file.path)
             try:
                 return runner.run(file, job, args)
             finally:
+                self.linked.note(file.path, other_files_met())
                 runner.close()
                 self._open_files.release(SLOTS_PER_WORKER)
 
@@ -59,6 +70,7 @@ class WorkerPool:
         # Two even on one CPU, so that a stuck file leaves one for the others.
         wanted = min(max(threads, 2), _MAX_WORKERS)
         self.size = min(wanted, open_files.limit // (2 * SLOTS_PER_WORKER))
+        self.linked = LinkedFiles()
         self._open_files = open_files
         self._watchdog = watchdog
         self._workers: set[Worker] = set()
@@ -84,6 +96,8 @@ class WorkerPool:
             except KeyboardInterrupt:
                 self._discard(worker)  # its answer would go to the next job
                 raise
+            finally:
+                self.linked.note(file.path, worker.other_files_met)
             return result
 
     def close(self) -> None:
