@@ -1,0 +1,87 @@
+"""Finding arrays and keys by path, and reading them at the pace that lets decoding run ahead."""
+
+import errno
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vfs.arrays.base import Array, Shape, bytes_of
+from vfs.arrays.content import Content
+from vfs.arrays.views import cast
+from vfs.layouts.euxfel.key import Key
+from vfs.layouts.euxfel.run import Run
+from vfs.tree.files import ArrayFile
+from vfs.tree.nodes import Node
+from vfs.tree.run.trains import KeyDirectory
+from vfs.tree.tree import NoSuchPath, Tree
+
+# Chunks are decoded ahead, and dropped once passed, only from one read to the next.
+_PIECE_BYTES = 2**20
+
+
+def fill(content: Content, offset: int, out: memoryview) -> None:
+    for start in range(0, len(out), _PIECE_BYTES):
+        content.read_into(offset + start, out[start : start + _PIECE_BYTES])
+
+
+def read_block(array: Array, start: int, shape: Shape) -> NDArray[Any]:
+    """Consecutive elements, from the flat index `start`."""
+    values = np.empty(prod(shape), array.dtype)
+    if values.nbytes:
+        fill(array, start * values.itemsize, bytes_of(values))
+    return values.reshape(shape)
+
+
+def resolve(tree: Tree, path: str, *, follow: bool = True) -> Node:
+    """With the nearest names in the error for a missing one."""
+    try:
+        return tree.resolve(path, follow=follow)
+    except NoSuchPath as missing:
+        message = f"Not in the tree of {tree.input}{missing.hint()}".removesuffix("?")
+        raise FileNotFoundError(errno.ENOENT, message, path) from None
+
+
+def find_array(tree: Tree, path: str) -> tuple[ArrayFile, Array]:
+    """What `path`.npy holds. The path may also end in an array format's extension already."""
+    path = path.rstrip("/")
+    try:
+        node = tree.resolve(f"{path}.npy")
+    except FileNotFoundError:
+        node = resolve(tree, path)
+    if not isinstance(node, ArrayFile):
+        raise ValueError(f"{path!r} is no array; give a key, one of its trains, or a dataset")
+    array = node.subject.array
+    if ".f32" in path.rpartition("/")[2] and _is_cast(tree, path):
+        array = cast(array, np.dtype(np.float32))
+    return node, array
+
+
+def _is_cast(tree: Tree, path: str) -> bool:
+    """Whether `.f32` is a format's here, and not part of a name. The bytes tell."""
+    try:
+        node = tree.resolve(f"{path.rpartition('.f32')[0]}.f32.npy")
+    except FileNotFoundError:
+        return False
+    return isinstance(node, ArrayFile) and b"{'descr': '<f4'" in node.content().read_bytes(0, 64)
+
+
+def key_in(node: Node) -> tuple[Run, Key] | None:
+    if not isinstance(node, KeyDirectory):
+        return None
+    key = node._key()
+    key.check_complete()
+    return node._run, key
+
+
+def find_key(tree: Tree, path: str) -> tuple[Run, Key]:
+    found = key_in(resolve(tree, path))
+    if found is None:
+        raise ValueError(f"{path!r} is no key of a run; give SOURCE/KEY or alias/NAME")
+    return found
+
+
+def identity_of(key: Key) -> bytes:
+    """Which entries are meant, given the files."""
+    return b"".join([ascii(key.path).encode(), *(column.tobytes() for column in key.rows[:4])])

@@ -1,0 +1,152 @@
+"""An input as one process has indexed it, and how to tell that it has changed since."""
+
+import contextlib
+import hashlib
+import os
+import re
+import threading
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+
+from vfs.api.request import Request
+from vfs.errors import InputChanged, InputError, InputUnavailable, RunfsError
+from vfs.storage.files import InputFile
+from vfs.storage.prefetch import Prefetcher
+from vfs.storage.store import Storage
+from vfs.tree.tree import Tree, open_tree
+
+Listing = Mapping[str, InputFile | InputError]
+
+_DATA_NAME = re.compile(r"[^.].*\.(h5|hdf5?)([._]\d+)?|extra-data-aliases\.yml", re.I | re.S)
+
+
+class _ThreadState(threading.local):
+    decodes_ahead = True
+
+
+_thread = _ThreadState()
+
+
+def digest_of(files: Iterable[InputFile], *more: bytes) -> bytes:
+    """The same in every process, and on every machine that shares the files."""
+    identities = sorted({(f.path, f.inode, f.size, f.mtime_ns) for f in files})
+    digest = hashlib.blake2b(ascii(identities).encode(), digest_size=16)
+    for part in more:
+        digest.update(b"%d:%b" % (len(part), part))
+    return digest.digest()
+
+
+def is_data_file(file: InputFile) -> bool:
+    """Others, such as a log that is being written, don't decide what the tree holds."""
+    return file.is_regular and _DATA_NAME.fullmatch(file.name) is not None
+
+
+class _Decoders(Prefetcher):
+    def __init__(self, shared: Prefetcher) -> None:
+        self._shared = shared
+
+    def request(self, key: Hashable, load: Callable[[], object]) -> None:
+        if _thread.decodes_ahead:
+            self._shared.request(key, load)
+
+
+class _NotingStorage(Storage):
+    """A process's storage, with all its caches and bounds, that notes what each listing held."""
+
+    def __init__(self, shared: Storage) -> None:
+        vars(self).update(vars(shared))
+        self.shared = shared
+        self.decoders = _Decoders(shared.decoders)
+        self.listings: dict[str, int] = {}
+
+    def list_directory(self, path: str) -> dict[str, InputFile | InputError]:
+        entries = super().list_directory(path)
+        self.listings.setdefault(path, _listing_hash(entries))
+        return entries
+
+
+def _listing_hash(entries: Listing) -> int:
+    return hash(tuple(str(e) if isinstance(e, InputError) else e for e in entries.values()))
+
+
+class Snapshot:
+    def __init__(self, request: Request, storage: Storage) -> None:
+        self.request = request
+        self.storage = _NotingStorage(storage)
+        self._option_digests = self._read_option_files()
+        self.tree = self._open()
+        entries = self.tree.folder.entries
+        files = [entry for entry in entries.values() if isinstance(entry, InputFile)]
+        self._lone_file = next((file for file in files if file.path == request.input), None)
+        # What `digest` vouches for.
+        self.data_files = frozenset(f for f in files if f is self._lone_file or is_data_file(f))
+        self.digest = digest_of(self.data_files, *self._option_digests)
+
+    def is_current(self) -> bool:
+        """Whether opening the input anew would give the same. Costs a listing, and no index."""
+        storage = self.storage.shared
+        try:
+            self.check_complete()
+            return (
+                (not self._lone_file or storage.stat(self.request.input) == self._lone_file)
+                and self._read_option_files() == self._option_digests
+                and all(
+                    _listing_hash(storage.list_directory(path)) == noted
+                    for path, noted in list(self.storage.listings.items())
+                )
+            )
+        except InputError:
+            return False
+
+    def check_complete(self) -> None:
+        """Raise if a file was left out only because it couldn't be read just then."""
+        folder = self.tree.folder
+        for error in (*folder.entries.values(), *folder.unreadable.values()):
+            if isinstance(error, InputUnavailable | InputChanged):
+                raise error.with_traceback(None)
+
+    def check_files(self, files: Sequence[InputFile]) -> None:
+        """Raise if one has changed, also where its data are cached or an old copy is still open."""
+        for file in files:
+            file.check_unchanged(self.status_of(file.path))
+
+    def status_of(self, path: str) -> os.stat_result:
+        try:
+            return self.storage.call(path, lambda: os.stat(path))
+        except InputError as error:
+            if isinstance(error.__cause__, FileNotFoundError):
+                raise InputChanged(path, "removed since it was indexed; open it anew") from None
+            raise
+
+    @contextlib.contextmanager
+    def as_task(self) -> Iterator[None]:
+        """An engine runs a task on each core, so a task decodes alone unless `threads` is given."""
+        before, _thread.decodes_ahead = _thread.decodes_ahead, bool(self.request.options.threads)
+        try:
+            yield
+        finally:
+            _thread.decodes_ahead = before
+
+    def _open(self) -> Tree:
+        try:
+            return open_tree(self.request.input, self.request.options, self.storage)
+        except RunfsError as error:
+            # Python programs expect FileNotFoundError and PermissionError.
+            cause = error.__context__
+            if not isinstance(error, OSError | ValueError) and isinstance(cause, InputError):
+                if isinstance(cause, InputUnavailable):
+                    raise cause from None
+                if cause.code:
+                    raise OSError(cause.code, str(error)) from None
+            raise
+
+    def _read_option_files(self) -> list[bytes]:
+        return [_content_digest(path) for path in self.request.option_files]
+
+
+def _content_digest(path: str) -> bytes:
+    """By content, since each node may have a copy. Opening the tree reports an unreadable one."""
+    with contextlib.suppress(OSError):
+        if os.path.isfile(path):
+            with open(path, "rb") as file:
+                return hashlib.file_digest(file, "sha256").digest()
+    return os.urandom(16)  # a pipe can't be read again, so nothing may take it for the same

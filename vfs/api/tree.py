@@ -1,0 +1,174 @@
+"""`vfs.open`: the tree that a mount shows, with no mount."""
+
+import errno
+import io
+import os
+import time
+from functools import partial
+from typing import Any, Literal, Self, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vfs.api.files import TreeFile
+from vfs.api.process import Process, this_process
+from vfs.api.reading import find_array, find_key, read_block, resolve
+from vfs.api.request import Request, StrPath
+from vfs.api.snapshot import Snapshot, is_data_file
+from vfs.arrays.content import Content
+from vfs.errors import InputChanged, InputError
+from vfs.storage.files import InputFile, Origin
+from vfs.tree.attributes import mode_of, size_of
+from vfs.tree.nodes import Directory, File, Link, Node
+
+
+def open(input: StrPath, **options: object) -> "Tree":
+    """Open a directory of HDF5 files, or one file, as it is now.
+
+    `options` are the command's, with `_` for `-`: text as on the command line, or numbers, paths,
+    ranges, and lists of these. An input that this process has indexed, and that is unchanged, is
+    not indexed again.
+    """
+    request = Request.of(input, options)
+    opened_ns = time.time_ns()
+    snapshot = this_process().snapshot(request)
+    tree = Tree(request, snapshot.digest, opened_ns)
+    tree._held = (this_process(), snapshot)
+    tree._opened_in = this_process()
+    return tree
+
+
+class Tree:
+    """Made by `vfs.open`. Paths are those below a mount point. Safe across threads.
+
+    It pickles as a reference of constant size. A copy, in another process or after a fork, opens
+    the input on first use and raises `InputChanged` if the files are no longer the same.
+    """
+
+    def __init__(self, request: Request, digest: bytes, opened_ns: int) -> None:
+        self.request = request
+        self._digest = digest
+        self._opened_ns = opened_ns
+        self._held: tuple[Process, Snapshot] | None = None
+        self._opened_in: Process | None = None
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Tree, (self.request, self._digest, self._opened_ns)
+
+    def __repr__(self) -> str:
+        return f"<vfs.Tree of {self.request.input!r}>"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Close the input files that no read is using. A later read opens what it needs."""
+        if self._held and self._held[0] is this_process():
+            self._held[1].storage.close()
+
+    def listdir(self, path: StrPath = "") -> list[str]:
+        """The names that a mount with these options lists, in its order."""
+        node = self._node(path)
+        if not isinstance(node, Directory):
+            raise OSError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), os.fspath(path))
+        return [name for name in node.names() if _is_there(node, name)]
+
+    def stat(self, path: StrPath, *, follow_symlinks: bool = True) -> os.stat_result:
+        """Mode, owner, exact size and times, as `os.stat` gives them through a mount."""
+        node = self._node(path, follow=follow_symlinks)
+        origin, ns = node.origin, node.origin.mtime_ns
+        fields = (mode_of(node), 0, 0, 1, origin.uid, origin.gid, size_of(node))
+        return os.stat_result((*fields, *[ns // 10**9] * 3, *[ns / 1e9] * 3, *[ns] * 3))
+
+    def exists(self, path: StrPath) -> bool:
+        """Listed or not. An input that can't be read is an error, never False."""
+        try:
+            self._check_as_old_as_tree(self.snapshot().tree.resolve(os.fspath(path)).origin)
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+        return True
+
+    def readlink(self, path: StrPath) -> str:
+        node = self._node(path, follow=False)
+        if not isinstance(node, Link):
+            raise OSError(errno.EINVAL, os.strerror(errno.EINVAL), os.fspath(path))
+        return node.target
+
+    @overload
+    def open(self, path: StrPath, mode: Literal["rb"] = "rb") -> TreeFile: ...
+    @overload
+    def open(self, path: StrPath, mode: Literal["r", "rt"]) -> io.TextIOWrapper: ...
+    def open(self, path: StrPath, mode: str = "rb") -> TreeFile | io.TextIOWrapper:
+        """A seekable binary file or, with mode "r", UTF-8 text."""
+        if mode not in ("rb", "r", "rt"):
+            raise OSError(errno.EROFS, os.strerror(errno.EROFS), os.fspath(path))
+        file = TreeFile(os.fspath(path), partial(self._content, os.fspath(path)))
+        return file if mode == "rb" else io.TextIOWrapper(file, "utf-8")
+
+    def array(self, path: StrPath) -> NDArray[Any]:
+        """A train, a whole key, a frame or a dataset: what `numpy.load` gives for `path`.npy."""
+        node, array = find_array(self.snapshot().tree, os.fspath(path))
+        self._check_as_old_as_tree(node.origin)
+        return read_block(array, 0, array.shape)
+
+    def train_ids(self, key: StrPath) -> NDArray[np.uint64]:
+        """The train ID of each entry of a whole key."""
+        _, found = find_key(self.snapshot().tree, os.fspath(key))
+        self._check_as_old_as_tree(found.origin)
+        return np.repeat(found.rows.train_ids, found.rows.counts)
+
+    def snapshot(self) -> Snapshot:
+        """For the adapters: the index behind this tree in the calling process."""
+        held, process = self._held, this_process()
+        if held is None or held[0] is not process:
+            snapshot = process.snapshot(self.request)
+            snapshot.check_complete()
+            if snapshot.digest != self._digest:
+                what = " or ".join(["its files", *self.request.option_files])
+                cause = f"{what} changed since the tree was opened; open it anew"
+                raise InputChanged(self.request.input, cause)
+            held = self._held = (process, snapshot)
+        return held[1]
+
+    def _node(self, path: StrPath, *, follow: bool = True) -> Node:
+        node = resolve(self.snapshot().tree, os.fspath(path), follow=follow)
+        self._check_as_old_as_tree(node.origin)
+        return node
+
+    def _content(self, path: str) -> Content:
+        node = self._node(path)
+        if not isinstance(node, File):
+            raise OSError(errno.EISDIR, os.strerror(errno.EISDIR), path)
+        return node.content()
+
+    def _check_as_old_as_tree(self, origin: Origin) -> None:
+        """In a copy, for the files that the digest doesn't cover: to cover those, the original
+        would have had to walk every subdirectory. Any write or rename moves the change time.
+        """
+        if self._opened_in is this_process():
+            return
+        snapshot = self.snapshot()
+        others = [f for f in origin.files if f not in snapshot.data_files and f.is_regular]
+        cache = snapshot.storage.cache
+        key = (snapshot.tree.context, "as old as", self._opened_ns, origin.fingerprint)
+        if others and cache.peek(key) is None:
+            for path in _paths_that_tell(others):
+                if snapshot.status_of(path).st_ctime_ns > self._opened_ns:
+                    raise InputChanged(path, "changed since the tree was opened; open it anew")
+            cache.put(key, True, 0, index=True)
+
+
+def _paths_that_tell(files: list[InputFile]) -> list[str]:
+    """A data file that was removed shows only in its directory."""
+    directories = {os.path.dirname(file.path) for file in files if is_data_file(file)}
+    return [*(file.path for file in files), *sorted(directories)]
+
+
+def _is_there(directory: Directory, name: str) -> bool:
+    try:
+        return directory.lookup(name) is not None
+    except InputError:
+        return True  # listed, so that opening it gives the error

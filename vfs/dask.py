@@ -1,0 +1,144 @@
+"""A key or a dataset as a Dask array."""
+
+import os
+from itertools import pairwise
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vfs.api.cuts import bounded_cuts, lengths, running_total
+from vfs.api.extras import needs_extra
+from vfs.api.pinned import Pinned, pin
+from vfs.api.reading import find_array, identity_of, key_in, read_block
+from vfs.api.request import StrPath
+from vfs.api.snapshot import Snapshot, digest_of
+from vfs.api.tree import Tree
+from vfs.arrays.base import DType, Shape
+from vfs.errors import UsageError
+from vfs.storage.files import InputFile
+
+with needs_extra("dask"):
+    import dask.array as da
+    from dask.utils import parse_bytes
+
+DEFAULT_CHUNK_BYTES = 32 * 2**20
+# With more files behind a dataset, a task leaves it to its reads to notice a change.
+_MAX_FILES_CHECKED = 16
+
+Chunks = tuple[tuple[int, ...], ...]
+
+
+def array(
+    input: StrPath | Tree,
+    path: StrPath,
+    *,
+    chunk_size: int | str = DEFAULT_CHUNK_BYTES,
+    **options: object,
+) -> da.Array:
+    """What `vfs.open(input, **options).array(path)` gives, as a lazy array.
+
+    A chunk of a key is whole trains of one file: at most `chunk_size` bytes, or else one train.
+    """
+    limit = parse_bytes(chunk_size)
+    if limit < 1:
+        raise UsageError(f"chunk_size {chunk_size!r}: give a size such as '64MiB'")
+    pinned, plan = pin(input, options, _Plan, os.fspath(path))
+    shape, dtype = plan.array.shape, plan.array.dtype
+    result: da.Array = da.from_array(  # type: ignore[no-untyped-call]
+        _Source(pinned, shape, dtype),
+        chunks=plan.chunks(limit),
+        name=f"runfs-{digest_of((), plan.digest, repr((limit, pinned.request)).encode()).hex()}",
+        asarray=False,
+        fancy=False,
+        meta=np.empty((0,) * len(shape), dtype),
+        inline_array=True,
+    )
+    return result
+
+
+class _Plan:
+    def __init__(self, snapshot: Snapshot, path: str) -> None:
+        node, self.array = find_array(snapshot.tree, path)
+        self._files = node.origin.files
+        try:
+            found = key_in(snapshot.tree.resolve(path))
+        except FileNotFoundError:
+            found = None
+        self._key = key = found[1] if found else None
+        self._entries_before = running_total(key.rows.counts if key else np.zeros(0, np.int64))
+        meant = ascii((path, self.array.shape, self.array.nominal_dtype)).encode()
+        self.digest = digest_of(self._files, meant, identity_of(key) if key else b"")
+        self.weight = 2000 + 200 * len(self._files) + 6 * self._entries_before.nbytes
+
+    def chunks(self, limit: int) -> Chunks:
+        shape, itemsize = self.array.shape, self.array.dtype.itemsize
+        if not shape or not self.array.nbytes:
+            return tuple((length,) for length in shape)
+        if self._key is None:
+            return _dataset_chunks(shape, getattr(self.array, "seams", None), limit // itemsize)
+        owners, before = self._key.rows.owners, self._entries_before
+        seams = [0, *(np.flatnonzero(np.diff(owners)) + 1).tolist(), len(owners)]
+        entries = limit // (prod(shape[1:]) * itemsize)
+        rows = [0]
+        for start, stop in pairwise(seams):
+            rows += bounded_cuts(before, start, stop, entries)[1:]
+        return (lengths(before[rows].tolist()), *((length,) for length in shape[1:]))
+
+    def files_behind(self, entries: range) -> list[InputFile]:
+        if self._key is None:
+            return list(self._files) if len(self._files) <= _MAX_FILES_CHECKED else []
+        first, last = self._entries_before.searchsorted(sorted([entries[0], entries[-1]]), "right")
+        owners = np.unique(self._key.rows.owners[first - 1 : last])
+        return [self._key.files[owner].file for owner in owners.tolist()]
+
+
+def _dataset_chunks(shape: Shape, seams: list[int] | None, elements: int) -> Chunks:
+    """Each chunk is consecutive in the array, and ends where a part joined on axis 0 does."""
+    chunks = []
+    for axis, length in enumerate(shape):
+        step = max(1, elements // prod(shape[axis + 1 :]))
+        spans = pairwise(seams if seams and axis == 0 else [0, length])
+        edges = [edge for start, stop in spans for edge in range(start, stop, step)]
+        chunks.append(lengths([*edges, length]))
+    return tuple(chunks)
+
+
+class _Source:
+    """What Dask slices. Each task carries it, so it holds no index."""
+
+    def __init__(self, pinned: Pinned[_Plan], shape: Shape, dtype: DType) -> None:
+        self._pinned = pinned
+        self.shape = shape
+        self.dtype = dtype
+        self.ndim = len(shape)
+
+    def __dask_tokenize__(self) -> object:
+        return self._pinned.digest, repr(self._pinned.request)
+
+    def __getitem__(self, index: tuple[int | slice, ...]) -> NDArray[Any]:
+        index = (*index, *[slice(None)] * (self.ndim - len(index)))
+        picked = [range(length)[each] for length, each in zip(self.shape, index, strict=True)]
+        shape = tuple(len(each) for each in picked if isinstance(each, range))
+        if 0 in shape:
+            return np.empty(shape, self.dtype)
+        spans = [each if isinstance(each, range) else range(each, each + 1) for each in picked]
+        snapshot, plan = self._pinned.find()
+        snapshot.check_files(plan.files_behind(spans[0] if spans else range(1)))
+        with snapshot.as_task():
+            return self._read(plan, spans).reshape(shape)
+
+    def _read(self, plan: _Plan, spans: list[range]) -> NDArray[Any]:
+        """Reads the least consecutive block that is whole in the later axes."""
+        if not spans:
+            return read_block(plan.array, 0, ())
+        axis = next((a for a, span in enumerate(spans) if len(span) > 1), self.ndim - 1)
+        corner = [min(span[0], span[-1]) for span in spans[: axis + 1]]
+        start = sum(at * prod(self.shape[a + 1 :]) for a, at in enumerate(corner))
+        along, inner = spans[axis], spans[axis + 1 :]
+        extent = abs(along[-1] - along[0]) + 1
+        block = read_block(plan.array, start, (extent, *self.shape[axis + 1 :]))
+        slices = [slice(s.start, s.stop if s.stop >= 0 else None, s.step) for s in inner]
+        wanted = block[(slice(None, None, along.step), *slices)]
+        return wanted if wanted.size == block.size else wanted.copy()

@@ -1,0 +1,82 @@
+"""The chosen keys as one table: which rows it has, what they weigh, and where they lie."""
+
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from vfs.api.cuts import bounded_cuts, running_total
+from vfs.api.reading import find_key, identity_of
+from vfs.api.snapshot import Snapshot, digest_of
+from vfs.ray.columns import Column
+from vfs.storage.files import InputFile
+
+TRAIN_ID = "trainId"
+_INDEX_BYTES_PER_CELL = 60
+
+
+class TrainTable:
+    """Reads indexes only. Methods take `names`: the columns that a query has kept."""
+
+    def __init__(
+        self, snapshot: Snapshot, paths: tuple[str, ...], require_all: bool, keep_dims: bool
+    ) -> None:
+        found = [find_key(snapshot.tree, path) for path in paths]
+        keys = [key for _, key in found]
+        if require_all:
+            ids = reduce(np.intersect1d, [key.rows.train_ids for key in keys])
+        else:
+            ids = reduce(np.union1d, [run.trains.ids for run in dict.fromkeys(r for r, _ in found)])
+        self.train_ids: NDArray[np.uint64] = ids
+        self._columns: dict[str, Column] = {}
+        for path, key in zip(paths, keys, strict=True):
+            try:
+                self._columns[path] = Column(key, ids, keep_dims)
+            except TypeError as error:
+                raise ValueError(f"{path}: {error}; read it with vfs.dask or vfs.open") from None
+        files = [file for key in keys for file in key.origin.files]
+        self.digest = digest_of(files, ids.tobytes(), *map(identity_of, keys))
+        self.weight = (2000 + _INDEX_BYTES_PER_CELL * len(ids)) * len(keys) + 200 * len(files)
+
+    def schema(self, names: Sequence[str]) -> pa.Schema:
+        types = {TRAIN_ID: pa.uint64(), **{name: c.type for name, c in self._columns.items()}}
+        return pa.schema([(name, types[name]) for name in names])
+
+    def bytes_before(self, names: Sequence[str]) -> NDArray[np.int64]:
+        weights = np.full(len(self.train_ids), self.train_ids.itemsize, np.int64)
+        return running_total(sum((column.cell_bytes() for column in self._chosen(names)), weights))
+
+    def seams(self, names: Sequence[str]) -> NDArray[np.int64]:
+        """The rows at which the heaviest key goes on in another file."""
+        columns = self._chosen(names)
+        if not columns:
+            return np.zeros(0, np.int64)
+        owners = max(columns, key=lambda column: int(column.cell_bytes().sum())).owners
+        filled = np.flatnonzero(owners >= 0)
+        return filled[np.flatnonzero(np.diff(owners[filled])) + 1]
+
+    def files(self, names: Sequence[str], rows: range) -> list[InputFile]:
+        files = {
+            column.key.files[owner].file
+            for column in self._chosen(names)
+            for owner in np.unique(column.owners[rows.start : rows.stop]).tolist()
+            if owner >= 0
+        }
+        return sorted(files)
+
+    def batches(self, names: Sequence[str], rows: range, limit: int) -> Iterator[range]:
+        edges = bounded_cuts(self.bytes_before(names), rows.start, rows.stop, limit)
+        return (range(start, stop) for start, stop in pairwise(edges))
+
+    def read(self, names: Sequence[str], rows: range) -> pa.Table:
+        cells = {TRAIN_ID: pa.array(self.train_ids[rows.start : rows.stop])}
+        for name in names:
+            if name != TRAIN_ID:
+                cells[name] = self._columns[name].read(rows.start, rows.stop)
+        return pa.table(cells).select(list(names))
+
+    def _chosen(self, names: Sequence[str]) -> list[Column]:
+        return [self._columns[name] for name in names if name != TRAIN_ID]
