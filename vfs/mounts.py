@@ -6,7 +6,7 @@ import shutil
 import subprocess
 from typing import NamedTuple
 
-from vfs.errors import RunfsError
+from vfs.errors import RunfsError, UsageError
 
 FS_TYPE = "fuse.runfs"
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -43,9 +43,16 @@ def mount_at(mountpoint: str) -> Mount | None:
 
 def canonical(mountpoint: str) -> str:
     """Links resolved, without touching the mount itself, which may be dead or stuck."""
+    if not mountpoint:
+        raise UsageError("MOUNTPOINT is empty; give a directory")
     parent, name = os.path.split(mountpoint.rstrip("/"))
     path = os.path.normpath(os.path.join(os.path.realpath(parent), name))
     return path if name and mount_at(path) else os.path.realpath(mountpoint)
+
+
+def is_within(path: str, directory: str) -> bool:
+    """By name alone; both are absolute."""
+    return os.path.commonpath([path, directory]) == directory
 
 
 def fusermount() -> str:
@@ -59,5 +66,6 @@ def detach(mountpoint: str) -> None:
     """Unmount at once; files that are open stay readable until they are closed."""
     command = [fusermount(), "-u", "-z", "--", mountpoint]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
-    if done.returncode:
+    # After a daemon's death, its own fusermount3 may get there first.
+    if done.returncode and mount_at(mountpoint):
         raise RunfsError(f"{mountpoint}: can't unmount: {done.stderr.strip()}")

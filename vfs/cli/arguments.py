@@ -1,10 +1,14 @@
 """The table of options as command-line flags."""
 
 import argparse
+import os
+import re
 from collections.abc import Sequence
 from typing import Any
 
-from vfs.options import OPTIONS, Options, parse_options
+from vfs.cli.option_list import options_from, split_option_list
+from vfs.errors import UsageError
+from vfs.options import OPTIONS, Options
 
 
 class _Collect(argparse.Action):
@@ -22,12 +26,6 @@ class _Collect(argparse.Action):
         namespace.settings = [*namespace.settings, *new]
 
 
-def split_option_list(text: str) -> list[tuple[str, str | None]]:
-    """`a,b=c` as mount(8) passes it."""
-    parts = (item.partition("=") for item in text.split(",") if item)
-    return [(name, value if equals else None) for name, equals, value in parts]
-
-
 def add_options(parser: argparse.ArgumentParser, *, mounts: bool) -> None:
     parser.set_defaults(settings=[])
     for option in OPTIONS.values():
@@ -41,6 +39,11 @@ def add_options(parser: argparse.ArgumentParser, *, mounts: bool) -> None:
                 metavar=option.metavar,
                 help=option.help,
             )
+    add_option_list(parser, sloppy=mounts)
+
+
+def add_option_list(parser: argparse.ArgumentParser, *, sloppy: bool) -> None:
+    parser.set_defaults(settings=[])
     parser.add_argument(
         "-o",
         action=_Collect,
@@ -48,7 +51,30 @@ def add_options(parser: argparse.ArgumentParser, *, mounts: bool) -> None:
         metavar="NAME=VALUE,...",
         help="the same options as mount(8) spells them: -o max_open_files=64",
     )
+    if sloppy:
+        parser.add_argument(
+            "-s",
+            action=_Collect,
+            dest="settings",
+            const="sloppy",
+            nargs=0,
+            help="ignore unknown options after -o",
+        )
 
 
 def options_of(args: argparse.Namespace) -> Options:
-    return parse_options(args.settings)
+    return options_from(args.settings)
+
+
+def local_input(input: str) -> str:
+    """Automount maps and provisioning scripts write a local path as `:/path`."""
+    if not input:
+        raise UsageError("INPUT is empty; give a directory of HDF5 files, or one file")
+    if input.startswith(":/"):
+        return input[1:]
+    remote = re.match(r"([^/]+):/", input)
+    if remote and not os.path.lexists(f"{remote[1]}:"):
+        raise UsageError(
+            f"{input}: runfs reads only local paths; mount that filesystem first, and give its path"
+        )
+    return input

@@ -14,30 +14,53 @@ from vfs.errors import RunfsError
 Serve = Callable[[Callable[[], None]], None]
 
 
-def run_in_background(serve: Serve) -> int:
-    """Run `serve(on_ready)` in a daemon. Returns 0 once it is ready, or its exit status.
+class Daemon:
+    """Runs `serve(on_ready)` in a session of its own. Make it before any thread is started.
 
-    Until then the daemon shares our stderr, so its errors and progress reach the user. Call this
-    before any thread is started.
+    Until it is ready it shares our stderr, so its errors and progress reach the user.
     """
-    read_end, write_end = os.pipe()
-    sys.stdout.flush()
-    pid = os.fork()
-    if pid == 0:
-        os.close(read_end)
-        _be_daemon(serve, write_end)
-    os.close(write_end)
+
+    def __init__(self, serve: Serve) -> None:
+        self.ready_pipe, write_end = os.pipe()
+        sys.stdout.flush()
+        self.pid = os.fork()
+        if self.pid == 0:
+            _be_daemon(serve, write_end)
+        os.close(write_end)
+
+    def wait_until_ready(self) -> int:
+        """0 once it is ready, or its exit status."""
+        with open(self.ready_pipe, "rb") as pipe:
+            if pipe.read(1):
+                return 0
+        status = os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1])
+        if status <= 0:
+            cause = signal.strsignal(-status or signal.SIGTERM)
+            raise RunfsError(f"the daemon ended before it was ready ({cause})")
+        return status
+
+
+def run_in_background(serve: Serve) -> int:
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if ignored, no exit status could be had
+    daemon = Daemon(serve)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda *_: os.kill(pid, signal.SIGTERM))
-    with open(read_end, "rb") as pipe:
-        if pipe.read(1):
-            return 0
-    status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
-    if status <= 0:
-        raise RunfsError(
-            f"the daemon ended before it was ready ({signal.strsignal(-status or 15)})"
-        )
-    return status
+        signal.signal(number, lambda *_: os.kill(daemon.pid, signal.SIGTERM))
+    return daemon.wait_until_ready()
+
+
+def close_all_but(kept: int) -> None:
+    """Whatever else the caller had open, such as a lock or a pipe, isn't ours to hold."""
+    for fd in map(int, os.listdir("/proc/self/fd")):
+        if fd > 2 and fd != kept:
+            with contextlib.suppress(OSError):
+                os.close(fd)
+
+
+def to_null(*fds: int) -> None:
+    null = os.open(os.devnull, os.O_RDWR)
+    for fd in fds:
+        os.dup2(null, fd)
+    os.close(null)
 
 
 def _be_daemon(serve: Serve, ready_pipe: int) -> NoReturn:
@@ -46,19 +69,15 @@ def _be_daemon(serve: Serve, ready_pipe: int) -> NoReturn:
     def on_ready() -> None:
         nonlocal is_ready
         is_ready = True
-        for fd in (1, 2):
-            os.dup2(null, fd)
+        to_null(1, 2)
         with contextlib.suppress(BrokenPipeError), open(ready_pipe, "wb") as pipe:
             pipe.write(b"1")
 
     status = 0
     try:
         os.setsid()
-        # Whatever else the caller had open, such as a lock or a pipe, isn't ours to hold.
-        os.closerange(3, ready_pipe)
-        os.closerange(ready_pipe + 1, os.sysconf("SC_OPEN_MAX"))
-        null = os.open(os.devnull, os.O_RDWR)
-        os.dup2(null, 0)
+        close_all_but(ready_pipe)
+        to_null(0)
         serve(on_ready)
     except SystemExit as stop:
         status = stop.code if isinstance(stop.code, int) else 1
@@ -66,6 +85,8 @@ def _be_daemon(serve: Serve, ready_pipe: int) -> NoReturn:
         message, status = describe_failure(error)
         if is_ready or os.environ.get("RUNFS_DEBUG"):
             log.exception("%s", message)
+        else:
+            log.info("not mounted: %s", message)  # at boot, nobody reads stderr
         print(f"runfs: {message}", file=sys.stderr, flush=True)
     finally:
         os._exit(status)

@@ -5,9 +5,10 @@ import importlib
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
+from vfs.cli.arguments import local_input
 from vfs.errors import RunfsError, UsageError, cause_of, one_line
 from vfs.options import nearest
 from vfs.version import VERSION
@@ -17,10 +18,17 @@ from vfs.version import VERSION
 COMMANDS = {
     "mount": "show INPUT as plain files at MOUNTPOINT (the word mount may be left out)",
     "unmount": "detach a mount, even a busy one",
+    "exec": "run a program with a mount of its own",
+    "status": "show a mount's open files, memory and errors",
+    "refresh": "make a mount take in new and changed files",
+    "fstab": "print a line for /etc/fstab",
     "ls": "list a directory of the tree, with no mount",
     "cat": "write files of the tree to standard output, with no mount",
     "cp": "copy files or directories out of the tree, with no mount",
+    "check": "report the damage in a run or a split set",
+    "bench": "time runfs on your storage, and report the results",
     "demo": "write a small simulated run to try runfs on",
+    "install": "link runfs where mount(8) looks, with its man page and shell completion",
 }
 
 
@@ -66,9 +74,10 @@ def _dispatch(arguments: list[str]) -> int:
     # A command whose arguments argparse can't take as they come has its own `parse`.
     parse = getattr(module, "parse", None)
     parser = parser_for(command)
-    status: int = module.run(
-        parse(parser, arguments) if parse else parser.parse_intermixed_args(arguments)
-    )
+    args = parse(parser, arguments) if parse else parser.parse_intermixed_args(arguments)
+    if isinstance(getattr(args, "input", None), str):
+        args.input = local_input(args.input)
+    status: int = module.run(args)
     sys.stdout.flush()
     return status
 
@@ -85,9 +94,23 @@ def describe_failure(error: BaseException) -> tuple[str, int]:
     return one_line(f"internal error: {error!r}; RUNFS_DEBUG=1 shows where"), 1
 
 
+def _fill_standard_streams() -> None:
+    """Where the caller closed one, a file of ours would take its number."""
+    for fd, name in enumerate(("stdin", "stdout", "stderr")):
+        if getattr(sys, name) is None:
+            null = os.open(os.devnull, os.O_RDWR)
+            setattr(sys, name, open(null, "w" if fd else "r", closefd=False))  # noqa: SIM115
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
+    return reporting(lambda: _dispatch(list(sys.argv[1:] if arguments is None else arguments)))
+
+
+def reporting(work: Callable[[], int]) -> int:
+    """The exit status of `work`, with any failure printed."""
     try:
-        return _dispatch(list(sys.argv[1:] if arguments is None else arguments))
+        _fill_standard_streams()
+        return work()
     except BrokenPipeError:
         # As `head` closing its input ends other tools: silently, with no flush at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)

@@ -1,18 +1,26 @@
 """runfs mount"""
 
 import argparse
+import contextlib
 import os
-import stat
+import time
 from collections.abc import Callable
 from functools import partial
+from typing import TYPE_CHECKING
 
 from vfs.cli.arguments import options_of
 from vfs.cli.daemon import run_in_background
 from vfs.cli.logs import log, log_for_daemon, log_to_stderr
+from vfs.cli.mountpoint import is_mounted_already, turn_at
 from vfs.cli.opening import add_input, started_storage
-from vfs.errors import RunfsError, cause_of, one_line
-from vfs.mounts import canonical, fusermount, mount_at
+from vfs.errors import RunfsError, UsageError, cause_of, one_line
+from vfs.mounts import canonical, fusermount, is_within
 from vfs.options import Options
+from vfs.storage.retry import backoff_delays
+from vfs.storage.store import Storage
+
+if TYPE_CHECKING:
+    from vfs.tree.tree import Tree
 
 _NO_FUSE = "or use runfs ls, cat and cp, which need no FUSE"
 
@@ -26,12 +34,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    options = options_of(args)
-    input, mountpoint = os.path.abspath(args.input), canonical(args.mountpoint)
-    _check_fuse()
-    _check_mountpoint(mountpoint, input)
-    serve = partial(_serve, input, mountpoint, options, args.foreground)
-    if args.foreground:
+    return mount(args.input, args.mountpoint, options_of(args), foreground=args.foreground)
+
+
+def mount(input: str, mountpoint: str, options: Options, *, foreground: bool = False) -> int:
+    input, mountpoint = os.path.abspath(input), canonical(mountpoint)
+    check_fuse()
+    serve = partial(mount_and_serve, input, mountpoint, options, foreground=foreground)
+    if foreground:
         serve(lambda: None)
         return 0
     status = run_in_background(serve)
@@ -40,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
     return status
 
 
-def _check_fuse() -> None:
+def check_fuse() -> None:
     try:
         os.close(os.open("/dev/fuse", os.O_RDWR))
     except OSError as error:
@@ -53,45 +63,75 @@ def _check_fuse() -> None:
     fusermount()
 
 
-def _check_mountpoint(mountpoint: str, input: str) -> None:
-    if existing := mount_at(mountpoint):
-        raise RunfsError(
-            f"{mountpoint}: busy, {existing.source} is mounted there; "
-            "unmount it or give another directory"
-        )
-    try:
-        is_directory = stat.S_ISDIR(os.stat(mountpoint).st_mode)
-    except OSError as error:
-        raise RunfsError(f"{mountpoint}: {cause_of(error)}; make the mount point first") from None
-    if not is_directory:
-        raise RunfsError(f"{mountpoint}: not a directory; give a directory as the mount point")
-    if os.path.commonpath([mountpoint, os.path.realpath(input)]) == mountpoint:
-        raise RunfsError(
-            f"{mountpoint}: mounting here would hide the input; give another directory"
-        )
-    if os.geteuid() and not os.access(mountpoint, os.W_OK):
-        raise RunfsError(f"{mountpoint}: not writable by you; mount on a directory of your own")
-
-
-def _serve(
-    input: str, mountpoint: str, options: Options, foreground: bool, on_ready: Callable[[], None]
+def mount_and_serve(
+    input: str,
+    mountpoint: str,
+    options: Options,
+    on_ready: Callable[[], None],
+    *,
+    foreground: bool = False,
+    share: bool = True,
 ) -> None:
+    """Returns when the mount ends, or at once if `share` finds the same mount there already."""
+    os.chdir("/")
     terminal = log_to_stderr()
+
+    def is_there() -> bool:
+        if not is_mounted_already(mountpoint, input, options, share=share):
+            return False
+        say = log.warning if foreground else log.info
+        say("%s", one_line(f"{input} is already mounted at {mountpoint}"))
+        on_ready()
+        return True
+
+    if options.log_file:
+        _check_log_file(options.log_file, input, mountpoint)
     if options.log_file or not foreground:
         log_for_daemon(options.log_file)
-    with started_storage(options) as storage:
-        os.chdir("/")
-        from vfs.tree.tree import open_tree
-
-        tree = open_tree(input, options, storage, mountpoint)
+    with turn_at(mountpoint):
+        if is_there():
+            return
+    with started_storage(options) as storage, contextlib.ExitStack() as turn:
+        tree = _open_when_there(input, mountpoint, options, storage)
 
         from vfs.fuse.session import serve
 
         def ready() -> None:
+            turn.close()
             if not foreground:
                 log.removeHandler(terminal)
             log.info("%s", one_line(f"mounted {input} at {mountpoint}"))
             on_ready()
 
-        serve(tree, mountpoint, ready)
-        log.info("%s", one_line(f"unmounted {mountpoint}"))
+        # Indexing and waiting take no turn, so another command may have mounted meanwhile.
+        turn.enter_context(turn_at(mountpoint))
+        if not is_there():
+            serve(tree, mountpoint, ready)
+            log.info("%s", one_line(f"unmounted {mountpoint}"))
+
+
+def _check_log_file(log_file: str, input: str, mountpoint: str) -> None:
+    if is_within(log_file, mountpoint) or any(
+        is_within(os.path.realpath(log_file), place)
+        for place in (mountpoint, os.path.realpath(input))
+    ):
+        raise UsageError(f"{log_file}: inside the input or the mount; give another --log-file")
+
+
+def _open_when_there(input: str, mountpoint: str, options: Options, storage: Storage) -> "Tree":
+    from vfs.tree.tree import InputMissing, open_tree
+
+    deadline = time.monotonic() + options.wait
+    delays = backoff_delays()
+    while True:
+        try:
+            return open_tree(input, options, storage, mountpoint)
+        except InputMissing as missing:
+            left = deadline - time.monotonic()
+            if not options.wait:
+                raise
+            if left <= 0:
+                raise RunfsError(f"{missing} (waited {options.wait:g} s)") from None
+            delay = min(next(delays), left)
+            log.info("%s; trying again in %.2f s", missing, delay)
+            time.sleep(delay)

@@ -1,0 +1,80 @@
+"""mount.runfs, which mount(8) runs for the types runfs and fuse.runfs."""
+
+import argparse
+import ctypes
+import os
+import pwd
+from collections.abc import Sequence
+
+from vfs.cli.arguments import add_option_list, local_input
+from vfs.cli.main import Parser, reporting
+from vfs.cli.mount import mount
+from vfs.cli.option_list import options_from
+from vfs.errors import RunfsError, UsageError, cause_of, one_line
+
+# mount(8)'s exit statuses, which it passes on from its helpers.
+_WRONG_CALL, _INTERRUPTED, _MOUNT_FAILED = 1, 8, 32
+_CLONE_NEWNS = 0x20000
+_PR_SET_DUMPABLE = 4
+
+
+def parser() -> Parser:
+    made = Parser(prog="mount.runfs", description=__doc__, allow_abbrev=False)
+    made.add_argument("input", metavar="INPUT")
+    made.add_argument("mountpoint", metavar="MOUNTPOINT")
+    add_option_list(made, sloppy=True)
+    made.add_argument("-f", dest="fake", action="store_true", help="check the options only")
+    made.add_argument("-n", action="store_true", help="ignored: runfs writes no mtab")
+    made.add_argument("-v", dest="verbose", action="store_true", help="say what was mounted")
+    made.add_argument("-N", dest="namespace", metavar="NAMESPACE", help="mount in this namespace")
+    made.add_argument("-t", metavar="TYPE", help="ignored")
+    return made
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    status = reporting(lambda: _run(parser().parse_intermixed_args(arguments)))
+    if status > 128:
+        return _INTERRUPTED
+    return {0: 0, UsageError.exit_status: _WRONG_CALL}.get(status, _MOUNT_FAILED)
+
+
+def _run(args: argparse.Namespace) -> int:
+    input = local_input(args.input)
+    # mount.fuse3 has this option, and a line in fstab may reach either helper.
+    user = dict(args.settings).get("setuid")
+    options = options_from([setting for setting in args.settings if setting[0] != "setuid"])
+    if args.fake:
+        return 0
+    if args.namespace:
+        _enter_namespace(args.namespace)
+    if user:
+        _become(user)
+    status = mount(input, args.mountpoint, options)
+    if args.verbose and status == 0:
+        print(one_line(f"mount.runfs: {input} mounted on {args.mountpoint}"))
+    return status
+
+
+def _enter_namespace(name: str) -> None:
+    path = f"/proc/{name}/ns/mnt" if name.isdecimal() else name
+    with open(path, "rb") as namespace:
+        if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), _CLONE_NEWNS):
+            cause = os.strerror(ctypes.get_errno())
+            raise RunfsError(f"{path}: can't enter this mount namespace: {cause}")
+
+
+def _become(name: str) -> None:
+    try:
+        user = pwd.getpwnam(name)
+        if os.getuid() != user.pw_uid:
+            os.initgroups(name, user.pw_gid)
+            os.setgid(user.pw_gid)
+            os.setuid(user.pw_uid)
+    except KeyError:
+        raise UsageError(f"setuid={name}: no such user") from None
+    except OSError as error:
+        raise RunfsError(f"setuid={name}: {cause_of(error)}; only root can use it") from None
+    os.environ["HOME"] = user.pw_dir
+    os.environ.pop("XDG_CACHE_HOME", None)
+    # A change of user closes /proc/self to the process itself.
+    ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 1, 0, 0, 0)

@@ -1,0 +1,141 @@
+"""Making sure that a mount point can be used, so that a script may simply mount again."""
+
+import contextlib
+import errno
+import hashlib
+import json
+import os
+import socket
+import stat
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterator
+
+from vfs.cli.logs import log
+from vfs.cli.option_list import Setting, join_option_list
+from vfs.errors import RunfsError, cause_of, one_line
+from vfs.mounts import FS_TYPE, Mount, detach, is_within, mount_at
+from vfs.options import Options, parse_options, settings_of
+
+ANSWER_SECONDS = 10.0  # for a mount that is there already
+_TURN_SECONDS = 30.0
+# These say how to get a mount, not what it is.
+_NOT_COMPARED = ("wait", "log_file")
+
+
+@contextlib.contextmanager
+def turn_at(mountpoint: str) -> Iterator[None]:
+    """Lets one of several commands that start together look and mount at a time.
+
+    The lock is a name among the abstract sockets, which needs no writable directory and ends with
+    its process. Anyone can take such a name, so a turn that never comes is gone without.
+    """
+    name = "\0runfs-mounting-" + hashlib.sha256(os.fsencode(mountpoint)).hexdigest()
+    deadline = time.monotonic() + _TURN_SECONDS
+    with socket.socket(socket.AF_UNIX) as lock:
+        while time.monotonic() < deadline:
+            try:
+                lock.bind(name)
+                break
+            except OSError as error:
+                if error.errno != errno.EADDRINUSE:
+                    break
+                time.sleep(0.02)
+        yield
+
+
+def probe(mountpoint: str, timeout: float = ANSWER_SECONDS) -> int:
+    """0 if the mount answers, else an errno."""
+    outcome = [errno.ETIMEDOUT]
+
+    def ask() -> None:
+        try:
+            os.statvfs(mountpoint)
+            outcome.append(0)
+        except OSError as error:
+            outcome.append(error.errno or errno.EIO)
+
+    thread = threading.Thread(target=ask, daemon=True)
+    thread.start()
+    thread.join(timeout)
+    return outcome[-1]
+
+
+def clear_if_dead(mountpoint: str, timeout: float = ANSWER_SECONDS) -> bool:
+    """Whether there was a runfs mount whose daemon is gone."""
+    mount = mount_at(mountpoint)
+    if mount is None or mount.fs_type != FS_TYPE:
+        return False
+    if probe(mountpoint, timeout) not in (errno.ENOTCONN, errno.ECONNABORTED):
+        return False
+    if mount_at(mountpoint) == mount:
+        detach(mountpoint)
+    return True
+
+
+def is_mounted_already(mountpoint: str, input: str, options: Options, *, share: bool) -> bool:
+    """False where the mount point is free, and true where it has the very mount that is wanted,
+    if that may be shared. Anything else is an error.
+    """
+    began = time.monotonic()
+    while clear_if_dead(mountpoint):
+        log.info("%s", one_line(f"cleared a dead mount at {mountpoint}"))
+    existing = mount_at(mountpoint)
+    # An automount point is there to be mounted on.
+    if existing is None or existing.fs_type == "autofs":
+        _check_directory(mountpoint, input)
+        return False
+    if existing.fs_type == FS_TYPE and time.monotonic() - began >= ANSWER_SECONDS:
+        difference: str | None = ", and doesn't answer"
+    else:
+        difference = _difference(existing, input, options) if share else ""
+    if difference is None:
+        return True
+    raise RunfsError(
+        f"{mountpoint}: busy, {existing.source} is mounted there{difference}; "
+        "unmount it or give another directory"
+    )
+
+
+def _difference(existing: Mount, input: str, options: Options) -> str | None:
+    if existing.fs_type != FS_TYPE or os.path.realpath(existing.source) != os.path.realpath(input):
+        return ""
+    theirs = _settings_at(existing.mountpoint)
+    if theirs is None:
+        return None if existing.owner == os.getuid() else " by another user"
+    compared = _compared(parse_options(theirs))
+    if compared == _compared(options):
+        return None
+    return f" with other options ({join_option_list(compared) or 'defaults'})"
+
+
+def _compared(options: Options) -> list[Setting]:
+    return [setting for setting in settings_of(options) if setting[0] not in _NOT_COMPARED]
+
+
+def _settings_at(mountpoint: str) -> list[Setting] | None:
+    """None where the mount won't tell."""
+    command = [sys.executable, "-P", "-m", "vfs", "status", "--json", mountpoint]
+    try:
+        said = subprocess.run(command, capture_output=True, timeout=ANSWER_SECONDS, check=True)
+    except subprocess.SubprocessError:
+        return None
+    return [(name, value) for name, value in json.loads(said.stdout)["options"]]
+
+
+def _check_directory(mountpoint: str, input: str) -> None:
+    try:
+        is_directory = stat.S_ISDIR(os.stat(mountpoint).st_mode)
+    except OSError as error:
+        remedy = "make the mount point first" if error.errno == errno.ENOENT else "give another"
+        raise RunfsError(f"{mountpoint}: {cause_of(error)}; {remedy}") from None
+    if not is_directory:
+        raise RunfsError(f"{mountpoint}: not a directory; give a directory as the mount point")
+    if is_within(os.path.realpath(input), mountpoint) or is_within(input, mountpoint):
+        raise RunfsError(
+            f"{mountpoint}: mounting here would hide the input; give another directory"
+        )
+    if os.geteuid() and not os.access(mountpoint, os.W_OK):
+        raise RunfsError(f"{mountpoint}: not writable by you; mount on a directory of your own")
