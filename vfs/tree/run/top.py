@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from vfs.layouts.euxfel.run import Run
 from vfs.tree.nodes import Directory, FixedDirectory, GeneratedFile, Node
-from vfs.tree.run.about import describe_run, trains_table
+from vfs.tree.run.about import describe_run, run_identity, trains_table
+from vfs.tree.run.alias_links import AliasLayer
 from vfs.tree.run.branches import root_branch
 from vfs.tree.run.by_train import ByTrainDirectory
 from vfs.tree.run.descriptions import kept_json
@@ -16,7 +17,7 @@ from vfs.tree.view import View
 def run_layers(run: Run, view: View) -> tuple[list[Directory], list[Directory]]:
     """The layers of names that come from the data, and those of names of ours."""
     origin, root = run.origin, root_branch(run)
-    identity = (run.context, origin.fingerprint, run.directory, "run.json")
+    identity = run_identity(run, "run.json")
     own_files = {
         "run.json": lambda: kept_json(run, origin, identity, lambda: describe_run(run)),
         "trains.csv": lambda: GeneratedFile(origin, lambda: trains_table(run)),
@@ -26,6 +27,7 @@ def run_layers(run: Run, view: View) -> tuple[list[Directory], list[Directory]]:
     ours = [
         FixedDirectory(origin, own_files),
         _listed_if("by-train" in view.lists, by_train),
+        AliasLayer(run, view),
         SourceFiles(run, view, root),
     ]
     return theirs, ours

@@ -79,7 +79,8 @@ class _TrainLines(Units):
 
 def identity_of(run: Run, source: str, *rest: Hashable) -> Hashable:
     """A cache key for something that is made from one source."""
-    return (run.context, run.sources[source].origin.fingerprint, source, *rest)
+    entry = run.sources[source]
+    return (run.context, entry.origin.fingerprint, source, entry.keys_matched_as, *rest)
 
 
 def whole_key(run: Run, source: str, key: str) -> WholeKey:

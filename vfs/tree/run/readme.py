@@ -1,0 +1,130 @@
+"""A run's part of README.txt: a screenful, for which only a few sources are indexed."""
+
+import re
+import shlex
+from collections.abc import Iterator
+from math import prod
+from typing import NamedTuple
+
+from vfs.errors import InputError, one_line
+from vfs.formats.base import Scope, Subject
+from vfs.formats.images import long_axes
+from vfs.formats.registry import auto_format
+from vfs.layouts.euxfel.key import Key
+from vfs.layouts.euxfel.run import Run
+from vfs.layouts.euxfel.summary import CONTROL, INSTRUMENT
+from vfs.options import Options
+from vfs.tree.frames import has_frames
+from vfs.tree.run.branches import source_path
+from vfs.tree.run.keys import KeyForms
+from vfs.tree.run.sources import path_of_key, path_of_source
+from vfs.tree.view import View
+
+_SOURCES_NAMED = 8
+_SOURCES_TRIED = 3  # of each kind
+_KEYS_TRIED = 20
+# Examples come from sources in few files, where there are any: each file has to be opened.
+_FEW_FILES = 64
+_LIKELY_IMAGES = re.compile(r":xtdf|CAM|/DET/|/CORR/")
+_VIEW = View.of(Options())
+
+
+class _Example(NamedTuple):
+    source: str
+    name: str
+    key: Key
+
+
+def readme_lines(run: Run) -> Iterator[str]:
+    ids = run.trains.ids
+    span = f" ({ids[0]} to {ids[-1]})" if len(ids) else ""
+    yield (
+        f"A European XFEL run: {len(ids)} trains{span}, {len(run.sources)} sources, "
+        f"{len(run.files)} files."
+    )
+    for name in list(run.sources)[:_SOURCES_NAMED]:
+        yield f"  {one_line(source_path(name))}/"
+    if len(run.sources) > _SOURCES_NAMED:
+        yield f"  and {len(run.sources) - _SOURCES_NAMED} more, which run.json names"
+    yield ""
+    yield "A path is SOURCE/KEY/TRAIN.EXT, with .txt, .npy, .raw, .unf, .tif or .edf for EXT."
+    yield "These open whether or not they are listed."
+    sections: dict[str, list[str]] = {}
+    for example in filter(None, (_example(run, CONTROL), _example(run, INSTRUMENT))):
+        try:
+            for title, path in _paths(run, example):
+                sections.setdefault(title, []).append(path)
+        except InputError:
+            continue  # problems.txt tells of it
+    for title, paths in sections.items():
+        yield title
+        yield from (f"  {one_line(shlex.quote(path))}" for path in paths)
+    yield ""
+    yield "run.json has the metadata and the files; trains.csv each train's time."
+    yield ".as/whole/, .as/frames/ and .as/by-train/ list the other views."
+
+
+def _paths(run: Run, example: _Example) -> Iterator[tuple[str, str]]:
+    source, name, key = example
+    forms = KeyForms(run, _VIEW, source, name)
+
+    def path(ending: str) -> str:
+        return path_of_key(run, _VIEW, source, name, ending)
+
+    train_id = key.rows.train_ids.item(0)
+    subject = Subject(key.stand_in().array, Scope.TRAIN, run.context.storage.cache)
+    if train := key.train(train_id):
+        subject = Subject(train.array, Scope.TRAIN, subject.cache)
+    yield "One train:", f"{path('')}/{train_id}.{auto_format(subject).extension}"
+    for ending in (".csv", ".npy"):
+        if forms.node(ending):
+            yield (
+                "All trains of a key (.json in place of the extension describes it):",
+                path(ending),
+            )
+            break
+    if run.source(source).is_control:
+        yield "A source as a table:", path_of_source(run, _VIEW, source, ".csv")
+    if has_frames(subject) and forms.node(".frames"):
+        extension = "tif" if auto_format(subject).extension == "tif" else "npy"
+        yield "One image a file:", f"{path('.frames')}/00000001.{extension}"
+
+
+def _example(run: Run, section: str) -> _Example | None:
+    """A plain number from a control source; from an instrument source, an image if possible."""
+
+    def cost(name: str) -> tuple[bool, bool, int]:
+        files = len(run.sources[name].files)
+        is_likely = section == CONTROL or _LIKELY_IMAGES.search(name) is not None
+        return not is_likely, files > _FEW_FILES, files if files > _FEW_FILES else 0
+
+    names = sorted((n for n, entry in run.sources.items() if section in entry.sections), key=cost)
+    found: list[_Example] = []
+    for name in names[:_SOURCES_TRIED]:
+        if found and len(run.sources[name].files) > _FEW_FILES:
+            break
+        if example := _best_key(run, name):
+            if section == CONTROL or len(long_axes(example.key.entry_outline.shape)) > 1:
+                return example
+            found.append(example)
+    return found[0] if found else None
+
+
+def _best_key(run: Run, name: str) -> _Example | None:
+    try:
+        source = run.source(name)
+        names = [key for key in source.key_names if not key.endswith("timestamp")]
+        examples = [
+            _Example(name, key, source.key(key))
+            for key in names[: _KEYS_TRIED if source.is_control else None]
+        ]
+    except InputError:
+        return None
+
+    def merit(example: _Example) -> tuple[int, int]:
+        entry = example.key.entry_outline
+        if source.is_control:
+            return not entry.shape, entry.dtype.kind == "f"
+        return min(2, len(long_axes(entry.shape))), prod(entry.shape)
+
+    return max((each for each in examples if len(each.key.rows.counts)), key=merit, default=None)
