@@ -1,17 +1,32 @@
 """One directory of the input: what its files turn out to be."""
 
+import errno
+import os
+import re
+import threading
+import time
 from collections.abc import Mapping
+from functools import partial
 
-from vfs.errors import InputError, RunfsError
+from vfs.errors import InputError, InputUnavailable, RunfsError
 from vfs.layouts.context import Context
-from vfs.layouts.euxfel.naming import may_be_run_file
+from vfs.layouts.euxfel.naming import is_named_as_run_file, may_be_run_file
 from vfs.layouts.euxfel.run import Run
 from vfs.layouts.euxfel.run_file import index_run_files
+from vfs.problems import Problem
+from vfs.storage.blocking import about_to_block
 from vfs.storage.files import InputFile
+
+_RETRY_SECONDS = 2
+_NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EACCES)
+_UP_TO_HDF5_EXTENSION = re.compile(r"\.?(.*?\.(?:h5|hdf5))", re.IGNORECASE | re.DOTALL)
 
 
 class Folder:
-    """Making one indexes the run files among `entries`."""
+    """Making one indexes the run files among `entries`.
+
+    `shown` has the entries that open by name, and `listed` those of them that are listed.
+    """
 
     def __init__(
         self, context: Context, directory: InputFile, entries: Mapping[str, InputFile | InputError]
@@ -19,35 +34,151 @@ class Folder:
         self.context = context
         self.directory = directory
         self.entries = entries
+        self._is_one_file = False
+        self._retrying = threading.Lock()
+        self._awaited: list[str] = []
+        self._retry_at = 0.0
+        self._index()
+
+    @property
+    def nbytes(self) -> int:
+        return 700 * len(self.entries) + (self.run.nbytes if self.run else 0)
+
+    def check_has_content(self, input: str) -> None:
+        """For the top of a tree: refuse an input that has nothing to show."""
+        if input != self.directory.path and len(self.entries) == 1:
+            self._is_one_file = True
+            if not may_be_run_file(os.path.basename(input)):
+                self._index()
+        if self.run is None and all(self.shown[name] in self.unreadable for name in self.listed):
+            for error in self.unreadable.values():
+                raise RunfsError(f"{error}; the input has nothing else to show")
+            raise RunfsError(f"{input}: nothing to show here; give a directory of HDF5 files")
+
+    def catch_up(self) -> None:
+        """Index anew once a file that was unavailable answers. That changes `version`."""
+        if not self._awaited or time.monotonic() < self._retry_at:
+            return
+        about_to_block()
+        if not self._retrying.acquire(blocking=False):
+            return
+        try:
+            answering = {path: file for path in self._awaited if (file := self._probe(path))}
+            if answering:
+                self.entries = {
+                    name: answering.get(entry.path, entry) for name, entry in self.entries.items()
+                }
+                self._index()
+        finally:
+            self._retry_at = time.monotonic() + _RETRY_SECONDS
+            self._retrying.release()
+
+    def _probe(self, path: str) -> InputFile | None:
+        storage = self.context.storage
+        try:
+            file = storage.stat(path)
+            if file.is_regular and file.size:
+                storage.read_into(file, 0, memoryview(bytearray(1)))
+        except InputError:
+            return None
+        return file
+
+    def _index(self) -> None:
+        context = self.context
         candidates = []
-        for name, entry in entries.items():
-            if len(entries) > 1 and not may_be_run_file(name):
+        for name, entry in self.entries.items():
+            if not (self._is_one_file or may_be_run_file(name)):
                 continue
             if isinstance(entry, InputError):
                 context.problems.add_error(entry, "the file is left out")
             elif entry.is_regular:
                 candidates.append(entry)
-        run_files, self.unreadable = index_run_files(context, candidates)
-        self.run = Run(context, directory.path, run_files) if run_files else None
+        run_files, unreadable = index_run_files(context, candidates)
+        of_run = {each.file.name for each in run_files}
+        shown = self._reachable_entries()
+        failures = [*unreadable.values(), *self.entries.values()]
 
-    @property
-    def nbytes(self) -> int:
-        return 500 * len(self.entries) + (self.run.nbytes if self.run else 0)
+        self.unreadable = unreadable
+        self.run = Run(context, self.directory.path, run_files) if run_files else None
+        self.shown = shown
+        self.listed = [
+            name
+            for name, entry in shown.items()
+            if self._is_directory(entry) or not (name in of_run or self._is_clutter(name, of_run))
+        ]
+        self._retry_at = time.monotonic() + _RETRY_SECONDS
+        self._awaited = [each.path for each in failures if isinstance(each, InputUnavailable)]
+        self.version = object()
 
-    def check_has_content(self, input: str) -> None:
-        """For the top of a tree: refuse an input that has nothing to show."""
-        if self.run is None:
-            for error in self.unreadable.values():
-                raise RunfsError(f"{error}; the input has nothing else to show")
-            raise RunfsError(f"{input}: no European XFEL run here; give a run directory or file")
+    @staticmethod
+    def _is_directory(entry: InputFile | InputError) -> bool:
+        return isinstance(entry, InputFile) and entry.is_directory
+
+    def _is_clutter(self, name: str, of_run: set[str]) -> bool:
+        """What only repeats other files: macOS's companions, overviews, backups of run files."""
+        match = _UP_TO_HDF5_EXTENSION.match(name)
+        if self._is_one_file or not (match and of_run):
+            return name.startswith("._") and not self._is_one_file
+        original = match[1]
+        return (
+            name.startswith("._")
+            or original in of_run
+            or is_named_as_run_file(original)
+            or not may_be_run_file(original)
+        )
+
+    def _reachable_entries(self) -> dict[str, InputFile | InputError]:
+        """Without sockets, devices, FIFOs, dangling links, link cycles and the mount itself."""
+        reachable: dict[str, InputFile | InputError] = {}
+        above: list[str] = []
+        for name, entry in self.entries.items():
+            if isinstance(entry, InputError):
+                if entry.code not in _NOT_THERE:
+                    reachable[name] = entry
+            elif entry.is_regular:
+                reachable[name] = entry
+            elif entry.is_directory and entry.path != self.context.mountpoint:
+                path = self.directory.path
+                above = above or self.context.storage.call(path, partial(_real_lineage, path))
+                try:
+                    if self._may_enter(entry, above):
+                        reachable[name] = entry
+                except InputError as error:
+                    reachable[name] = error
+        return reachable
+
+    def _may_enter(self, directory: InputFile, above: list[str]) -> bool:
+        path, mountpoint = directory.path, self.context.mountpoint
+        real = self.context.storage.call(path, partial(os.path.realpath, path))
+        if mountpoint and _lies_in(real, mountpoint):
+            return False
+        if any(_lies_in(each, real) for each in above):
+            cause = "it links back to a directory that holds it"
+            self.context.problems.add(Problem(path, cause, "it is left out", is_warning=True))
+            return False
+        return True
+
+
+def _lies_in(path: str, directory: str) -> bool:
+    return f"{path}/".startswith(directory.rstrip("/") + "/")
+
+
+def _real_lineage(path: str) -> list[str]:
+    """Where each directory on the way to `path` really is."""
+    lineage = [os.path.realpath(path)]
+    while (parent := os.path.dirname(path)) != path:
+        lineage.append(os.path.realpath(path := parent))
+    return lineage
 
 
 def open_folder(context: Context, directory: InputFile) -> Folder:
     """A directory below the top, indexed on first entry and kept in the memory cache."""
     storage = context.storage
-    return storage.cache.get(
+    folder = storage.cache.get(
         (context, "folder", directory.path),
         lambda: Folder(context, directory, storage.list_directory(directory.path)),
         lambda folder: folder.nbytes,
         index=True,
     )
+    folder.catch_up()
+    return folder

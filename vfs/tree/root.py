@@ -7,25 +7,51 @@ from vfs.layouts.context import Context
 from vfs.layouts.folder import Folder
 from vfs.storage.files import Origin
 from vfs.tree.files import text_file
+from vfs.tree.folder import folder_layers
 from vfs.tree.nodes import Directory, File, FixedDirectory, Node
 from vfs.tree.run.about import readme_lines
-from vfs.tree.run.top import run_layers
 from vfs.tree.union import Union
 from vfs.tree.view import View, ViewsDirectory
 
 
 def root_directory(folder: Folder, view: View, *, with_views: bool = True) -> Directory:
-    origin = folder.run.origin if folder.run else Origin.of([folder.directory])
-    theirs, ours = run_layers(folder.run, view) if folder.run else ([], [])
-    own_files = {
-        "README.txt": lambda: text_file(origin, lambda: _readme_lines(folder)),
-        "problems.txt": lambda: _problems_file(folder.context, origin),
-    }
-    layers = [*theirs, *ours, FixedDirectory(origin, own_files)]
-    if with_views:
-        views = ViewsDirectory(origin, view, lambda v: root_directory(folder, v, with_views=False))
-        layers.append(_Unlisted(".as", views))
-    return Union(origin, layers)
+    return _Root(folder, view, with_views)
+
+
+class _Root(Directory):
+    """A folder's layers, and the files that speak of the whole tree."""
+
+    def __init__(self, folder: Folder, view: View, with_views: bool) -> None:
+        self.origin = folder.run.origin if folder.run else Origin.of([folder.directory])
+        self._folder = folder
+        self._view = view
+        self._with_views = with_views
+        self._built: tuple[object, Union] | None = None
+
+    def names(self) -> Sequence[str]:
+        return self._union().names()
+
+    def lookup(self, name: str) -> Node | None:
+        return self._union().lookup(name)
+
+    def _union(self) -> Union:
+        self._folder.catch_up()
+        version = self._folder.version
+        if self._built is None or self._built[0] is not version:
+            self._built = version, Union(self.origin, self._layers())
+        return self._built[1]
+
+    def _layers(self) -> list[Directory]:
+        folder, origin = self._folder, self.origin
+        own_files = {
+            "README.txt": lambda: text_file(origin, lambda: _readme_lines(folder)),
+            "problems.txt": lambda: _problems_file(folder.context, origin),
+        }
+        layers = [*folder_layers(folder, self._view), FixedDirectory(origin, own_files)]
+        if self._with_views:
+            views = ViewsDirectory(origin, self._view, lambda view: _Root(folder, view, False))
+            layers.append(_Unlisted(".as", views))
+        return layers
 
 
 class _Unlisted(Directory):
