@@ -1,5 +1,6 @@
 """One source of a run: its keys, and which of its trains can be trusted."""
 
+import sys
 import time
 from collections.abc import Callable
 from typing import TypeVar
@@ -172,7 +173,8 @@ class Source:
             for place, found in scan.datasets.items()
             if group_of(*place) == group and not isinstance(found, str) and found.shape
         ]
-        longest = max(lengths, default=0)
+        # A control source may have no keys at all. If it has, each reports what it lacks here.
+        longest = max(lengths, default=0 if group else sys.maxsize)
         # First, so that one wild count doesn't discredit every train that it would overlap.
         past_end = rows.firsts + rows.counts > longest
         if past_end.any():

@@ -1,0 +1,117 @@
+"""runfs check"""
+
+import argparse
+import json
+import logging
+import os
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from vfs.cli.arguments import options_of
+from vfs.cli.logs import log_to_stderr
+from vfs.cli.opening import add_input, started_storage
+from vfs.errors import RunfsError, one_line
+from vfs.options import Options
+from vfs.problems import Problem
+from vfs.storage.store import Storage
+
+if TYPE_CHECKING:
+    from vfs.layouts.folder import Folder
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_input(parser)
+    parser.add_argument("--deep", action="store_true", help="also read every chunk")
+    parser.add_argument("--json", action="store_true", help="report as JSON")
+
+
+def run(args: argparse.Namespace) -> int:
+    options = options_of(args)
+    log_to_stderr(logging.CRITICAL)
+    with started_storage(options) as storage:
+        from vfs.layouts.inspection import inspect
+
+        top = _open(os.path.abspath(args.input), options, storage)
+        findings = inspect(top, deep=args.deep)
+    problems = sorted(top.context.problems.so_far(), key=lambda problem: problem.file)
+    not_listed = top.context.problems.not_kept
+    warnings = sum(problem.is_warning for problem in problems)
+    # Problems past the limit are only counted, and any of them may be damage.
+    damage = len(problems) - warnings + not_listed
+    report = {
+        "input": os.path.abspath(args.input),
+        "deep": args.deep,
+        "ok": not damage,
+        "damage": damage,
+        "warnings": warnings,
+        "runs": findings.runs,
+        "sets": findings.sets,
+        "datasets": findings.datasets,
+        "problems": list(map(_described, problems)),
+        "problems_not_listed": not_listed,
+    }
+    lines = [json.dumps(report, indent=2)] if args.json else map(one_line, _lines(report, problems))
+    for line in lines:
+        sys.stdout.buffer.write(os.fsencode(line) + b"\n")
+    return 1 if damage else 0
+
+
+def _open(input: str, options: Options, storage: Storage) -> "Folder":
+    """Also an input that no mount would take because all of it is damaged."""
+    from vfs.hdf5.links import LinkPolicy
+    from vfs.layouts.context import Context
+    from vfs.layouts.folder import Folder
+    from vfs.tree.tree import open_tree
+
+    try:
+        return open_tree(input, options, storage).folder
+    except RunfsError as refusal:
+        if type(refusal) is not RunfsError:
+            raise
+        try:
+            found = storage.stat(input)
+            directory = found if found.is_directory else storage.stat(os.path.dirname(input))
+            entries = storage.list_directory(input) if found.is_directory else {found.name: found}
+        except RunfsError:
+            raise refusal from None
+        policy = LinkPolicy(os.path.realpath(directory.path), options.follow_external)
+        folder = Folder(Context(storage, options, policy), directory, entries)
+        if not folder.unreadable:
+            raise
+        return folder
+
+
+def _described(problem: Problem) -> dict[str, Any]:
+    return {
+        "severity": "warning" if problem.is_warning else "damage",
+        "file": problem.file,
+        "source": problem.source,
+        "key": problem.key,
+        "trains": problem.trains,
+        "cause": problem.cause,
+        "consequence": problem.consequence,
+    }
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def _lines(report: dict[str, Any], problems: list[Problem]) -> Iterator[str]:
+    for each in report["runs"]:
+        nouns = ("file", "source", "key", "train")
+        counts = ", ".join(_counted(each[f"{noun}s"], noun) for noun in nouns)
+        span = f" ({each['first_train']} to {each['last_train']})" if each["trains"] else ""
+        yield f"{each['path']}: a run of {counts}{span}"
+    for each in report["sets"]:
+        yield f"{each['directory']}: {each['summary']}"
+    if report["datasets"]:
+        yield f"{_counted(report['datasets'], 'dataset')} in split sets and other HDF5 files"
+    yield from map(str, problems)
+    if report["problems_not_listed"]:
+        yield f"and {report['problems_not_listed']} more; check a smaller part to see them"
+    verdict = _counted(report["damage"], "problem") if report["damage"] else "No damage"
+    if report["warnings"]:
+        verdict += f", {_counted(report['warnings'], 'warning')}"
+    yield verdict + ("." if report["deep"] else ". Values were not read; --deep reads them.")

@@ -1,0 +1,121 @@
+"""Going through everything below a folder, for `runfs check`."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from vfs.errors import InputError, one_line
+from vfs.layouts.euxfel.examine import (
+    Advance,
+    examine_files,
+    examine_source,
+    first_failure,
+    read_source,
+)
+from vfs.layouts.euxfel.run import Run
+from vfs.layouts.folder import Folder, open_folder
+from vfs.layouts.survey import subfolders, survey
+from vfs.problems import Problem
+
+
+@dataclass
+class Findings:
+    """What was looked at, ready for JSON. What is wrong with it is in `context.problems`."""
+
+    runs: list[dict[str, Any]] = field(default_factory=list)
+    sets: list[dict[str, Any]] = field(default_factory=list)
+    datasets: int = 0  # of split sets and lone files
+
+
+def inspect(top: Folder, *, deep: bool) -> Findings:
+    findings = Findings()
+    for folder in _folders(top):
+        if folder.run:
+            examine_files(folder.run, list(folder.entries))
+            findings.runs.append(_inspect_run(folder.run, deep))
+        _inspect_others(folder, findings, deep)
+    return findings
+
+
+def _folders(top: Folder) -> Iterator[Folder]:
+    """Each once, however many links lead to it."""
+    context = top.context
+    yield top
+    seen = set()
+    pending = list(subfolders(top))[::-1]
+    while pending:
+        directory = pending.pop()
+        try:
+            real = context.storage.call(directory.path, partial(os.path.realpath, directory.path))
+            if real in seen:
+                continue
+            seen.add(real)
+            folder = open_folder(context, directory)
+        except InputError as error:
+            context.problems.add_error(error, "it can't be looked at")
+            continue
+        yield folder
+        pending += list(subfolders(folder))[::-1]
+
+
+def _inspect_run(run: Run, deep: bool) -> dict[str, Any]:
+    keys = total = 0
+    with _bar(f"Checking {run.directory}", len(run.sources), " sources") as advance:
+        for name in run.sources:
+            source = run.source(name)
+            keys += len(source.key_names)
+            total += examine_source(run, source)
+            advance(1)
+    if deep:
+        with _bar(f"Reading {run.directory}", total, "B") as advance:
+            for name in run.sources:
+                read_source(run, run.source(name), advance)
+        try:
+            run.metadata()
+            run.times()
+        except InputError as error:
+            run.context.problems.add_error(error, "run.json or trains.csv can't be read")
+    ids = run.trains.ids
+    return {
+        "path": run.directory,
+        "files": len(run.files),
+        "sources": len(run.sources),
+        "keys": keys,
+        "trains": len(ids),
+        "first_train": ids.item(0) if len(ids) else None,
+        "last_train": ids.item(-1) if len(ids) else None,
+        "suspect_trains": int(run.trains.suspect.sum()),
+    }
+
+
+def _inspect_others(folder: Folder, findings: Findings, deep: bool) -> None:
+    problems, path = folder.context.problems, folder.directory.path
+    try:
+        found = survey(folder)
+    except InputError as error:
+        problems.add_error(error, "it can't be looked at")
+        return
+    findings.sets += [{"directory": path, **described} for described in found.sets]
+    findings.datasets += len(found.arrays)
+    if deep and found.arrays:
+        total = sum(array.size * array.nominal_dtype.itemsize for _, array in found.arrays)
+        with _bar(f"Reading {path}", total, "B") as advance:
+            for label, array in found.arrays:
+                if fault := first_failure(array, advance=advance):
+                    problems.add(Problem(fault.path, fault.cause, "it can't be read", key=label))
+
+
+@contextlib.contextmanager
+def _bar(label: str, total: int, unit: str) -> Iterator[Advance]:
+    if not (sys.stderr and sys.stderr.isatty()):
+        yield int
+        return
+    from tqdm import tqdm
+
+    label = one_line(label if len(label) <= 40 else f"{label[:9]}...{label[-28:]}")
+    with tqdm(desc=label, total=total, unit=unit, unit_scale=unit == "B", leave=False) as bar:
+        yield bar.update
