@@ -1,0 +1,1 @@
+"""Timing runfs beside other ways to read the same data."""

@@ -1,0 +1,1 @@
+"""Generated inputs, with functions that say what each position must hold."""

@@ -1,0 +1,154 @@
+"""The ways to read a sample: as files, through h5py, and through EXtra-data."""
+
+import contextlib
+import io
+import os
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from vfs.bench.pages import BLOCK_BYTES, read_through
+from vfs.bench.processes import Mount, extra_data
+from vfs.bench.sample import Item, Key, Place, locate
+
+_MAX_OPEN_FILES = 128
+
+
+class Reader(ABC):
+    @abstractmethod
+    def listing(self, item: Item) -> object:
+        """All that is beside the item."""
+
+    @abstractmethod
+    def exists(self, item: Item) -> bool: ...
+
+    @abstractmethod
+    def stat(self, item: Item) -> object: ...
+
+    @abstractmethod
+    def read(self, item: Item) -> int:
+        """Returns the number of bytes."""
+
+    @abstractmethod
+    def checksum(self, item: Item) -> int | None:
+        """Of a train's numbers or a file's bytes; None for what readers spell differently."""
+
+
+class FileReader(Reader):
+    def __init__(self, root: Path) -> None:
+        self._root = root
+
+    def listing(self, item: Item) -> object:
+        return os.listdir((self._root / item.path).parent)
+
+    def exists(self, item: Item) -> bool:
+        return os.path.exists(self._root / item.path)
+
+    def stat(self, item: Item) -> object:
+        return os.stat(self._root / item.path)
+
+    def read(self, item: Item) -> int:
+        return read_through(self._root / item.path)
+
+    def checksum(self, item: Item) -> int | None:
+        if item.key:
+            return _checksum(np.load(io.BytesIO((self._root / item.path).read_bytes())))
+        checksum = 0
+        with open(self._root / item.path, "rb") as file:
+            while block := file.read(BLOCK_BYTES):
+                checksum = zlib.crc32(block, checksum)
+        return checksum
+
+
+class ArrayReader(Reader):
+    @abstractmethod
+    def array(self, item: Item) -> NDArray[Any]: ...
+
+    def read(self, item: Item) -> int:
+        return self.array(item).nbytes
+
+    def checksum(self, item: Item) -> int | None:
+        return _checksum(self.array(item))
+
+
+class H5pyReader(ArrayReader):
+    """As a careful script does it: the index is read once, and datasets stay open."""
+
+    def __init__(self, files: Sequence[Path], keys: Sequence[Key]) -> None:
+        self._places = locate(files, keys)
+        self._datasets: dict[tuple[Path, Key], h5py.Dataset] = {}
+
+    def listing(self, item: Item) -> object:
+        return sorted(self._places[_key(item)])
+
+    def exists(self, item: Item) -> bool:
+        return item.train in self._places[_key(item)]
+
+    def stat(self, item: Item) -> object:
+        return self._place(item).nbytes
+
+    def array(self, item: Item) -> NDArray[Any]:
+        place, key = self._place(item), _key(item)
+        if (place.file, key) not in self._datasets:
+            if len(self._datasets) == _MAX_OPEN_FILES:
+                self.close()
+            self._datasets[place.file, key] = h5py.File(place.file, locking=False)[key.dataset]
+        dataset = self._datasets[place.file, key]
+        values: NDArray[Any] = dataset[place.first : place.first + place.entries]
+        return values
+
+    def close(self) -> None:
+        self._datasets.clear()  # a file closes with its last dataset
+
+    def _place(self, item: Item) -> Place:
+        return self._places[_key(item)][item.train]
+
+
+class ExtraDataReader(ArrayReader):
+    def __init__(self, run: Any, keys: Sequence[Key]) -> None:
+        self._keys = {key: run[key.source, key.name] for key in keys}
+        self._trains: dict[Key, set[int]] = {}
+
+    def listing(self, item: Item) -> object:
+        trains = self._keys[_key(item)].drop_empty_trains().train_ids
+        self._trains[_key(item)] = set(trains)
+        return trains
+
+    def exists(self, item: Item) -> bool:
+        return item.train in self._trains[_key(item)]
+
+    def stat(self, item: Item) -> object:
+        return self._keys[_key(item)].select_trains(extra_data().by_id[[item.train]]).nbytes
+
+    def array(self, item: Item) -> NDArray[Any]:
+        return np.asarray(self._keys[_key(item)].train_from_id(item.train, keep_dims=True)[1])
+
+
+@contextlib.contextmanager
+def mounted_reader(mounting: contextlib.AbstractContextManager[Mount]) -> Iterator[Reader]:
+    with mounting as mount:
+        yield FileReader(mount.path)
+
+
+@contextlib.contextmanager
+def extra_data_reader(files: Sequence[Path], keys: Sequence[Key]) -> Iterator[Reader]:
+    # Not RunDirectory, which writes a cache file into the run.
+    with extra_data().DataCollection.from_paths(list(map(str, files))) as run:
+        yield ExtraDataReader(run, keys)
+
+
+def _key(item: Item) -> Key:
+    assert item.key, "only a run is read by key"
+    return item.key
+
+
+def _checksum(values: NDArray[Any]) -> int | None:
+    if values.dtype.kind not in "biufc":
+        return None
+    return zlib.crc32(np.ascontiguousarray(values, values.dtype.newbyteorder("<")).tobytes())

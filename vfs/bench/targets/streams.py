@@ -1,0 +1,236 @@
+"""Targets for reading much data in order."""
+
+import contextlib
+import filecmp
+import io
+import os
+import subprocess
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import groupby
+from pathlib import Path
+from typing import IO, Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from vfs.bench.data.restarts import FIELD, MERGED, RestartSet, plane
+from vfs.bench.data.runs import IMAGE_KEY, DetectorRun, Exported, image_dataset, module_name
+from vfs.bench.pages import read_through
+from vfs.bench.processes import (
+    Mount,
+    Skipped,
+    bindfs_mount,
+    bindfs_program,
+    child,
+    extra_data,
+    runfs_mount,
+)
+from vfs.bench.targets.bench import Bench, Row, at_least, at_most, size_text, verify
+from vfs.errors import RunfsError
+
+Mounter = Callable[[], contextlib.AbstractContextManager[Mount]]
+BINDFS = "bindfs --multithreaded"
+
+
+def raw_run(bench: Bench) -> DetectorRun:
+    return DetectorRun("adu", 4, bench.scaled(16, 2), 64 if bench.scale >= 0.1 else 2)
+
+
+def gzip_run(bench: Bench) -> DetectorRun:
+    return DetectorRun("photons", 1, bench.scaled(32, 2), 64 if bench.scale >= 0.1 else 2)
+
+
+def trains(bench: Bench) -> Iterator[Row]:
+    run = raw_run(bench)
+    directory = bench.data(run)
+    mounters = _with_and_without_direct_io(directory)
+    contenders = {name: _train_streamer(bench, run, mounter) for name, mounter in mounters.items()}
+    _verify_arrays("h5py", run, _h5py_trains(run, directory))
+    contenders["h5py"] = lambda: bench.rate(lambda: _total(_h5py_trains(run, directory)))
+    try:
+        contenders["bindfs"] = _bindfs_streamer(bench, directory)
+    except Skipped as reason:
+        bench.skip(str(reason))
+    rates = bench.alternate(contenders)
+    work = f"uncompressed trains, {size_text(run.nbytes)}"
+    if "bindfs" in rates:
+        yield from _against_bindfs(work, rates)
+    yield Row(work, "h5py, no mount", "MB/s", rates["runfs"], rates["h5py"], None)
+
+
+def merged(bench: Bench) -> Iterator[Row]:
+    bindfs_program()
+    parts = RestartSet(8 if bench.scale >= 0.1 else 2, bench.scaled(16))
+    directory = bench.data(parts)
+    contenders = {"bindfs": _bindfs_streamer(bench, directory)}
+    for name, mounter in _with_and_without_direct_io(directory).items():
+        with mounter() as mount:
+            verify_merged(mount.path / MERGED, parts)
+        contenders[name] = partial(_stream, bench, mounter, [MERGED])
+    work = f"a merged restart file, {size_text(parts.nbytes)}"
+    yield from _against_bindfs(work, bench.alternate(contenders))
+
+
+def gzip(bench: Bench) -> Iterator[Row]:
+    collection = extra_data().DataCollection
+    run = gzip_run(bench)
+    directory = bench.data(run)
+    files = sorted(map(str, directory.iterdir()))
+
+    def arrays(selection: Any) -> Iterator[NDArray[Any]]:
+        return (data[module_name(0)][IMAGE_KEY] for _, data in selection.trains())
+
+    def theirs() -> float:
+        with collection.from_paths(files) as opened:
+            selection = opened.select(module_name(0), IMAGE_KEY)
+            return bench.rate(lambda: _total(arrays(selection)))
+
+    with collection.from_paths(files) as opened:
+        _verify_arrays("EXtra-data", run, arrays(opened.select(module_name(0), IMAGE_KEY)))
+    ours = _train_streamer(bench, run, partial(runfs_mount, directory))
+    rates = bench.alternate({"runfs": ours, "peer": theirs})
+    work = f"shuffle + gzip trains, {size_text(run.nbytes)}"
+    yield Row(work, "EXtra-data's trains()", "MB/s", rates["runfs"], rates["peer"], at_least(2.5))
+
+
+def readers(bench: Bench) -> Iterator[Row]:
+    run = raw_run(bench)
+    directory = bench.data(run)
+    keys = [[run.path(m, train) for train in range(run.trains)] for m in range(run.modules)]
+
+    def cat_at_once(mount: Mount, shares: Sequence[Sequence[str]]) -> int:
+        with contextlib.ExitStack() as stack:
+            cats = [
+                stack.enter_context(child(["cat", *s], cwd=mount.path, stdout=subprocess.DEVNULL))
+                for s in shares
+            ]
+            if any(cat.wait() for cat in cats):
+                raise RunfsError(f"{mount.path}: cat failed")
+        return run.nbytes
+
+    def rate(shares: Sequence[Sequence[str]]) -> float:
+        with runfs_mount(directory) as mount:
+            return bench.rate(lambda: cat_at_once(mount, shares))
+
+    with runfs_mount(directory) as mount, ThreadPoolExecutor(run.modules) as pool:
+        list(pool.map(partial(_verify_module, mount.path, run), range(run.modules)))
+    everything = [[path for key in keys for path in key]]
+    rates = bench.alternate({"four": partial(rate, keys), "one": partial(rate, everything)})
+    work = f"four readers on four keys, {size_text(run.nbytes)}"
+    yield Row(work, "one reader", "MB/s", rates["four"], rates["one"], at_least(1))
+
+
+def text(bench: Bench) -> Iterator[Row]:
+    run = DetectorRun("energies", 1, 1, bench.scaled(64))
+    directory, path = bench.data(run), run.path(0, 0, "txt")
+    expected = run.expected(0, 0).reshape(-1, 128)
+
+    def savetxt(output: IO[bytes]) -> None:
+        (values,) = _h5py_trains(run, directory)
+        np.savetxt(output, values.reshape(expected.shape), "%.8e")  # the digits that float32 needs
+
+    def ours() -> float:
+        with runfs_mount(directory) as mount:
+            return expected.size / 1e6 / bench.seconds(lambda: read_through(mount.path / path))
+
+    def theirs() -> float:
+        with open(os.devnull, "wb") as null:
+            return expected.size / 1e6 / bench.seconds(lambda: savetxt(null))
+
+    with runfs_mount(directory) as mount:
+        verify(path, np.loadtxt(mount.path / path, "f4"), expected)
+    savetxt(saved := io.BytesIO())
+    verify("savetxt", np.loadtxt(io.BytesIO(saved.getvalue()), "f4"), expected)
+    rates = bench.alternate({"runfs": ours, "peer": theirs})
+    work = f"a .txt of {expected.size:,} float32"
+    yield Row(work, "numpy.savetxt", "M values/s", rates["runfs"], rates["peer"], at_least(3))
+
+
+def second_pass(bench: Bench) -> Iterator[Row]:
+    run = raw_run(bench)
+    directory, exported = bench.data(run), bench.data(Exported(run))
+
+    def again(root: Path) -> float:
+        read = partial(read_through, *(root / run.path(*train) for train in run.each_train()))
+        bench.seconds(read)
+        return bench.seconds(read)
+
+    def ours() -> float:
+        with runfs_mount(directory) as mount:
+            return again(mount.path)
+
+    with runfs_mount(directory) as mount:
+        for root in (exported, mount.path, mount.path):
+            _verify_trains(root, run)
+    times = bench.alternate({"runfs": ours, "peer": lambda: again(exported)})
+    work = f"second pass, {size_text(run.nbytes)}"
+    yield Row(work, "exported plain files", "s", times["runfs"], times["peer"], at_most(1.2))
+
+
+def verify_merged(path: Path, parts: RestartSet) -> None:
+    with h5py.File(path) as file:
+        verify(path, len(file[FIELD]), parts.parts * parts.planes)
+        for number in [parts.middle] if parts.is_sparse else range(len(file[FIELD])):
+            verify(path, file[FIELD][number], plane(number))
+
+
+def _with_and_without_direct_io(directory: Path) -> dict[str, Mounter]:
+    mounter = partial(runfs_mount, directory)
+    return {"runfs": mounter, "direct": partial(mounter, "--direct-io")}
+
+
+def _against_bindfs(work: str, rates: dict[str, list[float]]) -> Iterator[Row]:
+    theirs = rates["bindfs"]
+    yield Row(work, BINDFS, "MB/s", rates["runfs"], theirs, at_least(0.8))
+    yield Row(f"{work}, --direct-io", BINDFS, "MB/s", rates["direct"], theirs, at_least(1.5))
+
+
+def _stream(bench: Bench, mounter: Mounter, paths: Sequence[str]) -> float:
+    with mounter() as mount:
+        return bench.rate(partial(read_through, *(mount.path / path for path in paths)))
+
+
+def _train_streamer(bench: Bench, run: DetectorRun, mounter: Mounter) -> Callable[[], float]:
+    with mounter() as mount:
+        _verify_trains(mount.path, run)
+    return partial(_stream, bench, mounter, [run.path(*train) for train in run.each_train()])
+
+
+def _bindfs_streamer(bench: Bench, directory: Path) -> Callable[[], float]:
+    names = sorted(os.listdir(directory))
+    with bindfs_mount(directory) as mount:
+        same = filecmp.cmpfiles(mount.path, directory, names, shallow=False)[0]
+    verify("bindfs", same, names)
+    return partial(_stream, bench, partial(bindfs_mount, directory), names)
+
+
+def _h5py_trains(run: DetectorRun, directory: Path) -> Iterator[NDArray[Any]]:
+    places = [(module, *run.place(module, train)) for module, train in run.each_train()]
+    for (module, name), in_file in groupby(places, lambda place: place[:2]):
+        with h5py.File(directory / name) as file:
+            dataset = file[image_dataset(module)]
+            for _, _, first in in_file:
+                yield dataset[first : first + run.frames]
+
+
+def _total(arrays: Iterator[NDArray[Any]]) -> int:
+    return sum(array.nbytes for array in arrays)
+
+
+def _verify_arrays(what: str, run: DetectorRun, arrays: Iterator[NDArray[Any]]) -> None:
+    for train, array in zip(run.each_train(), arrays, strict=True):
+        verify(what, array, run.expected(*train))
+
+
+def _verify_module(root: Path, run: DetectorRun, module: int) -> None:
+    for train in range(run.trains):
+        path = root / run.path(module, train)
+        verify(path, np.load(path), run.expected(module, train))
+
+
+def _verify_trains(root: Path, run: DetectorRun) -> None:
+    for module in range(run.modules):
+        _verify_module(root, run, module)
