@@ -62,6 +62,7 @@ def read_alias_file(storage: Storage, file: InputFile) -> AliasFile:
 
 
 def _parse(text: str, extension: str) -> object:
+    text = text.replace("\N{NO-BREAK SPACE}", " ")  # as pasted from a web page
     if not text.strip():
         return {}
     if extension == ".json":

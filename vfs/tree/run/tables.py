@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from vfs.arrays.joined import Joined
 from vfs.formats.images import image_shape
 from vfs.formats.table import CSV, Column, Dialect, Table, array_table, fits_column
 from vfs.layouts.euxfel.key import Key
 from vfs.layouts.euxfel.run import Run
 from vfs.storage.blocking import about_to_block
 from vfs.tree.frames import frame_count
-from vfs.tree.run.whole import WholeKey, whole_key
+from vfs.tree.run.whole import WholeKey
 
 
 def key_table(dialect: Dialect, whole: WholeKey) -> Table:
@@ -65,37 +66,45 @@ def side_by_side(
     about_to_block()
     for source in {source for source, _ in keys.values()}:
         run.source(source).check_complete()
-    columns = {
-        name: whole_key(run, source, key)
-        for name, (source, key) in sorted(keys.items())
-        if _has_one_value_a_train(run.source(source).key(key))
-    }
+    found = {name: run.source(source).key(key) for name, (source, key) in sorted(keys.items())}
+    columns = {name: _KeyColumn(key) for name, key in found.items() if _has_one_value_a_train(key)}
     train_ids = np.zeros(0, np.uint64)
     # The keys of a source mostly share one array of trains.
-    for ids in {id(whole.train_ids): whole.train_ids for whole in columns.values()}.values():
+    for ids in {id(each.train_ids): each.train_ids for each in columns.values()}.values():
         train_ids = np.union1d(train_ids, ids)
 
     def read(start: int, stop: int) -> list[Column]:
         wanted = train_ids[start:stop]
-        return [Column(wanted), *(_column(whole, wanted) for whole in columns.values())]
+        return [Column(wanted), *(each.read(wanted) for each in columns.values())]
 
     cache = run.context.storage.cache
     return Table(dialect, ["trainId", *columns], len(train_ids), read, cache, key=identity)
 
 
-def _column(whole: WholeKey, wanted: NDArray[np.uint64]) -> Column:
-    """`wanted` ascends, and has all the key's trains between its ends."""
-    array, ids = whole.subject.array, whole.train_ids
-    if not len(wanted):
-        return Column(np.zeros(0, array.nominal_dtype))
-    start, stop = int(ids.searchsorted(wanted[0])), int(ids.searchsorted(wanted[-1], "right"))
-    found = array.read_elements(start, stop)
-    if len(found) == len(wanted):
-        return Column(found)
-    places = wanted.searchsorted(ids[start:stop])
-    values, missing = np.zeros(len(wanted), found.dtype), np.ones(len(wanted), bool)
-    values[places], missing[places] = found, False
-    return Column(values, missing)
+class _KeyColumn:
+    """Joins only the rows asked for: a joined key grows with each gap in the selected trains, and
+    a table may have hundreds of keys.
+    """
+
+    def __init__(self, key: Key) -> None:
+        self.train_ids = key.rows.train_ids
+        self._key = key
+        self._dtype = key.whole().dtype
+
+    def read(self, wanted: NDArray[np.uint64]) -> Column:
+        """`wanted` ascends, and has all the key's trains between its ends."""
+        if not len(wanted):
+            return Column(np.zeros(0, self._dtype))
+        ids, rows = self.train_ids, self._key.rows
+        part = slice(ids.searchsorted(wanted[0]), ids.searchsorted(wanted[-1], "right"))
+        ranges = (rows.owners[part], rows.firsts[part], rows.counts[part])
+        found = Joined(self._key.dataset, *ranges, (), self._dtype).read_all()
+        if len(found) == len(wanted):
+            return Column(found)
+        places = wanted.searchsorted(ids[part])
+        values, missing = np.zeros(len(wanted), found.dtype), np.ones(len(wanted), bool)
+        values[places], missing[places] = found, False
+        return Column(values, missing)
 
 
 def source_table(dialect: Dialect, run: Run, name: str, identity: Hashable) -> Table:
