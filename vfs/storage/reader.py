@@ -10,6 +10,7 @@ import errno
 import os
 from functools import partial
 
+from vfs import syscalls
 from vfs.errors import InputError
 from vfs.storage.blocking import about_to_block
 from vfs.storage.cache import MemoryCache
@@ -55,7 +56,7 @@ class FileReader:
             return False
         try:
             fd, flags = descriptor.fd, descriptor.instant_flags
-            if fd is None or flags is None or os.preadv(fd, [out], offset, flags) != len(out):
+            if fd is None or flags is None or syscalls.preadv(fd, [out], offset, flags) != len(out):
                 return False
             file.check_unchanged(os.fstat(fd))
         except InputError:
