@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from operator import attrgetter
 from typing import Generic, Protocol, TypeVar
 
@@ -9,7 +10,9 @@ from vfs.api.process import this_process
 from vfs.api.request import Request, StrPath
 from vfs.api.snapshot import Snapshot
 from vfs.api.tree import Tree
-from vfs.errors import InputChanged, InputError, UsageError
+from vfs.errors import InputError, UsageError
+
+_SINCE = "since the read was planned; plan it anew"
 
 
 class Plan(Protocol):
@@ -42,9 +45,9 @@ class Pinned(Generic[P]):
         try:
             plan = _plan(snapshot, self.make, self.arguments)
         except FileNotFoundError as error:
-            raise self._changed(f"{error.filename} is gone") from None
+            raise snapshot.changed(f"{error.filename} has gone {_SINCE}") from None
         if plan.digest != self.digest:
-            raise self._changed("the files or trains to be read have changed")
+            raise snapshot.changed(f"the files or trains to be read have changed {_SINCE}")
         return snapshot, plan
 
     def _is_in(self, snapshot: Snapshot) -> bool:
@@ -52,9 +55,6 @@ class Pinned(Generic[P]):
             return _plan(snapshot, self.make, self.arguments).digest == self.digest
         except (FileNotFoundError, InputError):
             return False
-
-    def _changed(self, what: str) -> InputChanged:
-        return InputChanged(self.request.input, f"{what} since the read was planned; plan it anew")
 
 
 def pin(
@@ -71,10 +71,7 @@ def pin(
 
 
 def _plan(snapshot: Snapshot, make: Callable[..., P], arguments: tuple[object, ...]) -> P:
-    def build() -> P:
-        snapshot.check_complete()
-        return make(snapshot, *arguments)
-
+    build = partial(make, snapshot, *arguments)
     key = (snapshot.tree.context, make, arguments)
     plan: P = snapshot.storage.cache.get(key, build, attrgetter("weight"), index=True)
     return plan

@@ -16,7 +16,7 @@ from vfs.tree.tree import Tree, open_tree
 
 Listing = Mapping[str, InputFile | InputError]
 
-_DATA_NAME = re.compile(r"[^.].*\.(h5|hdf5?)([._]\d+)?|extra-data-aliases\.yml", re.I | re.S)
+_DATA_NAME = re.compile(r"[^.].*\.(h5|hdf5?)([._]\d+)?", re.I | re.S)
 
 
 class _ThreadState(threading.local):
@@ -50,18 +50,36 @@ class _Decoders(Prefetcher):
 
 
 class _NotingStorage(Storage):
-    """A process's storage, with all its caches and bounds, that notes what each listing held."""
+    """A process's storage, with all its caches and bounds, that notes what a tree has seen."""
 
     def __init__(self, shared: Storage) -> None:
         vars(self).update(vars(shared))
         self.shared = shared
         self.decoders = _Decoders(shared.decoders)
         self.listings: dict[str, int] = {}
+        self.statuses: dict[str, InputFile | None] = {}
 
     def list_directory(self, path: str) -> dict[str, InputFile | InputError]:
-        entries = super().list_directory(path)
+        entries = self.shared.list_directory(path)
         self.listings.setdefault(path, _listing_hash(entries))
         return entries
+
+    def stat(self, path: str) -> InputFile:
+        found = None
+        try:
+            found = self.shared.stat(path)
+        finally:
+            self.statuses.setdefault(path, found)
+        return found
+
+    def still_sees_the_same(self) -> bool:
+        now = _NotingStorage(self.shared)
+        listings, statuses = self.listings.copy(), self.statuses.copy()
+        for look, paths in ((now.list_directory, listings), (now.stat, statuses)):
+            for path in paths:
+                with contextlib.suppress(InputError):
+                    look(path)
+        return (now.listings, now.statuses) == (listings, statuses)
 
 
 def _listing_hash(entries: Listing) -> int:
@@ -76,33 +94,27 @@ class Snapshot:
         self.tree = self._open()
         entries = self.tree.folder.entries
         files = [entry for entry in entries.values() if isinstance(entry, InputFile)]
-        self._lone_file = next((file for file in files if file.path == request.input), None)
         # What `digest` vouches for.
-        self.data_files = frozenset(f for f in files if f is self._lone_file or is_data_file(f))
+        self.data_files = frozenset(f for f in files if f.path == request.input or is_data_file(f))
         self.digest = digest_of(self.data_files, *self._option_digests)
 
-    def is_current(self) -> bool:
-        """Whether opening the input anew would give the same. Costs a listing, and no index."""
-        storage = self.storage.shared
-        try:
-            self.check_complete()
-            return (
-                (not self._lone_file or storage.stat(self.request.input) == self._lone_file)
-                and self._read_option_files() == self._option_digests
-                and all(
-                    _listing_hash(storage.list_directory(path)) == noted
-                    for path, noted in list(self.storage.listings.items())
-                )
-            )
-        except InputError:
-            return False
+    @property
+    def alias_files(self) -> list[InputFile]:
+        """Those of proposals, as far as they have been looked for."""
+        seen = filter(None, self.storage.statuses.copy().values())
+        return [file for file in seen if file.path.endswith("/usr/extra-data-aliases.yml")]
 
-    def check_complete(self) -> None:
-        """Raise if a file was left out only because it couldn't be read just then."""
-        folder = self.tree.folder
-        for error in (*folder.entries.values(), *folder.unreadable.values()):
-            if isinstance(error, InputUnavailable | InputChanged):
-                raise error.with_traceback(None)
+    def is_current(self) -> bool:
+        """Whether opening the input anew would give the same. Costs listings, and no index."""
+        return (
+            self._passing_failure() is None
+            and self._read_option_files() == self._option_digests
+            and self.storage.still_sees_the_same()
+        )
+
+    def changed(self, cause: str) -> InputError:
+        """The error for a mismatch. A file that didn't answer is the better explanation."""
+        return self._passing_failure() or InputChanged(self.request.input, cause)
 
     def check_files(self, files: Sequence[InputFile]) -> None:
         """Raise if one has changed, also where its data are cached or an old copy is still open."""
@@ -125,6 +137,13 @@ class Snapshot:
             yield
         finally:
             _thread.decodes_ahead = before
+
+    def _passing_failure(self) -> InputError | None:
+        folder = self.tree.folder
+        for error in (*folder.entries.values(), *folder.unreadable.values()):
+            if isinstance(error, InputUnavailable | InputChanged):
+                return error.with_traceback(None)
+        return None
 
     def _open(self) -> Tree:
         try:

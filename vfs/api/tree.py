@@ -125,11 +125,9 @@ class Tree:
         held, process = self._held, this_process()
         if held is None or held[0] is not process:
             snapshot = process.snapshot(self.request)
-            snapshot.check_complete()
             if snapshot.digest != self._digest:
                 what = " or ".join(["its files", *self.request.option_files])
-                cause = f"{what} changed since the tree was opened; open it anew"
-                raise InputChanged(self.request.input, cause)
+                raise snapshot.changed(f"{what} changed since the tree was opened; open it anew")
             held = self._held = (process, snapshot)
         return held[1]
 
@@ -152,8 +150,9 @@ class Tree:
             return
         snapshot = self.snapshot()
         others = [f for f in origin.files if f not in snapshot.data_files and f.is_regular]
+        others += snapshot.alias_files
         cache = snapshot.storage.cache
-        key = (snapshot.tree.context, "as old as", self._opened_ns, origin.fingerprint)
+        key = (snapshot.tree.context, "as old as", self._opened_ns, hash(tuple(others)))
         if others and cache.peek(key) is None:
             for path in _paths_that_tell(others):
                 if snapshot.status_of(path).st_ctime_ns > self._opened_ns:
