@@ -1,124 +1,152 @@
-"""The kernel's requests, answered from a tree."""
+"""The kernel's requests, answered from a tree.
+
+A request's work on the tree is a method whose name starts with an underscore. It is given the
+snapshot, may run on a thread, and changes nothing; subclasses add to these.
+"""
 
 import errno
 import itertools
 import os
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
 import pyfuse3
 from pyfuse3 import EntryAttributes, FileHandleT, FUSEError, RequestContext
 
 from vfs.arrays.content import Content
 from vfs.errors import InputError
-from vfs.fuse.attributes import (
-    attributes_of,
-    generation_of,
-    missing_attributes,
-    unreadable_attributes,
-    update,
-)
+from vfs.fuse.attributes import KEEP_MISS_SECONDS, KEEP_SECONDS, attributes_of, missing_attributes
 from vfs.fuse.inodes import Inode, Inodes
 from vfs.fuse.requests import RequestRunner, guarded
+from vfs.fuse.snapshot import Snapshot
 from vfs.storage.blocking import WouldBlock
 from vfs.tree.attributes import size_of
 from vfs.tree.nodes import Directory, File, Link, Node
 from vfs.tree.tree import Tree
 
+P = ParamSpec("P")
+T = TypeVar("T")
+
 _LARGEST_READ = 2**20
-_ENTRIES_PER_THREAD_HOP = 24  # about what one reply holds
+_KEPT_MISSES = 4096
 
 
-class _OpenFile(NamedTuple):
+class OpenFile(NamedTuple):
     content: Content
     size: int
-
-
-class _Listing(NamedTuple):
     inode: Inode
-    directory: Directory
-    names: Sequence[str]
+    generation: int
 
 
-class _Entry(NamedTuple):
-    node: Node | InputError | None
-    size: int | None = None
-
-
-class Operations(RequestRunner, pyfuse3.Operations):
+class FileOperations(RequestRunner, pyfuse3.Operations):
     supports_dot_lookup = False
+    entry_seconds = KEEP_SECONDS
+    miss_seconds = KEEP_MISS_SECONDS
 
     def __init__(self, tree: Tree) -> None:
         RequestRunner.__init__(self, tree.context.problems)
-        self.tree = tree
-        self.inodes = Inodes(tree.root)
+        self.snapshot = Snapshot(tree)
+        self.inodes = Inodes(self.pump.kernel)
         self.bytes_served = 0
+        self.files: dict[int, OpenFile] = {}
+        self.misses: deque[tuple[float, int, bytes]] = deque(maxlen=_KEPT_MISSES)
         self._direct_io = tree.context.options.direct_io
         self._handles = map(FileHandleT, itertools.count(1))
-        self._files: dict[int, _OpenFile] = {}
-        self._listings: dict[int, _Listing] = {}
         # pyfuse3 sends a reply before it takes the next request, so one buffer serves them all.
         self._reply_buffer = memoryview(bytearray(_LARGEST_READ))
 
+    async def ask(
+        self, work: Callable[Concatenate[Snapshot, P], T], *args: P.args, **_: P.kwargs
+    ) -> T:
+        """The work's result for the snapshot that is current when this returns."""
+        try:
+            return work(self.snapshot, *args, **_)
+        except WouldBlock:
+            pass
+        while True:
+            snapshot = self.snapshot
+            try:
+                result = await self.pump.on_thread(work, snapshot, *args)
+            except (FUSEError, InputError):
+                if snapshot is self.snapshot:
+                    raise
+            else:
+                if snapshot is self.snapshot:
+                    return result
+
     @guarded
     async def lookup(self, parent_inode: int, name: bytes, ctx: RequestContext) -> EntryAttributes:
-        parent = self.inodes[parent_inode]
-        node = await self.call(self.inodes.find, parent, name)
+        parent = self.inodes.records[parent_inode]
+        return self._answer_lookup(parent, name, await self.ask(self._find, parent, name, ctx))
+
+    def _answer_lookup(self, parent: Inode, name: bytes, node: Node | None) -> EntryAttributes:
         if node is None:
-            return missing_attributes()
+            if self.miss_seconds:
+                self.misses.append((time.monotonic(), parent.number, name))
+            return missing_attributes(self.miss_seconds)
         try:
             size = size_of(node)
         except (WouldBlock, InputError):
             size = None  # left to getattr: the kernel locks the directory during a lookup
         inode = self.inodes.child(parent, name)
-        update(inode, node, size)
-        inode.is_sized = inode.size is not None
-        self.inodes.remember(inode)
-        return attributes_of(inode, node)
+        generation = self.snapshot.generation_of(inode, node)
+        if size is None and generation == inode.generation:
+            size = inode.size
+        attributes = attributes_of(inode.number, generation, node, size, self.entry_seconds)
+        self._told(inode, generation, node, size)
+        return attributes
 
-    @guarded
+    def _told(self, inode: Inode, generation: int, node: Node, size: int | None) -> None:
+        """Only once an entry is sure to reach the kernel: until then it has the old inode."""
+        inode.generation, inode.fingerprint = generation, node.origin.fingerprint
+        inode.epoch = self.snapshot.epoch
+        inode.is_directory = isinstance(node, Directory)
+        inode.size, inode.is_sized = size, size is not None
+        self.inodes.remember(inode)
+
     async def forget(self, inode_list: Sequence[tuple[int, int]]) -> None:
         for number, lookups in inode_list:
             self.inodes.forget(number, lookups)
 
     @guarded
     async def getattr(self, inode: int, ctx: RequestContext) -> EntryAttributes:
-        record = self.inodes[inode]
-        node, size = await self.call(self._sized_node, record)
-        if generation_of(node) != record.generation:
+        record = self.inodes.records[inode]
+        node, size = await self.ask(self._sized_node, record, ctx)
+        if self.snapshot.generation_of(record, node) != record.generation:
             raise FUSEError(errno.ESTALE)
         record.size, record.is_sized = size, True
-        return attributes_of(record, node)
+        return attributes_of(inode, record.generation, node, size, 0)
 
     @guarded
     async def readlink(self, inode: int, ctx: RequestContext) -> pyfuse3.FileNameT:
-        node = await self.call(self._node, self.inodes[inode])
+        node = await self.ask(self._node, self.inodes.records[inode], ctx)
         if not isinstance(node, Link):
             raise FUSEError(errno.ESTALE)
         return pyfuse3.FileNameT(os.fsencode(node.target))
 
     @guarded
     async def open(self, inode: int, flags: int, ctx: RequestContext) -> pyfuse3.FileInfo:
-        if flags & os.O_ACCMODE != os.O_RDONLY:
+        if flags & (os.O_ACCMODE | os.O_TRUNC):
             raise FUSEError(errno.EROFS)
-        record = self.inodes[inode]
-        node, size = await self.call(self._sized_node, record)
-        if not isinstance(node, File):
+        record = self.inodes.records[inode]
+        node, content, size = await self.ask(self._opened, record, ctx)
+        # If the kernel has another file or no true size under this inode, splice wouldn't ask
+        # again. ESTALE makes it look the path up once more and repeat the open.
+        if self.snapshot.generation_of(record, node) != record.generation:
             raise FUSEError(errno.ESTALE)
-        if generation_of(node) != record.generation or not (record.is_sized or node.is_volatile):
-            # The kernel has another file or no true size under this inode, and splice wouldn't
-            # ask again. ESTALE makes it look the path up once more and repeat the open.
-            update(record, node, size)
+        if not (record.is_sized or node.is_volatile):
+            record.size = size
             raise FUSEError(errno.ESTALE)
-        content = await self.call(node.content)
         handle = next(self._handles)
-        self._files[handle] = _OpenFile(content, size)
+        self.files[handle] = OpenFile(content, size, record, record.generation)
         is_direct = self._direct_io or node.is_volatile
         return pyfuse3.FileInfo(fh=handle, direct_io=is_direct, keep_cache=not node.is_volatile)
 
     @guarded
     async def read(self, fh: int, off: int, size: int) -> Any:
-        content, file_size = self._files[fh]
+        content, file_size, _, _ = self.files[fh]
         size = min(size, file_size - off)
         if size <= 0:
             return b""
@@ -132,85 +160,50 @@ class Operations(RequestRunner, pyfuse3.Operations):
         return out
 
     async def release(self, fh: int) -> None:
-        self._files.pop(fh, None)
-
-    @guarded
-    async def opendir(self, inode: int, ctx: RequestContext) -> FileHandleT:
-        record = self.inodes[inode]
-        directory = await self.call(self._node, record)
-        if not isinstance(directory, Directory):
-            raise FUSEError(errno.ESTALE)
-        names = await self.call(directory.names)
-        handle = next(self._handles)
-        self._listings[handle] = _Listing(record, directory, names)
-        return handle
-
-    @guarded
-    async def readdir(self, fh: int, start_id: int, token: pyfuse3.ReaddirToken) -> None:
-        parent, directory, names = self._listings[fh]
-        # Positions 0 and 1 are . and .., for which the kernel keeps no count.
-        for position in range(start_id, 2):
-            dot = (parent.parent or parent) if position else parent
-            name = pyfuse3.FileNameT(b"." * (position + 1))
-            pyfuse3.readdir_reply(token, name, unreadable_attributes(dot), position + 1)
-        ahead: list[_Entry] = []
-        for index in range(max(start_id - 2, 0), len(names)):
-            text = names[index]
-            try:
-                node, size = ahead.pop() if ahead else self._entry(directory, text)
-            except WouldBlock:
-                batch = names[index : index + _ENTRIES_PER_THREAD_HOP]
-                ahead = await self.pump.on_thread(self._entries_reversed, directory, batch)
-                node, size = ahead.pop()
-            if node is None:
-                continue
-            name = pyfuse3.FileNameT(os.fsencode(text))
-            inode = self.inodes.child(parent, name)
-            if isinstance(node, InputError):
-                attributes = unreadable_attributes(inode)
-            else:
-                update(inode, node, size)
-                attributes = attributes_of(inode, node)
-            if not pyfuse3.readdir_reply(token, name, attributes, index + 3):
-                return
-            inode.is_sized = inode.size is not None
-            self.inodes.remember(inode)
-
-    async def releasedir(self, fh: int) -> None:
-        self._listings.pop(fh, None)
+        self.files.pop(fh, None)
 
     @guarded
     async def access(self, inode: int, mode: int, ctx: RequestContext) -> bool:
-        return not mode & os.W_OK and (self.inodes[inode].is_directory or not mode & os.X_OK)
+        is_directory = self.inodes.records[inode].is_directory
+        return not mode & os.W_OK and (is_directory or not mode & os.X_OK)
 
     @guarded
     async def statfs(self, ctx: RequestContext) -> pyfuse3.StatvfsData:
         """As large as the input's files at the top, and full: df hides a filesystem of no size."""
         found = pyfuse3.StatvfsData()
         found.f_bsize = found.f_frsize = 4096
-        found.f_blocks = sum(file.size for file in self.inodes.root.origin.files) // 4096 + 1
-        found.f_files = len(self.inodes)
+        found.f_blocks = await self.ask(self._input_bytes, ctx) // 4096 + 1
+        found.f_files = len(self.inodes.records)
         found.f_namemax = 255
         return found
 
-    def _node(self, inode: Inode) -> Node:
-        node = self.inodes.node(inode)
+    def close(self) -> None:
+        self.pump.kernel.close()
+
+    def _find(
+        self, snapshot: Snapshot, parent: Inode, name: bytes, ctx: RequestContext
+    ) -> Node | None:
+        return snapshot.nodes.find(parent, name)
+
+    def _node(self, snapshot: Snapshot, inode: Inode, ctx: RequestContext) -> Node:
+        node = snapshot.nodes.of(inode)
         if node is None:
             raise FUSEError(errno.ESTALE)
         return node
 
-    def _sized_node(self, inode: Inode) -> tuple[Node, int]:
-        node = self._node(inode)
+    def _sized_node(
+        self, snapshot: Snapshot, inode: Inode, ctx: RequestContext
+    ) -> tuple[Node, int]:
+        node = self._node(snapshot, inode, ctx)
         return node, size_of(node)
 
-    def _entry(self, directory: Directory, name: str) -> _Entry:
-        try:
-            node = directory.lookup(name)
-            if isinstance(node, File):
-                return _Entry(node, node.listed_size())
-            return _Entry(node, size_of(node) if node else None)
-        except InputError as error:
-            return _Entry(error)
+    def _opened(
+        self, snapshot: Snapshot, inode: Inode, ctx: RequestContext
+    ) -> tuple[File, Content, int]:
+        node = self._node(snapshot, inode, ctx)
+        if not isinstance(node, File):
+            raise FUSEError(errno.ESTALE)
+        return node, node.content(), node.size()
 
-    def _entries_reversed(self, directory: Directory, names: Sequence[str]) -> list[_Entry]:
-        return [self._entry(directory, name) for name in names][::-1]
+    def _input_bytes(self, snapshot: Snapshot, ctx: RequestContext) -> int:
+        return sum(file.size for file in snapshot.tree.root.origin.files)

@@ -18,6 +18,8 @@ from typing import Any, TypeVar
 import pyfuse3
 import trio
 
+from vfs.fuse.kernel import KernelCache
+
 T = TypeVar("T")
 
 _MAX_TASKS = 256
@@ -34,6 +36,7 @@ class Pump:
         self._threads = trio.CapacityLimiter(_MAX_TASKS)
         self._device: select.poll | None = None
         self._next_turn = 0.0
+        self.kernel = KernelCache()
 
     async def run(self) -> None:
         """Serve requests until the filesystem is unmounted or this is cancelled."""
@@ -73,6 +76,7 @@ class Pump:
             # A request is withdrawn when its process is killed, even after the device said that
             # one is waiting. A blocking read would then stop every thread, as it holds the GIL.
             os.set_blocking(fd, False)
+            self.kernel.device = fd
             self._device = select.poll()
             self._device.register(fd, select.POLLIN)
         is_alone = not self._on_threads and time.monotonic() < self._next_turn

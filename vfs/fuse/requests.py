@@ -28,13 +28,6 @@ class RequestRunner:
         self.errors = 0
         self._bugs = 0
 
-    async def call(self, work: Callable[..., T], *args: Any) -> T:
-        try:
-            return work(*args)
-        except WouldBlock:
-            pass
-        return await self.pump.on_thread(work, *args)
-
     def report(self, error: BaseException, request: str) -> None:
         self.errors += 1
         if isinstance(error, InputError):

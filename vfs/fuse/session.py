@@ -8,21 +8,23 @@ from collections.abc import Callable, Iterator
 import pyfuse3
 import trio
 
+from vfs import syscalls
 from vfs.errors import RunfsError
-from vfs.fuse.operations import Operations
+from vfs.fuse.control import Operations
 from vfs.mounts import fusermount, mount_at
 from vfs.storage.blocking import allow_blocking
 from vfs.tree.tree import Tree
 
 
 def serve(tree: Tree, mountpoint: str, on_ready: Callable[[], None]) -> None:
-    operations = Operations(tree)
+    operations = _operations_for(tree, mountpoint)
     # Kept pending until trio takes them over, so that none leaves a mount behind.
     stop_signals = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
     pending: list[int] = []
     for number in stop_signals:
         signal.signal(number, lambda received, _: pending.append(received))
     _mount(operations, mountpoint, _mount_options(tree))
+    del tree  # so that a refresh can free it
     ours = mount_at(mountpoint)
 
     async def run() -> None:
@@ -44,9 +46,25 @@ def serve(tree: Tree, mountpoint: str, on_ready: Callable[[], None]) -> None:
         trio.run(run)
     finally:
         allow_blocking(True)
-        operations.inodes.close()
+        operations.close()
         # After a lazy unmount, the mount point may be someone else's by now.
         pyfuse3.close(unmount=mount_at(mountpoint) == ours)
+
+
+def _operations_for(tree: Tree, mountpoint: str) -> Operations:
+    """A plain mount pays nothing for what it doesn't use, not even the import."""
+    options = tree.context.options
+    if options.scratch:
+        from vfs.fuse.scratch_names import ScratchOperations
+        from vfs.tree.scratch import Scratch
+
+        scratch = Scratch(options.scratch, tree.input, mountpoint, is_shared=options.allow_other)
+        return ScratchOperations(tree, scratch)
+    if options.allow_other:
+        from vfs.fuse.shared import SharedOperations
+
+        return SharedOperations(tree)
+    return Operations(tree)
 
 
 def _mount_options(tree: Tree) -> set[str]:
@@ -55,7 +73,9 @@ def _mount_options(tree: Tree) -> set[str]:
         chr(byte) if 32 < byte < 127 and byte not in b",\\" else f"\\{byte:03o}"
         for byte in os.fsencode(tree.input)
     )
-    return {f"fsname={name}", "subtype=runfs", "ro", "noatime", "auto_unmount"}
+    options = tree.context.options
+    chosen = ["rw" if options.scratch else "ro", *(["allow_other"] if options.allow_other else [])]
+    return {f"fsname={name}", "subtype=runfs", "noatime", "auto_unmount", *chosen}
 
 
 def _mount(operations: Operations, mountpoint: str, options: set[str]) -> None:
@@ -73,7 +93,7 @@ def _captured_output() -> Iterator[Callable[[], str]]:
     """libfuse gives its reasons only on stderr. And the fusermount3 that stays to clean up must
     not inherit our pipes, or whoever reads them would wait until the unmount.
     """
-    capture = os.memfd_create("libfuse")
+    capture = syscalls.memfd_create("libfuse")
     saved = {fd: os.dup(fd) for fd in (1, 2)}
     try:
         for fd in saved:

@@ -10,7 +10,15 @@ from typing import NamedTuple
 from vfs.errors import Refused
 from vfs.limits import MAX_LINK_HOPS
 from vfs.storage.files import InputFile
-from vfs.storage.library import H5, damage_cause, h5py, open_hdf5, reraise_if_passing
+from vfs.storage.library import (
+    H5,
+    damage_cause,
+    h5py,
+    note_other_file,
+    open_hdf5,
+    reraise_if_passing,
+)
+from vfs.storage.users import is_as_open
 
 
 class LinkPolicy(NamedTuple):
@@ -20,6 +28,7 @@ class LinkPolicy(NamedTuple):
 
     def admit(self, target: str, linked_from: str) -> InputFile:
         """The file that `linked_from` refers to, if it may be read."""
+        note_other_file()
         real = os.path.realpath(target)
         if not self.follow_external and os.path.commonpath([self.root, real]) != self.root:
             raise Refused(f"its data is in {target}, outside the input; see --follow-external")
@@ -29,12 +38,23 @@ class LinkPolicy(NamedTuple):
             raise Refused(f"its data is in {target}: {error.strerror}") from None
         if not file.is_regular:
             raise Refused(f"its data is in {target}, which is no regular file")
+        # Who is asking isn't known here, and the file is in no origin that could be checked.
+        if self.allow_other and not is_as_open(target, linked_from):
+            raise Refused(
+                f"its data is in {target}, which fewer users may read; "
+                "give both files the same permissions, or mount without allow_other"
+            )
+        note_other_file(real)
         return file
 
 
 def open_object(file: H5, path: str, policy: LinkPolicy) -> tuple[H5, InputFile | None]:
     """A low-level object, and the file that it is in if an external link led to another."""
-    found = h5py.h5o.open(file.id, path.encode("utf-8", "surrogateescape"))
+    try:
+        found = h5py.h5o.open(file.id, path.encode("utf-8", "surrogateescape"))
+    except KeyError:
+        note_other_file()  # it may be a link to a file that is still to come
+        raise
     if found.fileno == file.id.fileno:
         return found, None
     return found, policy.admit(os.fsdecode(h5py.h5f.get_name(found)), file.filename)
@@ -88,6 +108,8 @@ def _virtual_sources(creation: H5) -> dict[tuple[str, str], tuple[int, ...]]:
     sources: dict[tuple[str, str], tuple[int, ...]] = {}
     for index in range(creation.get_virtual_count()):
         source = (creation.get_virtual_filename(index), creation.get_virtual_dsetname(index))
+        if any("%b" in name.replace("%%", "") for name in source):
+            raise Refused("its data is in files or datasets that are named by a pattern")
         reach = sources.setdefault(source, ())
         space = creation.get_virtual_srcspace(index)
         if space.get_select_type() == h5py.h5s.SEL_HYPERSLABS and not _is_unlimited(space):

@@ -1,0 +1,122 @@
+"""Whether a user could read a set of input files now, with no mount.
+
+A path has several steps and a run has thousands of files, so an answer is kept: until anything
+that it rests on changes on this machine, and no longer than it takes a network filesystem to show
+a change made on another.
+"""
+
+import os
+import time
+from collections.abc import Hashable, Iterable
+from functools import cache, partial
+from typing import NamedTuple
+
+from vfs.storage.blocking import about_to_block
+from vfs.storage.files import Origin
+from vfs.storage.store import Storage
+from vfs.storage.users import (
+    REFUSALS,
+    User,
+    acting_as,
+    can_act_for_others,
+    mode_allows,
+    thread_may,
+    walk,
+)
+from vfs.tree.access.changes import Changes
+
+_KEEP_SECONDS = 2
+_KEPT_ANSWERS = 20_000
+_LIST = os.R_OK | os.X_OK
+
+
+class Need(NamedTuple):
+    path: str
+    wanted: int
+    inode: int | None = None  # of the file that was indexed: its successor's mode says nothing
+    may_be_gone: bool = False
+
+
+class Gate:
+    """Every method may block."""
+
+    def __init__(self, storage: Storage, input: str) -> None:
+        self._storage = storage
+        self._inside = os.path.join(input, "")
+        self._changes = Changes()
+        self._answers: dict[Hashable, tuple[bool, int, float]] = {}
+
+    def may_read(self, user: User, origin: Origin) -> bool:
+        links_met = sum(map(len, self._storage.linked.values()))
+        key = (user, origin.fingerprint, links_met)
+        return not origin.files or self._answer(key, user, self._needs_of(origin))
+
+    def may(self, user: User, path: str, wanted: int) -> bool:
+        """As access(2) would answer the user."""
+        return self._answer((user, path, wanted), user, [Need(path, wanted)])
+
+    def may_know_of(self, user: User, path: str) -> bool:
+        """Whether the user may read the file or, if it is gone, list the directory it was in."""
+        if self.may(user, path, os.R_OK):
+            return True
+        directory = os.path.dirname(path)
+        return self.may(user, directory, _LIST) and not self.may(user, path, os.F_OK)
+
+    def close(self) -> None:
+        self._changes.close()
+
+    def _needs_of(self, origin: Origin) -> Iterable[Need]:
+        for file in origin.files:
+            yield Need(file.path, _LIST if file.is_directory else os.R_OK, file.inode)
+            targets = self._storage.linked.get(file.path, ())
+            yield from (Need(target, os.R_OK, may_be_gone=True) for target in targets)
+            # What is in the input's directories shows in the tree, so they must be listable.
+            path = file.path
+            while path.startswith(self._inside) and path != "/":
+                path = os.path.dirname(path)
+                yield Need(path, _LIST)
+
+    def _answer(self, key: Hashable, user: User, needs: Iterable[Need]) -> bool:
+        changes = self._changes.count()
+        answer, changes_then, until = self._answers.get(key, (False, -1, 0))
+        if changes_then == changes and time.monotonic() < until:
+            return answer
+        about_to_block()
+        needs = list(dict.fromkeys(needs))
+        label = f"the permissions of {needs[0].path}"
+        answer, is_watched = self._storage.call(label, partial(self._judge, user, needs))
+        if len(self._answers) >= _KEPT_ANSWERS:
+            self._answers = {}
+        if is_watched:
+            self._answers[key] = (answer, changes, time.monotonic() + _KEEP_SECONDS)
+        return answer
+
+    def _judge(self, user: User, needs: list[Need]) -> tuple[bool, bool]:
+        """The answer, and whether a change to it will be noticed."""
+        try:
+            needs = [need for need in needs if not need.may_be_gone or os.path.lexists(need.path)]
+            walk_to = cache(partial(walk, "/"))
+            searched: set[str] = set()
+            for need in needs:
+                directory, name = os.path.split(need.path)
+                on_the_way, real = walk_to(directory)
+                searched |= on_the_way | walk(real, name)[0]
+            is_watched = all(map(self._changes.watch, searched))
+            if any(need.inode not in (None, os.stat(need.path).st_ino) for need in needs):
+                return False, is_watched
+            needs = [*(Need(directory, os.X_OK) for directory in searched), *needs]
+            return allows(user, needs), is_watched
+        except OSError as error:
+            if error.errno in REFUSALS:
+                return False, False
+            raise
+
+
+def allows(user: User, needs: list[Need]) -> bool:
+    """Root lets the kernel decide, which knows every kind of ACL. Others go by modes and ACLs."""
+    if can_act_for_others():
+        with acting_as(user):
+            answers = {thread_may(need.path, need.wanted) for need in needs}
+        if None not in answers:
+            return all(answers)
+    return all(mode_allows(user, need.path, need.wanted) for need in needs)

@@ -1,0 +1,199 @@
+"""The directory that takes what programs write in a mount, at the same relative paths.
+
+Every call starts from a descriptor of that directory and follows no link, and is made with the
+rights of the user who asked, so that the directory's own filesystem decides what is allowed.
+Every method blocks.
+"""
+
+import contextlib
+import errno
+import os
+import stat
+from collections.abc import Iterator
+from pathlib import Path
+
+from vfs.errors import RunfsError, UsageError, cause_of
+from vfs.storage.users import REFUSALS, User, acting_as, can_act_for_others
+from vfs.tree.access.gate import Need, allows
+
+Parts = tuple[str, ...]
+Identity = tuple[int, int]
+
+_STEP = os.O_PATH | os.O_NOFOLLOW
+_SHOWN_TYPES = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
+
+
+def failure(code: int) -> OSError:
+    return OSError(code, os.strerror(code))
+
+
+def identity_of(status: os.stat_result) -> Identity:
+    return status.st_dev, status.st_ino
+
+
+class Descriptor:
+    """Closed with its last user, so that no thread is left holding a number that was reused."""
+
+    def __init__(self, fd: int) -> None:
+        self.fd = fd
+        self.path = f"/proc/self/fd/{fd}"  # leads to the file itself, even if that is a link
+
+    def __del__(self) -> None:
+        with contextlib.suppress(OSError):
+            os.close(self.fd)
+
+    def child(self, name: str, flags: int, mode: int = 0) -> "Descriptor":
+        return Descriptor(os.open(name, flags | os.O_NOFOLLOW, mode, dir_fd=self.fd))
+
+    def sync(self) -> None:
+        readable = self.child(".", os.O_RDONLY)
+        os.fsync(readable.fd)
+
+    def set_mode(self, mode: int) -> None:
+        """No file gets a set-ID bit. On a directory, set-group-ID only passes its group on."""
+        status = os.fstat(self.fd)
+        mode &= 0o3777 if stat.S_ISDIR(status.st_mode) else 0o777
+        if mode != stat.S_IMODE(status.st_mode):
+            os.chmod(self.path, mode)
+
+
+class Scratch:
+    """`user` is None for the daemon's own rights."""
+
+    def __init__(self, path: str, input: str, mountpoint: str, *, is_shared: bool) -> None:
+        self._mountpoint = mountpoint
+        real = os.path.realpath(path)
+        for name, other in (("input", os.path.realpath(input)), ("mount point", mountpoint)):
+            if _is_within(real, other) or _is_within(other, real):
+                how = "is inside" if _is_within(real, other) else "holds"
+                raise UsageError(f"--scratch {path}: it {how} the {name}; give another directory")
+        try:
+            if not os.path.lexists(real):
+                os.makedirs(real)
+                if is_shared and can_act_for_others():
+                    os.chmod(real, 0o1777)
+            self.top = Descriptor(os.open(real, _STEP | os.O_DIRECTORY))
+        except OSError as error:
+            raise RunfsError(f"--scratch {path}: {cause_of(error)}; give a directory") from None
+        if not os.access(real, os.W_OK | os.X_OK):
+            raise RunfsError(f"--scratch {path}: not writable by you; give a directory that is")
+
+    @contextlib.contextmanager
+    def reading(self, user: User | None, parts: Parts) -> Iterator[Descriptor]:
+        """A directory, with the thread acting for the user as far as it can."""
+        can_act = can_act_for_others()
+        with acting_as(user if can_act else None):
+            here = self.top
+            for name in (*parts, None):
+                if user and not can_act:
+                    self.require(user, here, os.X_OK)
+                if name is not None:
+                    here = here.child(name, _STEP | os.O_DIRECTORY)
+            yield here
+
+    def writing(
+        self, user: User | None, parts: Parts
+    ) -> contextlib.AbstractContextManager[Descriptor]:
+        self.require_writer(user)
+        return self.reading(user, parts)
+
+    def require_writer(self, user: User | None) -> None:
+        """Only root can make files that belong to another user."""
+        if user and not can_act_for_others():
+            raise failure(errno.EACCES)
+
+    def require(self, user: User | None, file: Descriptor, wanted: int) -> None:
+        """Not from within `reading`, where the daemon is root."""
+        if not (allows(user, [Need(file.path, wanted)]) if user else os.access(file.path, wanted)):
+            raise failure(errno.EACCES)
+
+    def status(self, user: User | None, parts: Parts) -> os.stat_result | None:
+        """None if there is no file, directory or link."""
+        try:
+            with self.reading(user, parts[:-1]) as directory:
+                status = os.stat(parts[-1], dir_fd=directory.fd, follow_symlinks=False)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        return status if stat.S_IFMT(status.st_mode) in _SHOWN_TYPES else None
+
+    def open(
+        self, user: User | None, parts: Parts, identity: Identity, flags: int = os.O_PATH
+    ) -> Descriptor:
+        try:
+            with self.reading(user, parts[:-1]) as directory:
+                # O_NONBLOCK, in case a pipe has taken the file's place.
+                file = directory.child(parts[-1], flags | os.O_NONBLOCK)
+        except (FileNotFoundError, NotADirectoryError):
+            raise failure(errno.ESTALE) from None
+        if identity_of(os.fstat(file.fd)) != identity:
+            raise failure(errno.ESTALE)
+        if flags != os.O_PATH and user and not can_act_for_others():
+            self.require(user, file, os.R_OK)
+        return file
+
+    def names(self, user: User | None, parts: Parts) -> list[str]:
+        with self.reading(user, parts) as directory:
+            if user and not can_act_for_others():
+                self.require(user, directory, os.R_OK)
+            readable = directory.child(".", os.O_RDONLY)
+            return os.listdir(readable.fd)
+
+    def may_write_in(self, user: User | None, parts: Parts) -> bool:
+        """For a directory of the tree, which need not have its counterpart yet."""
+        try:
+            self.require_writer(user)
+            try:
+                with self.reading(user, parts) as found:
+                    directory = found
+            except FileNotFoundError:
+                directory = self.top
+            self.require(user, directory, os.W_OK | os.X_OK)
+        except OSError as error:
+            if error.errno not in REFUSALS:
+                raise
+            return False
+        return True
+
+    def make_counterparts(self, user: User | None, parts: Parts) -> None:
+        """Of the tree's directories. They belong to no one user, so they copy the top's rights."""
+        here, top = self.top, os.fstat(self.top.fd)
+        for name in parts:
+            try:
+                here = here.child(name, _STEP | os.O_DIRECTORY)
+                continue
+            except FileNotFoundError:
+                self.require_writer(user)
+                self.require(user, self.top, os.W_OK | os.X_OK)
+            os.mkdir(name, 0o700, dir_fd=here.fd)
+            with contextlib.suppress(PermissionError):
+                here.sync()
+            here = here.child(name, _STEP | os.O_DIRECTORY)
+            with contextlib.suppress(PermissionError):
+                os.chown(here.path, top.st_uid if os.geteuid() == 0 else -1, top.st_gid)
+            here.set_mode(top.st_mode | stat.S_IRWXU)
+
+    def check_link(self, parts: Parts, target: str) -> None:
+        """Refuse a link that leaves the mount, as a write through it would."""
+        steps, depth = Path(target).parts, len(parts) - 1
+        if os.path.isabs(target):
+            depth = 0 if Path(target).is_relative_to(self._mountpoint) else -1
+        # Only at the start: after a name, which may be a link, `..` could lead anywhere.
+        ups = steps.count("..")
+        if ups > depth or ".." in steps[ups:]:
+            raise failure(errno.EPERM)
+
+
+def check_changeable(file: Descriptor) -> None:
+    """A file's second name may be outside the directory, even in the input."""
+    status = os.fstat(file.fd)
+    if status.st_nlink > 1 and not stat.S_ISDIR(status.st_mode):
+        raise failure(errno.EPERM)
+
+
+def _is_within(path: str, outer: str) -> bool:
+    """By inode, so that a bind mount is seen through."""
+    for ancestor in (Path(path), *Path(path).parents):
+        with contextlib.suppress(OSError):
+            if ancestor.samefile(outer):
+                return True
+    return False
