@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import stat
 import subprocess
 from typing import NamedTuple
 
@@ -56,10 +57,12 @@ def is_within(path: str, directory: str) -> bool:
 
 
 def fusermount() -> str:
-    program = shutil.which("fusermount3") or shutil.which("fusermount3", path=_SYSTEM_PATH)
-    if program is None:
+    """The set-user-ID one where there are several: conda puts a powerless copy on PATH."""
+    places = [*os.get_exec_path(), *_SYSTEM_PATH.split(":")]
+    found = [program for place in places if (program := shutil.which("fusermount3", path=place))]
+    if not found:
         raise RunfsError("fusermount3 is not installed; install the fuse3 package")
-    return program
+    return max(found, key=lambda program: os.stat(program).st_mode & stat.S_ISUID)
 
 
 def detach(mountpoint: str) -> None:

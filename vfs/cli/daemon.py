@@ -15,9 +15,9 @@ Serve = Callable[[Callable[[], None]], None]
 
 
 class Daemon:
-    """Runs `serve(on_ready)` in a session of its own. Make it before any thread is started.
+    """Runs `serve(on_ready)` in a child that detaches when ready. Make it before any thread.
 
-    Until it is ready it shares our stderr, so its errors and progress reach the user.
+    Until then it shares our stderr, so its errors and progress reach the user.
     """
 
     def __init__(self, serve: Serve) -> None:
@@ -69,13 +69,16 @@ def _be_daemon(serve: Serve, ready_pipe: int) -> NoReturn:
     def on_ready() -> None:
         nonlocal is_ready
         is_ready = True
+        # No sooner: during an automount, any other process group waits at the mount point.
+        os.setsid()
         to_null(1, 2)
         with contextlib.suppress(BrokenPipeError), open(ready_pipe, "wb") as pipe:
             pipe.write(b"1")
 
     status = 0
     try:
-        os.setsid()
+        for number in (signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, lambda *_: None)  # the parent passes them on as SIGTERM
         close_all_but(ready_pipe)
         to_null(0)
         serve(on_ready)

@@ -67,8 +67,9 @@ def _keep(line: socket.socket, owner: int, input: str, at: str | None, options: 
     with contextlib.ExitStack() as undo:
         if not at:
             undo.callback(_remove, mountpoint)
-        undo.callback(_reap_all, _GRACE_SECONDS)
         undo.callback(clear_if_dead, mountpoint, _GRACE_SECONDS)
+        # Before that, since the fusermount3 of a killed daemon may be about to mount.
+        undo.callback(_reap_all, _GRACE_SECONDS)
         daemon = Daemon(partial(mount_and_serve, input, mountpoint, options, share=False))
         if line.fileno() in select.select([line.fileno(), daemon.ready_pipe], [], [])[0]:
             _stop(daemon.pid, 0)
@@ -94,8 +95,6 @@ def _stop(pid: int, grace: float) -> None:
     while not os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
         if time.monotonic() >= deadline:
             os.kill(pid, signal.SIGKILL)
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(pid, signal.SIGKILL)  # a fusermount3 that is about to mount
             break
         time.sleep(0.005)
     os.waitpid(pid, 0)
@@ -110,7 +109,6 @@ def _reap_all(timeout: float) -> None:
 
 
 def _remove(directory: str) -> None:
-    clear_if_dead(directory, _GRACE_SECONDS)
     with contextlib.suppress(FileNotFoundError):
         os.rmdir(directory)
 

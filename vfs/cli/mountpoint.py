@@ -3,18 +3,16 @@
 import contextlib
 import errno
 import hashlib
-import json
 import os
 import socket
 import stat
-import subprocess
-import sys
 import threading
 import time
 from collections.abc import Iterator
 
 from vfs.cli.logs import log
 from vfs.cli.option_list import Setting, join_option_list
+from vfs.control import STATUS_NAME, ask_mount
 from vfs.errors import RunfsError, cause_of, one_line
 from vfs.mounts import FS_TYPE, Mount, detach, is_within, mount_at
 from vfs.options import Options, parse_options, settings_of
@@ -102,8 +100,9 @@ def is_mounted_already(mountpoint: str, input: str, options: Options, *, share: 
 def _difference(existing: Mount, input: str, options: Options) -> str | None:
     if existing.fs_type != FS_TYPE or os.path.realpath(existing.source) != os.path.realpath(input):
         return ""
-    theirs = _settings_at(existing.mountpoint)
-    if theirs is None:
+    try:
+        theirs = ask_mount(existing.mountpoint, STATUS_NAME)["options"]
+    except RunfsError:
         return None if existing.owner == os.getuid() else " by another user"
     compared = _compared(parse_options(theirs))
     if compared == _compared(options):
@@ -113,16 +112,6 @@ def _difference(existing: Mount, input: str, options: Options) -> str | None:
 
 def _compared(options: Options) -> list[Setting]:
     return [setting for setting in settings_of(options) if setting[0] not in _NOT_COMPARED]
-
-
-def _settings_at(mountpoint: str) -> list[Setting] | None:
-    """None where the mount won't tell."""
-    command = [sys.executable, "-P", "-m", "vfs", "status", "--json", mountpoint]
-    try:
-        said = subprocess.run(command, capture_output=True, timeout=ANSWER_SECONDS, check=True)
-    except subprocess.SubprocessError:
-        return None
-    return [(name, value) for name, value in json.loads(said.stdout)["options"]]
 
 
 def _check_directory(mountpoint: str, input: str) -> None:

@@ -1,0 +1,188 @@
+"""Mounting and unmounting with the command itself, and what it says about bad input."""
+
+import contextlib
+import errno
+import os
+import re
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from tests.support.mounts import (
+    COMMAND,
+    detach,
+    find_daemon,
+    is_mounted,
+    is_running,
+    mount_points,
+    need_fuse,
+    runfs,
+    wait_until,
+)
+from tests.support.small_run import FILE, TEXT, assert_one_line, write_small_run
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    return write_small_run(tmp_path_factory.mktemp("run"))
+
+
+@pytest.fixture
+def mnt(tmp_path):
+    need_fuse()
+    path = tmp_path / "mnt"
+    path.mkdir()
+    yield path
+    for _ in range(mount_points().count(str(path))):
+        detach(path)
+    wait_until(lambda: not find_daemon(path), "the daemon to end")
+
+
+@pytest.fixture
+def start(mnt):
+    with contextlib.ExitStack() as stack:
+
+        def start(*args):
+            process = subprocess.Popen([*COMMAND, *args], stderr=subprocess.PIPE, text=True)
+            stack.enter_context(process)
+            stack.callback(process.terminate)
+            return process
+
+        yield start
+
+
+def test_the_mount_answers_on_return_and_detaches_while_busy(run, mnt):
+    result = runfs(run.name, mnt, cwd=run.parent)
+    assert (result.returncode, result.stdout, result.stderr) == (0, "", "")
+    daemon = find_daemon(run.name, mnt)
+    assert daemon.cwd() == "/"
+    with open(mnt / FILE) as held:
+        assert runfs("unmount", f"{mnt}/").returncode == 0
+        assert not is_mounted(mnt)
+        assert held.read() == TEXT
+    wait_until(lambda: not is_running(daemon), "the daemon to end")
+    assert_one_line(runfs("unmount", mnt), 1, mnt, "not a runfs mount")
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_unmounts_a_foreground_mount(run, mnt, start, number):
+    process = start("mount", "-f", run, mnt)
+    wait_until(lambda: is_mounted(mnt), "the mount")
+    assert (mnt / FILE).read_text() == TEXT
+    assert process.poll() is None
+    process.send_signal(number)
+    assert process.wait(20) == 0
+    assert not is_mounted(mnt)
+    assert process.stderr.read() == ""
+
+
+def test_mounting_works_with_closed_standard_streams(run, mnt):
+    subprocess.run(["sh", "-c", '"$@" <&- >&- 2>&-', "sh", *COMMAND, run, mnt], timeout=60)
+    assert (mnt / FILE).read_text() == TEXT
+
+
+def test_bad_input_is_one_line_from_the_daemon(mnt, tmp_path):
+    assert_one_line(runfs(tmp_path / "no\nsuch", mnt), 1, r"no\nsuch", "No such file")
+    (empty := tmp_path / "empty").mkdir()
+    assert_one_line(runfs(empty, mnt), 1, empty, "is empty")
+    (junk := empty / "RAW-R0001-DA01-S00000.h5").write_bytes(b"not HDF5")
+    result = runfs(junk, mnt)
+    assert result.returncode == 1
+    assert str(junk) in result.stderr.splitlines()[-1]
+    assert not is_mounted(mnt)
+
+
+def test_a_bad_mount_point_is_one_line(run, mnt):
+    assert_one_line(runfs(run, mnt / "absent"), 1, mnt / "absent", "make the mount point")
+    (mnt / "file").touch()
+    assert_one_line(runfs(run, mnt / "file"), 1, "not a directory")
+    assert_one_line(runfs(run, run), 1, "hide the input")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        ([], "INPUT and MOUNTPOINT"),
+        (["in"], "MOUNTPOINT"),
+        (["", "mnt"], "INPUT is empty"),
+        (["in", ""], "MOUNTPOINT is empty"),
+        (["unmuont", "mnt"], "did you mean unmount"),
+        (["in", "mnt", "--memroy", "1G"], "did you mean --memory"),
+        (["in", "mnt", "--memory", "lots"], "512M"),
+        (["in", "mnt", "-o", "max_open_file=9"], "did you mean max_open_files"),
+        (["in", "mnt", "-o", "ro,scratch=dir"], "ro forbids"),
+        (["in", "mnt", "--log-file", "in/log"], "inside the input"),
+        (["server:/data", "mnt"], "mount that filesystem first"),
+        (["exec", "in", "ls"], "after --"),
+    ],
+)
+def test_a_wrong_call_exits_2(arguments, said, mnt):
+    assert_one_line(runfs(*arguments, cwd=mnt.parent), 2, said)
+    assert os.listdir(mnt.parent) == ["mnt"]
+
+
+def test_the_same_mount_twice_is_one_mount_and_another_is_busy(run, mnt, start, tmp_path):
+    racers = [start(run, mnt, "--format", "txt") for _ in range(3)]
+    assert [(racer.wait(60), racer.stderr.read()) for racer in racers] == [(0, "")] * 3
+    (link := tmp_path / "link").symlink_to(run)
+    assert runfs(link, f"{mnt}/", "-o", "defaults,format=txt,wait=5").returncode == 0
+    assert_one_line(runfs(write_small_run(tmp_path / "other"), mnt), 1, "busy", run)
+    assert_one_line(runfs(run, mnt), 1, "busy", "other options (format=txt)")
+    assert mount_points().count(str(mnt)) == 1
+    assert (mnt / FILE).read_text() == TEXT
+
+
+def test_a_dead_mount_is_cleared(run, mnt):
+    assert runfs(run, mnt).returncode == 0
+    daemon = find_daemon(run, mnt)
+    # Its fusermount3 first, which would otherwise clear the mount.
+    for process in (*daemon.children(), daemon):
+        process.kill()
+        wait_until(lambda process=process: not is_running(process), "the kill")
+    with pytest.raises(OSError) as raised:
+        os.statvfs(mnt)
+    assert raised.value.errno in (errno.ENOTCONN, errno.ECONNABORTED)
+    assert runfs(run, mnt).returncode == 0
+    assert mount_points().count(str(mnt)) == 1
+    assert (mnt / FILE).read_text() == TEXT
+
+
+def test_wait_backs_off_until_the_input_is_there(mnt, start, tmp_path):
+    late, log = tmp_path / "late", tmp_path / "log"
+    process = start(late, mnt, "--wait", "60", "--log-file", log)
+
+    def delays():
+        return list(map(float, re.findall(r"again in ([\d.]+) s", log.read_text())))
+
+    wait_until(lambda: log.exists() and len(delays()) >= 3, "three attempts")
+    assert delays()[2] > 1.5 * delays()[0]
+    assert process.poll() is None
+    # An automount lets only its caller's process group near the mount point.
+    (daemon,) = psutil.Process(process.pid).children()
+    assert os.getpgid(daemon.pid) == os.getpgid(process.pid)
+    write_small_run(tmp_path / "staged").rename(late)
+    assert process.wait(60) == 0
+    assert os.getsid(daemon.pid) == daemon.pid
+    assert (mnt / FILE).read_text() == TEXT
+
+
+def test_wait_ends_at_its_deadline_or_on_a_signal(mnt, start, tmp_path):
+    late, log = tmp_path / "late", tmp_path / "log"
+    process = start(late, mnt, "--wait", "600", "--log-file", log)
+    assert_one_line(runfs(late, mnt, "--wait", "0.3"), 1, late, "waited 0.3 s")
+    wait_until(lambda: log.exists() and "again" in log.read_text(), "an attempt")
+    process.terminate()
+    assert process.wait(20) == 128 + signal.SIGTERM
+
+
+@pytest.mark.parametrize("arguments", [["--help"], ["in", "absent"]])
+def test_a_command_imports_no_other(arguments, tmp_path):
+    code = "import sys, vfs.cli.main as m; m.main(); print(*sys.modules)"
+    result = runfs(*arguments, command=(sys.executable, "-c", code), cwd=tmp_path)
+    modules = set(result.stdout.splitlines()[-1].split())
+    assert "vfs.cli.main" in modules
+    others = {f"vfs.cli.{name}" for name in ("exec", "fstab", "ls", "check", "bench", "install")}
+    assert not modules & {*others, "numpy", "h5py", "trio"}
