@@ -13,6 +13,9 @@ from vfs.layouts.context import Context
 from vfs.layouts.euxfel.naming import is_named_as_run_file, may_be_run_file
 from vfs.layouts.euxfel.run import Run
 from vfs.layouts.euxfel.run_file import index_run_files
+from vfs.layouts.lone import has_signature, is_named_as_hdf5, may_be_hdf5
+from vfs.layouts.split.finding import Findings, check_options, find_sets
+from vfs.layouts.split.sets import SplitSet
 from vfs.problems import Problem
 from vfs.storage.blocking import about_to_block
 from vfs.storage.files import InputFile
@@ -23,7 +26,7 @@ _UP_TO_HDF5_EXTENSION = re.compile(r"\.?(.*?\.(?:h5|hdf5))", re.IGNORECASE | re.
 
 
 class Folder:
-    """Making one indexes the run files among `entries`.
+    """Making one indexes the run files among `entries`, and finds the split sets.
 
     `shown` has the entries that open by name, and `listed` those of them that are listed.
     """
@@ -37,23 +40,52 @@ class Folder:
         self._is_one_file = False
         self._retrying = threading.Lock()
         self._awaited: list[str] = []
+        self.run: Run | None
+        self.sets: dict[str, SplitSet]
+        self.unreadable: dict[InputFile, InputError]
+        self.shown: dict[str, InputFile | InputError]
+        self.listed: list[str]
+        self._unmerged: set[str]
         self._retry_at = 0.0
         self._index()
 
     @property
     def nbytes(self) -> int:
-        return 700 * len(self.entries) + (self.run.nbytes if self.run else 0)
+        return 700 * (len(self.entries) + sum(len(each.files) for each in self.sets.values())) + (
+            self.run.nbytes if self.run else 0
+        )
 
     def check_has_content(self, input: str) -> None:
         """For the top of a tree: refuse an input that has nothing to show."""
         if input != self.directory.path and len(self.entries) == 1:
             self._is_one_file = True
-            if not may_be_run_file(os.path.basename(input)):
+            if self.sets or self._unmerged or not may_be_run_file(os.path.basename(input)):
                 self._index()
-        if self.run is None and all(self.shown[name] in self.unreadable for name in self.listed):
+        check_options(self.context, self.sets, input)
+        for split in self.sets.values():
+            split.is_broken()  # so that whoever mounts is told
+        if self.run or self.sets:
+            return
+        if all(self.shown[name] in self.unreadable for name in self.listed):
             for error in self.unreadable.values():
                 raise RunfsError(f"{error}; the input has nothing else to show")
             raise RunfsError(f"{input}: nothing to show here; give a directory of HDF5 files")
+
+    def hdf5_file(self, name: str, *, for_listing: bool = False) -> InputFile | None:
+        """The entry, if it is an HDF5 file. A listing looks only into files with a likely name."""
+        file = self.shown.get(name)
+        if not isinstance(file, InputFile) or not file.is_regular:
+            return None
+        if (error := self.unreadable.get(file)) and error.is_damage:
+            return None
+        if self._is_one_file or is_named_as_hdf5(name):
+            return file
+        if for_listing and not (name in self._unmerged or may_be_hdf5(name)):
+            return None
+        try:
+            return file if has_signature(self.context, file) else None
+        except InputError:
+            return file  # it may be one, and entering it will give the error
 
     def catch_up(self) -> None:
         """Index anew once a file that was unavailable answers. That changes `version`."""
@@ -85,9 +117,13 @@ class Folder:
 
     def _index(self) -> None:
         context = self.context
+        found = Findings({}, set(), set(), [])
+        if not self._is_one_file:
+            found = find_sets(context, self.directory, self.entries)
         candidates = []
         for name, entry in self.entries.items():
-            if not (self._is_one_file or may_be_run_file(name)):
+            is_of_set = name in found.unlisted or name in found.sets
+            if is_of_set or not (self._is_one_file or may_be_run_file(name)):
                 continue
             if isinstance(entry, InputError):
                 context.problems.add_error(entry, "the file is left out")
@@ -95,16 +131,21 @@ class Folder:
                 candidates.append(entry)
         run_files, unreadable = index_run_files(context, candidates)
         of_run = {each.file.name for each in run_files}
-        shown = self._reachable_entries()
-        failures = [*unreadable.values(), *self.entries.values()]
+        shown = {n: each for n, each in self._reachable_entries().items() if n not in found.sets}
+        failures = [*unreadable.values(), *self.entries.values(), *found.failures]
 
         self.unreadable = unreadable
         self.run = Run(context, self.directory.path, run_files) if run_files else None
+        self.sets = found.sets
+        self._unmerged = found.unmerged
         self.shown = shown
         self.listed = [
             name
             for name, entry in shown.items()
-            if self._is_directory(entry) or not (name in of_run or self._is_clutter(name, of_run))
+            if name not in found.unlisted
+            and (
+                self._is_directory(entry) or not (name in of_run or self._is_clutter(name, of_run))
+            )
         ]
         self._retry_at = time.monotonic() + _RETRY_SECONDS
         self._awaited = [each.path for each in failures if isinstance(each, InputUnavailable)]

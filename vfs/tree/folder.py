@@ -1,19 +1,26 @@
 """A directory of the input, as the tree shows it."""
 
+import os
 from collections.abc import Callable, Sequence
 from functools import partial
 
 from vfs.arrays.content import Content
 from vfs.errors import InputError
 from vfs.layouts.folder import Folder, open_folder
+from vfs.layouts.hierarchy import Group
+from vfs.layouts.lone import LoneGroup
+from vfs.layouts.split.merged import MergedGroup, describe_set, merged_file
 from vfs.storage.files import InputFile, Origin
 from vfs.storage.store import Storage
-from vfs.tree.nodes import Directory, File, Node
+from vfs.tree.datasets import group_directory
+from vfs.tree.files import json_file
+from vfs.tree.nodes import Directory, File, GeneratedFile, Node
 from vfs.tree.run.top import run_layers
 from vfs.tree.union import Union
 from vfs.tree.view import View
 
 _LAYERS_BYTES = 4000
+_MAX_NAME_BYTES = 255
 
 
 def folder_layers(folder: Folder, view: View) -> list[Directory]:
@@ -22,7 +29,8 @@ def folder_layers(folder: Folder, view: View) -> list[Directory]:
     from vfs.tree.proposal import proposal_layers
 
     theirs, ours = run_layers(folder.run, view) if folder.run else ([], [])
-    return [*theirs, _RealEntries(folder, view), *proposal_layers(folder, view), *ours]
+    real = [_MergedFiles(folder), _RealEntries(folder, view)]
+    return [*theirs, *real, *proposal_layers(folder, view), _Contents(folder, view), *ours]
 
 
 class FolderDirectory(Directory):
@@ -68,6 +76,58 @@ class _RealEntries(Directory):
             open = partial(open_folder, context, entry)
             return FolderDirectory(Origin.of([entry]), open, self._view)
         return PassedFile(context.storage, entry)
+
+
+class _MergedFiles(Directory):
+    def __init__(self, folder: Folder) -> None:
+        self.origin = Origin.of([folder.directory])
+        self._sets = folder.sets
+
+    def names(self) -> Sequence[str]:
+        return sorted(name for name, split in self._sets.items() if not split.is_broken())
+
+    def lookup(self, name: str) -> Node | None:
+        split = self._sets.get(name)
+        if split is None or split.is_broken():
+            return None
+        return GeneratedFile(split.origin, partial(merged_file, split))
+
+
+class _Contents(Directory):
+    """NAME.d and NAME.json, for each set and each other HDF5 file."""
+
+    def __init__(self, folder: Folder, view: View) -> None:
+        self.origin = Origin.of([folder.directory])
+        self._folder = folder
+        self._view = view
+
+    def names(self) -> Sequence[str]:
+        folder = self._folder
+        lone = [name for name in folder.listed if folder.hdf5_file(name, for_listing=True)]
+        whole = [name for name, split in folder.sets.items() if not split.is_broken()]
+        described = [*folder.sets, *(lone if "whole" in self._view.lists else ())]
+        names = [*(f"{name}.d" for name in lone + whole), *(f"{name}.json" for name in described)]
+        return sorted(name for name in names if len(os.fsencode(name)) <= _MAX_NAME_BYTES)
+
+    def lookup(self, name: str) -> Node | None:
+        context = self._folder.context
+        stem, _, extension = name.rpartition(".")
+        if extension not in ("d", "json"):
+            return None
+        group: Group
+        if split := self._folder.sets.get(stem):
+            if extension == "json":
+                return json_file(split.origin, partial(describe_set, split))
+            if split.is_broken():
+                return None
+            group = MergedGroup(split)
+        elif file := self._folder.hdf5_file(stem):
+            group = LoneGroup(context, file)
+            if extension == "json":
+                return json_file(group.origin, group.describe)
+        else:
+            return None
+        return group_directory(group, self._view, context.storage.cache)
 
 
 class PassedFile(File, Content):

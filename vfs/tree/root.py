@@ -1,10 +1,12 @@
 """The top directory of a tree."""
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 from vfs.errors import one_line
 from vfs.layouts.context import Context
 from vfs.layouts.folder import Folder
+from vfs.layouts.lone import is_named_as_hdf5
 from vfs.storage.files import Origin
 from vfs.tree.files import text_file
 from vfs.tree.folder import folder_layers
@@ -12,6 +14,8 @@ from vfs.tree.nodes import Directory, File, FixedDirectory, Node
 from vfs.tree.run.about import readme_lines
 from vfs.tree.union import Union
 from vfs.tree.view import View, ViewsDirectory
+
+_MOST_EXAMPLES = 3
 
 
 def root_directory(folder: Folder, view: View, *, with_views: bool = True) -> Directory:
@@ -72,8 +76,28 @@ def _readme_lines(folder: Folder) -> Iterator[str]:
     yield ""
     if folder.run:
         yield from readme_lines(folder.run)
+    yield from _hdf5_lines(folder)
     yield "problems.txt names the damage met so far. What can't be read right is an I/O error."
     yield ".as/npy/ is this tree listed as .npy files; other formats work likewise."
+
+
+def _hdf5_lines(folder: Folder) -> Iterator[str]:
+    for name, split in islice(folder.sets.items(), _MOST_EXAMPLES):
+        name, parts = one_line(name), f"{len(split.files)} parts"
+        if split.is_broken():
+            yield f"{name} is not there, since its parts don't fit together: {split.damage}"
+        else:
+            yield f"{name} is one HDF5 file, merged from {parts} as it is read."
+            yield f"{name}.d/ has its datasets as plain files; {name}.json says how each is built."
+    lone = (name for name in folder.listed if is_named_as_hdf5(name) and folder.hdf5_file(name))
+    examples = [one_line(name) for name in islice(lone, _MOST_EXAMPLES)]
+    for name in examples:
+        yield f"{name}.d/ has the datasets of {name} as plain files."
+    if folder.sets or examples:
+        yield "A dataset also opens as .npy .raw .unf .txt .tif .csv .tsv .json, and as .frames/."
+        yield ""
+    if folder.listed:
+        yield "Other files and subdirectories are as in the input; those inside are shown likewise."
 
 
 def _problems_file(context: Context, origin: Origin) -> File:

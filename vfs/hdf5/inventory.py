@@ -1,0 +1,186 @@
+"""Jobs that tell what one part of a split set holds, in a form that compares with other parts'."""
+
+import hashlib
+from collections.abc import Sequence
+from math import prod
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
+
+from vfs.errors import Refused
+from vfs.hdf5.exact import attribute_names, decoded, encoded, portable_type, room_for
+from vfs.hdf5.links import LinkPolicy
+from vfs.hdf5.types import Outline, outline_of
+from vfs.hdf5.values import Shape, load_filters, read_attributes
+from vfs.hdf5.walk import DAMAGE, member_names
+from vfs.limits import MAX_NESTING, MAX_OBJECTS_PER_WALK
+from vfs.storage.library import H5, damage_cause, h5py, reraise_if_passing
+
+MAX_COMPARED_BYTES = 64 * 2**10
+_MAX_NUMBERS = 64
+
+GROUP, DATASET, TYPE, SOFT_LINK, EXTERNAL_LINK, HARD_LINK = (
+    "group",
+    "dataset",
+    "named type",
+    "soft link",
+    "external link",
+    "hard link",
+)
+
+
+class Value(NamedTuple):
+    digest: bytes | None = None  # None if it is too large to compare
+    numbers: tuple[Any, ...] | None = None  # flat, if it is a few plain numbers
+
+
+class Item(NamedTuple):
+    kind: str
+    attributes: tuple[tuple[str, Value], ...] = ()
+    target: tuple[str, ...] = ()  # of a link: a path, after a file if it is external
+    shape: Shape = ()  # (0,) for a null dataspace
+    stored_type: bytes = b""  # equal for equal types
+    type_name: str = ""
+    itemsize: int = 0
+    outline: Outline | None = None  # None if no plain format can hold it
+    is_elsewhere: bool = False  # virtual, or stored in another file
+    value: Value = Value()
+
+    def attribute(self, name: str) -> Value | None:
+        return next((value for key, value in self.attributes if key == name), None)
+
+
+def take_inventory(file: H5) -> dict[str, Item]:
+    """Every link by its path, parents first, in the order of creation where that is kept."""
+    items: dict[str, Item] = {}
+    first_paths: dict[H5, str] = {}
+    pending = ["/"]
+    while pending:
+        path = pending.pop()
+        if len(items) >= MAX_OBJECTS_PER_WALK or path.count("/") > MAX_NESTING:
+            raise Refused(
+                f"it is past the limit of {MAX_OBJECTS_PER_WALK} objects, {MAX_NESTING} deep"
+            )
+        try:
+            if path != "/" and (link := _link(file, path)):
+                items[path] = link
+                continue
+            found = h5py.h5o.open(file.id, encoded(path))
+            address = h5py.h5g.get_objinfo(found).objno
+            if first_paths.setdefault(address, path) != path:
+                items[path] = Item(HARD_LINK, target=(first_paths[address],))
+            elif isinstance(found, h5py.h5d.DatasetID):
+                items[path] = _dataset(found)
+            elif isinstance(found, h5py.h5g.GroupID):
+                items[path] = Item(GROUP, _attributes(found))
+                pending += [f"{path.rstrip('/')}/{name}" for name in reversed(_in_order(found))]
+            else:
+                items[path] = Item(TYPE, _attributes(found))
+        except DAMAGE as error:
+            reraise_if_passing(error)
+            raise Refused(f"{path}: {damage_cause(error)}") from None
+    return items
+
+
+def _in_order(group: H5) -> list[str]:
+    if not group.get_create_plist().get_link_creation_order():
+        return member_names(group)
+    names: list[bytes] = []
+    group.links.iterate(names.append, idx_type=h5py.h5.INDEX_CRT_ORDER)
+    return list(map(decoded, names))
+
+
+def _link(file: H5, path: str) -> Item | None:
+    links, name = file.id.links, encoded(path)
+    kind = links.get_info(name).type
+    if kind == h5py.h5l.TYPE_HARD:
+        return None
+    if kind == h5py.h5l.TYPE_SOFT:
+        return Item(SOFT_LINK, target=(decoded(links.get_val(name)),))
+    return Item(EXTERNAL_LINK, target=tuple(map(decoded, links.get_val(name))))
+
+
+def _dataset(dataset: H5) -> Item:
+    stored, creation = dataset.get_type(), dataset.get_create_plist()
+    shape = (0,) if dataset.shape is None else dataset.shape
+    is_elsewhere = creation.get_layout() == h5py.h5d.VIRTUAL or creation.get_external_count() > 0
+    try:
+        outline = outline_of(dataset)
+    except Refused:
+        outline = None
+    value = Value()
+    if not is_elsewhere and prod(shape) * stored.get_size() <= MAX_COMPARED_BYTES:
+        values, memory_type = room_for(dataset, shape)
+        if values.size:
+            if creation.get_nfilters():
+                load_filters(dataset)
+            dataset.read(h5py.h5s.ALL, h5py.h5s.ALL, values, memory_type)
+        value = _value(dataset, values)
+    return Item(
+        DATASET,
+        _attributes(dataset),
+        shape=shape,
+        stored_type=portable_type(stored).encode(),
+        type_name=str(outline.dtype) if outline else "another type",
+        itemsize=stored.get_size(),
+        outline=outline,
+        is_elsewhere=is_elsewhere,
+        value=value,
+    )
+
+
+def _attributes(holder: H5) -> tuple[tuple[str, Value], ...]:
+    found = []
+    for name in attribute_names(holder):
+        attribute = h5py.h5a.open(holder, name)
+        shape, value = attribute.shape, Value()
+        if (
+            shape is not None
+            and prod(shape) * attribute.get_type().get_size() <= MAX_COMPARED_BYTES
+        ):
+            values, memory_type = room_for(attribute, shape)
+            if values.size:
+                attribute.read(values, memory_type)
+            value = _value(attribute, values)
+        found.append((decoded(name), value))
+    return tuple(found)
+
+
+def _value(source: H5, values: NDArray[Any]) -> Value:
+    numbers = None
+    try:
+        dtype = source.dtype
+    except (TypeError, ValueError):
+        dtype = values.dtype
+    if not dtype.hasobject and dtype.itemsize == values.itemsize:
+        values = values.reshape(-1).view(dtype.base)
+        if dtype.kind in "iuf" and values.size <= _MAX_NUMBERS:
+            numbers = tuple(values.tolist())
+    # A record's padding is no part of its value.
+    data = repr(values.tolist()).encode() if dtype.hasobject or dtype.names else values.tobytes()
+    return Value(hashlib.blake2b(data, digest_size=12).digest(), numbers)
+
+
+def first_marked(file: H5, choices: Sequence[Sequence[tuple[str, str]]]) -> int | None:
+    """The first choice of which the file has every (path, attribute). In a path, `*` ends it and
+    is a group's first member; an empty attribute asks for the object alone.
+    """
+    return next((i for i, marks in enumerate(choices) if all(_has(file, *m) for m in marks)), None)
+
+
+def _has(file: H5, path: str, attribute: str) -> bool:
+    found = h5py.h5o.open(file.id, b"/")
+    for step in filter(None, path.split("/")):
+        if not isinstance(found, h5py.h5g.GroupID):
+            return False
+        name = encoded(next(iter(member_names(found)), step) if step == "*" else step)
+        if not found.links.exists(name) or found.links.get_info(name).type != h5py.h5l.TYPE_HARD:
+            return False
+        found = h5py.h5o.open(found, name)
+    return not attribute or bool(h5py.h5a.exists(found, encoded(attribute)))
+
+
+def attributes_of_each(
+    file: H5, paths: Sequence[str], policy: LinkPolicy
+) -> dict[str, dict[str, Any]]:
+    return {path: read_attributes(file, path, policy) for path in paths}

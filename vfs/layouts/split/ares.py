@@ -1,0 +1,159 @@
+"""ARES, HADES and BORG: slabs of whole planes, in rank order. No part tells how many there are."""
+
+import re
+
+from vfs.errors import InputError
+from vfs.hdf5.inventory import DATASET
+from vfs.layouts.split.family import NUMBER, Family
+from vfs.layouts.split.parts import Part, Parts, odd_one_out, require_agreement
+from vfs.layouts.split.plan import Plan, item_in
+
+_STEP, _START = "/scalars/MCMC_STEP", "/scalars/startN0"
+_N0, _N1, _NDATA0 = "/scalars/N0", "/scalars/N1", "/scalars/Ndata0"
+_MODEL_FIELD = re.compile(r"(/scalars)?/(s_field|s_hat_field|x_field|k_keys)")
+_DATA_FIELD = re.compile(r"/scalars/galaxy_(data|sel_window)_\d+")
+_OUTPUT_FIELDS = ("/scalars/BORG_final_density", "/final_density")  # of the model's own size
+_PARTICLE_LISTS = ("/u_pos", "/u_vel", "/u_lagrangian_id")
+_WHOLE_ON_RANK_0 = "/v_field"
+
+
+def _plan(found: Parts) -> Plan:
+    totals = _totals(found[0])
+    parts = _whole_set(found, totals) if totals else found.all()
+    for path in (_STEP, _N0, _N1, _NDATA0):
+        require_agreement(parts, path)
+    _check_starts(parts, totals)
+    _refuse_if_half_renamed(found, parts)
+    plan = Plan(found, parts)
+    for path in [path for path in plan.entries if path.startswith("/random_generator/")]:
+        if path not in parts[0].items:  # rank 0's `num_generators` doesn't count it
+            plan.drop(path)
+    usual = {parts[0].integer(path) for path in (_N0, _NDATA0) if path in parts[0].items}
+    for path, item in plan.datasets():
+        if path in _PARTICLE_LISTS:
+            plan.join(path, 0)
+        elif _is_slab(path, item.shape):
+            planes = plan.join(path, 0)[0]
+            if planes != totals.get(path, planes):
+                raise parts[-1].fault(
+                    f"{path} has {planes} planes up to this part, but should have {totals[path]}"
+                )
+            if usual and planes not in usual and path not in _OUTPUT_FIELDS:
+                cause = f"{path} has {planes} planes in all, which is neither N0 nor Ndata0"
+                found.warn(parts[0].file.path, cause, "it is joined, but can't be checked")
+        elif path.startswith("/scalars/") and item.outline and item.outline.dtype.kind != "S":
+            _require_same_form(parts, path)
+        elif path.count("/") == 1 and _varies(parts, path):
+            plan.leave_out(path, "it differs by rank, and no rule tells how it is split")
+    if not totals:
+        cause = "no grid size tells how many planes there should be"
+        found.warn(parts[0].file.path, cause, "a missing last part would go unnoticed")
+    return plan
+
+
+def _is_slab(path: str, shape: tuple[int, ...]) -> bool:
+    return len(shape) >= 3 and path != _WHOLE_ON_RANK_0
+
+
+def _totals(first: Part) -> dict[str, int]:
+    """The number of planes in each array for which the file tells it."""
+    if _N0 not in first.items:
+        return {}
+    slabs = {
+        path: item.shape
+        for path, item in first.items.items()
+        if item.kind == DATASET and _is_slab(path, item.shape)
+    }
+    planes = first.integer(_N0)
+    data_planes = first.integer(_NDATA0) if _NDATA0 in first.items else planes
+    totals = {path: planes for path in slabs if _MODEL_FIELD.fullmatch(path)}
+    totals |= {path: data_planes for path in slabs if _DATA_FIELD.fullmatch(path)}
+    if totals or _N1 not in first.items:
+        return totals
+    return {path: planes for path, shape in slabs.items() if shape[1] == first.integer(_N1)}
+
+
+def _planes(part: Part, path: str) -> int:
+    return (item_in(part, path).shape or (0,))[0]
+
+
+def _whole_set(found: Parts, totals: dict[str, int]) -> list[Part]:
+    """The parts up to the last plane, and then those of the same step that were dealt none."""
+    parts: list[Part] = []
+    left = dict(totals)
+    while short := next((path for path in left if left[path] > 0), None):
+        if len(parts) not in found.found:
+            require_agreement(parts, _STEP)
+            raise InputError(
+                found.path_of(len(parts)),
+                f"part {len(parts)} is missing: those before it have "
+                f"{totals[short] - left[short]} of the {totals[short]} planes of {short}",
+            )
+        parts.append(found[len(parts)])
+        left = {path: planes - _planes(parts[-1], path) for path, planes in left.items()}
+    while (
+        isinstance(part := found.found.get(len(parts)), Part)
+        and part.value(_STEP) == found[0].value(_STEP)
+        and all(path in part.items and not _planes(part, path) for path in totals)
+    ):
+        parts.append(part)
+    return parts or [found[0]]
+
+
+def _check_starts(parts: list[Part], totals: dict[str, int]) -> None:
+    path = next(filter(_MODEL_FIELD.fullmatch, totals), None)
+    start = 0
+    for part in parts:
+        if path is None or _START not in part.items:
+            return
+        # After SPECIAL_RESUME, every rank writes rank 0's start.
+        if _planes(part, path) and (claimed := part.integer(_START)) not in (start, 0):
+            fault = "they overlap" if claimed < start else "that leaves a hole"
+            raise part.fault(
+                f"startN0 is {claimed}, but the parts before have {start} planes: {fault}"
+            )
+        start += _planes(part, path)
+
+
+def _refuse_if_half_renamed(found: Parts, parts: list[Part]) -> None:
+    """Each rank writes NAME_build, waits for all the others, and renames it. Two saves can have
+    the same step, so a finished NAME_build of this step beside a newer part is a sign of a mix.
+    """
+    builds = {}
+    for part in parts:
+        try:
+            builds[part.number] = found.companion(f"{part.file.name}_build")
+        except InputError as error:
+            if error.is_damage:
+                return  # still being written, so no rank has renamed yet
+            raise
+    renamed = [part.file.mtime_ns for part in parts if builds[part.number] is None]
+    for part in parts:
+        build = builds[part.number]
+        if (
+            build
+            and build.value(_STEP) == part.value(_STEP)
+            and part.file.mtime_ns < min(build.file.mtime_ns, max(renamed, default=0))
+        ):
+            raise part.fault(
+                f"{build.file.name} has yet to replace it, while other parts are newer: "
+                "a save is under way or was cut short"
+            )
+
+
+def _require_same_form(parts: list[Part], path: str) -> None:
+    holders = [part for part in parts if path in part.items]
+    forms = [(part.items[path].shape, part.items[path].type_name) for part in holders]
+    odd, usual = odd_one_out(forms)
+    if odd is not None:
+        raise holders[odd].fault(
+            f"{path} has the shape and type {forms[odd]} here but {forms[usual]} in "
+            f"{holders[usual].file.name}"
+        )
+
+
+def _varies(parts: list[Part], path: str) -> bool:
+    return len({part.items[path].shape for part in parts if path in part.items}) > 1
+
+
+ARES = Family("ARES", re.compile(rf"(?P<head>.+\.h5)_{NUMBER}"), (("/scalars", ""),), _plan)

@@ -1,0 +1,81 @@
+"""Sets of a code that runfs doesn't know, as `--parts` and `--split` describe them."""
+
+import os
+import re
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from functools import partial
+from typing import NamedTuple
+
+from vfs.errors import UsageError
+from vfs.layouts.split.family import Family
+from vfs.layouts.split.parts import Parts
+from vfs.layouts.split.plan import Plan
+
+_PLACEHOLDER = re.compile(r"\{(?P<first>[01]?)(?::0?[0-9]*d?)?\}")
+
+
+class Naming(NamedTuple):
+    pattern: re.Pattern[str]
+    first: int = 0
+
+
+def parse_parts(text: str) -> Naming:
+    name = os.path.basename(text)
+    places = list(_PLACEHOLDER.finditer(name))
+    if len(places) != 1:
+        raise UsageError(
+            f"--parts {text!r}: put one {{}} for the number in the file's name, as in 'out.h5_{{}}'"
+        )
+    head, tail = name[: places[0].start()], name[places[0].end() :]
+    # The separator goes with the number: out.h5_3 and out.3.h5 both merge into out.h5.
+    stem = head.rstrip("._-")
+    head, gap, tail = (
+        re.escape(each).replace(r"\*", ".*?") for each in (stem, head[len(stem) :], tail)
+    )
+    pattern = rf"(?P<head>{head}){gap}(?P<number>[0-9]{{1,9}})(?P<tail>{tail})"
+    return Naming(re.compile(pattern), int(places[0]["first"] or 0))
+
+
+def parse_split(text: str) -> tuple[str, int]:
+    glob, _, axis = text.rpartition(":")
+    if not glob or not re.fullmatch(r"-?[0-9]{1,2}", axis):
+        raise UsageError(f"--split {text!r}: give datasets and an axis, as in 'fields/*:0'")
+    return glob, int(axis)
+
+
+def custom_family(naming: Naming, splits: Sequence[tuple[str, int]]) -> Family:
+    return Family("custom", naming.pattern, (), partial(_plan, naming.first, splits))
+
+
+def _plan(first: int, splits: Sequence[tuple[str, int]], found: Parts) -> Plan:
+    found[first]
+    parts = found.all(first)
+    if min(found.found) < first:
+        raise found[0].fault("--parts says that the numbers start at 1; use {} for the number")
+    plan = Plan(found, parts)
+    used = set()
+    for path, item in plan.datasets():
+        rank = len(item.shape)
+        rules = (rule for rule in splits if _matches(path, rule[0]) and -rank <= rule[1] < rank)
+        if rule := next(rules, None):
+            used.add(rule)
+            plan.join(path, rule[1] % rank)
+            continue
+        items = [part.items[path] for part in parts if path in part.items]
+        if len({(each.shape, rank > 1 and each.value.digest) for each in items}) > 1:
+            cause = f"{path} differs by rank, but no --split names it"
+            found.warn(parts[0].file.path, cause, f"{found.name} has only the first part's")
+    if not used:
+        raise parts[0].fault("no --split names a dataset of it and an axis that the dataset has")
+    for glob, axis in splits:
+        if (glob, axis) not in used:
+            cause = f"--split {glob}:{axis} fits no further dataset"
+            found.warn(parts[0].file.path, cause, "it has no effect on this set")
+    return plan
+
+
+def _matches(path: str, glob: str) -> bool:
+    """A dataset, or a group that holds it."""
+    glob = "/" + glob.strip("/")
+    return path == glob or fnmatchcase(path, glob) or fnmatchcase(path, f"{glob}/*")

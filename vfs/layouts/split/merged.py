@@ -1,0 +1,212 @@
+"""A whole set as one HDF5 file, as arrays, and as a description."""
+
+import posixpath
+from collections.abc import Mapping, Sequence
+from functools import partial
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from vfs.arrays.base import Array
+from vfs.arrays.blocks import Block, BlockArray
+from vfs.arrays.content import Concatenation, Content, Literal
+from vfs.errors import InputError
+from vfs.hdf5 import inventory
+from vfs.hdf5.skeleton import Piece, Shell, Skeleton, build_skeleton
+from vfs.hdf5.types import Outline
+from vfs.layouts.hierarchy import Alias, Data, Group, Member
+from vfs.layouts.split.plan import Entry, Plan
+from vfs.layouts.split.sets import SplitSet
+from vfs.limits import MAX_LINK_HOPS
+from vfs.storage.files import InputFile
+
+_PIECE_BYTES = 1000
+_LINKS_WITHIN = (inventory.SOFT_LINK, inventory.HARD_LINK)
+
+
+def merged_file(split: SplitSet) -> Content:
+    def make() -> tuple[Content, int]:
+        plan = split.plan()
+        skeleton = _skeleton(split, plan)
+        pieces: list[Content] = [Literal(skeleton.texts[0])]
+        for (path, size), text in zip(skeleton.holes, skeleton.texts[1:], strict=True):
+            values = _array(split, plan, path, as_stored=True)
+            if values.nbytes != size:
+                raise InputError(split.path, f"{path} takes {size} bytes, not {values.nbytes}")
+            pieces += [values, Literal(text)]
+        weight = sum(map(len, skeleton.texts)) + _PIECE_BYTES * len(pieces)
+        return Concatenation(pieces), weight
+
+    return split.context.storage.cache.get((split, "file"), make, lambda x: x[1], index=True)[0]
+
+
+def _skeleton(split: SplitSet, plan: Plan) -> Skeleton:
+    shells = [
+        Shell(
+            path,
+            entry.item.kind,
+            entry.template,
+            entry.item.target,
+            entry.edits,
+            entry.tiling.shape if entry.tiling else None,
+            _pieces(plan, entry),
+        )
+        for path, entry in plan.entries.items()
+    ]
+    home = shells[0].template
+    try:
+        return split.context.storage.run(home, build_skeleton, home, shells)
+    except InputError as error:
+        split.report(error)
+        raise
+
+
+def _pieces(plan: Plan, entry: Entry) -> list[Piece]:
+    outline = entry.item.outline
+    is_mapped = outline and not outline.has_variable_text
+    if entry.item.kind != inventory.DATASET or is_mapped or not prod(entry.shape):
+        return []
+    if entry.tiling is None:
+        return [Piece(entry.template, (0,) * len(entry.shape), entry.shape)]
+    return [Piece(plan.files[b.source], b.corner, b.shape) for b in entry.tiling.blocks]
+
+
+def _array(split: SplitSet, plan: Plan, path: str, *, as_stored: bool = False) -> Array:
+    entry = plan.entries[path]
+    if entry.compute:
+        return entry.compute(lambda other: _unchanged(split, other, plan.entries[other], False))
+    if entry.tiling is None:
+        return _unchanged(split, path, entry, as_stored)
+    outline, files = _outline(entry, as_stored), plan.files
+    inner_axes = outline.shape[len(entry.item.shape) :]
+
+    def open_block(block: Block) -> Array:
+        of_block = outline._replace(shape=block.shape + inner_axes)
+        return split.context.dataset(files[block.source], path, of_block, as_stored=as_stored)
+
+    is_text = outline.has_variable_text
+    return BlockArray(
+        entry.tiling, open_block, outline.dtype, inner_axes, has_variable_text=is_text
+    )
+
+
+def _unchanged(split: SplitSet, path: str, entry: Entry, as_stored: bool) -> Array:
+    outline = _outline(entry, as_stored)
+    return split.context.dataset(entry.template, path, outline, as_stored=as_stored)
+
+
+def _outline(entry: Entry, as_stored: bool) -> Outline:
+    if as_stored or entry.item.outline is None:
+        return Outline(entry.item.shape, np.dtype(f"V{entry.item.itemsize}"))
+    return entry.item.outline
+
+
+class MergedGroup(Group):
+    def __init__(self, split: SplitSet, path: str = "/") -> None:
+        self.origin = split.origin
+        self.path = path
+        self._split = split
+
+    def members(self) -> Mapping[str, Member]:
+        return self._split.context.storage.cache.get(
+            (self._split, "members", self.path),
+            self._find_members,
+            lambda members: 2 * _PIECE_BYTES * len(members),
+            index=True,
+        )
+
+    def describe(self) -> dict[str, Any]:
+        return _describe_one(self._split, self.path)
+
+    def _find_members(self) -> dict[str, Member]:
+        split, plan = self._split, self._split.plan()
+        members: dict[str, Member] = {}
+        for link in plan.entries:
+            parent, name = posixpath.split(link)
+            if parent != self.path or not name or not (path := _resolve(plan, link)):
+                continue
+            item = plan.entries[path].item
+            if item.kind == inventory.GROUP:
+                members[name] = MergedGroup(split, path) if path == link else Alias(path)
+            elif item.outline:
+                describe = partial(_describe_one, split, path)
+                members[name] = Data(self.origin, _array(split, plan, path), describe)
+        return members
+
+
+def _resolve(plan: Plan, link: str) -> str | None:
+    """The path of the object that a path leads to, past links."""
+    here, pending, hops = "/", link.split("/")[::-1], 0
+    while pending:
+        if (name := pending.pop()) in ("", "."):
+            continue
+        entry = plan.entries.get(posixpath.join(here, name))
+        if entry is None or hops > 2 * MAX_LINK_HOPS:
+            return None
+        if entry.item.kind in _LINKS_WITHIN:
+            target, hops = entry.item.target[0], hops + 1
+            here = "/" if target.startswith("/") else here
+            pending += target.split("/")[::-1]
+        else:
+            here = posixpath.join(here, name)
+    return here
+
+
+def describe_set(split: SplitSet) -> dict[str, Any]:
+    described = split.summary()
+    if not described["whole"]:
+        return described | {"parts": [file.name for file in split.files]}
+    plan = split.plan()
+    objects = _describe(split, plan, [p for p, e in plan.entries.items() if not e.item.target])
+
+    def of_kind(kind: str) -> dict[str, Any]:
+        return {
+            path: each for path, each in objects.items() if plan.entries[path].item.kind == kind
+        }
+
+    return described | {
+        "parts": [file.name for file in plan.files.values()],
+        "left_out": split.left_out,
+        "datasets": of_kind(inventory.DATASET),
+        "groups": of_kind(inventory.GROUP),
+        "links": {p: ":".join(e.item.target) for p, e in plan.entries.items() if e.item.target},
+    }
+
+
+def _describe_one(split: SplitSet, path: str) -> dict[str, Any]:
+    return _describe(split, split.plan(), [path])[path]
+
+
+def _describe(split: SplitSet, plan: Plan, paths: Sequence[str]) -> dict[str, dict[str, Any]]:
+    by_file: dict[InputFile, list[str]] = {}
+    for path in paths:
+        by_file.setdefault(plan.entries[path].template, []).append(path)
+    attributes: dict[str, dict[str, Any]] = {}
+    for file, some in by_file.items():
+        job = inventory.attributes_of_each
+        attributes |= split.context.storage.run(file, job, some, split.context.policy)
+    return {path: _describe_entry(plan.entries[path], attributes[path]) for path in paths}
+
+
+def _describe_entry(entry: Entry, attributes: dict[str, Any]) -> dict[str, Any]:
+    described: dict[str, Any] = {}
+    if entry.item.kind == inventory.DATASET:
+        outline = entry.item.outline
+        is_text = outline and outline.has_variable_text and not outline.dtype.names
+        inner_axes = outline.shape[len(entry.item.shape) :] if outline else ()
+        dtype = "text" if is_text else entry.item.type_name
+        described = {"shape": entry.shape + inner_axes, "dtype": dtype, "rule": entry.rule}
+        if entry.differs is not False:
+            described["differs_by_rank"] = entry.differs or "not compared"
+    for name, numbers in entry.edits.items():
+        if numbers is None:
+            attributes.pop(name, None)
+        else:
+            attributes[name] = numbers if isinstance(attributes.get(name), list) else numbers[0]
+    described["attributes"] = attributes
+    if corrected := [name for name, numbers in entry.edits.items() if numbers is not None]:
+        described["attributes_corrected"] = corrected
+    if entry.differing_attributes:
+        described["attributes_that_differ_by_rank"] = entry.differing_attributes
+    return described

@@ -1,0 +1,97 @@
+"""SWIFT: a GADGET snapshot with an index of cells, whose offsets count from the start of a part."""
+
+import re
+from collections.abc import Callable
+from functools import partial
+from itertools import accumulate
+
+import numpy as np
+
+from vfs.arrays.base import Array, DType, bytes_of
+from vfs.errors import InputError
+from vfs.layouts.split.family import Family
+from vfs.layouts.split.gadget import GADGET, HEADER, particles_in, plan_snapshot, snapshot_parts
+from vfs.layouts.split.parts import Part, Parts, require_agreement
+from vfs.layouts.split.plan import Plan, item_in
+
+_OFFSETS = re.compile(r"/Cells/(?:OffsetsInFile|Offsets)/PartType(\d{1,3})")
+_GROUP = re.compile(r"/PartType(\d{1,3})")
+
+
+def _plan(found: Parts) -> Plan:
+    parts = snapshot_parts(found)
+    for part in parts:
+        if part.value(HEADER, "ThisFile") and part.integer(HEADER, "ThisFile") != part.number:
+            raise part.fault(f"its header says that it is part {part.integer(HEADER, 'ThisFile')}")
+    plan = plan_snapshot(found, parts)
+    plan.edit(HEADER, {"ThisFile": (0,)})
+    for path in list(plan.entries):
+        if match := _GROUP.fullmatch(path):
+            count = sum(particles_in(part, int(match[1])) for part in parts)
+            plan.edit(path, {"NumberOfParticles": (count,)})
+        elif match := _OFFSETS.fullmatch(path):
+            _correct_index(plan, parts, path, int(match[1]))
+    return plan
+
+
+def _correct_index(plan: Plan, parts: list[Part], offsets: str, kind: int) -> None:
+    files = f"/Cells/Files/PartType{kind}"
+    holders = [part for part in parts if offsets in part.items]
+    first = holders[0]
+    for path in (offsets, files):
+        require_agreement(holders, path)
+        item = item_in(first, path)
+        is_integer = item.outline and item.outline.dtype.kind in "iu"
+        if not is_integer or item.shape != first.items[offsets].shape:
+            raise first.fault(f"{path} is not a list of integers, one for each cell")
+    starts = [0, *accumulate(particles_in(part, kind) for part in parts)]
+    outline = first.items[offsets].outline
+    if outline and starts[-1] > np.iinfo(outline.dtype).max:
+        raise first.fault(f"{offsets} has a type too small for {starts[-1]} particles")
+    entry = plan.entries[offsets]
+    entry.rule = "each offset plus the rows in the parts before its own"
+    entry.compute = partial(_Offsets, offsets, files, starts[:-1], first.file.path)
+    entry = plan.entries[files]
+    entry.rule = "zeros, since there is one file"
+    entry.compute = lambda read: _Zeros(read(files))
+
+
+class _Zeros(Array):
+    def __init__(self, like: Array) -> None:
+        self.shape = like.shape
+        self._like = like
+
+    @property
+    def dtype(self) -> DType:
+        return self._like.dtype
+
+    def read_into(self, offset: int, out: memoryview) -> None:
+        out[:] = bytes(len(out))
+
+
+class _Offsets(Array):
+    def __init__(
+        self, offsets: str, files: str, starts: list[int], part: str, read: Callable[[str], Array]
+    ) -> None:
+        self._offsets, self._files = read(offsets), read(files)
+        self._starts = np.array(starts, np.int64)
+        self._fault = (part, f"{files} names a part that the snapshot doesn't have")
+        self.shape = self._offsets.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._offsets.dtype
+
+    def read_into(self, offset: int, out: memoryview) -> None:
+        start, skip = divmod(offset, self.dtype.itemsize)
+        stop = -(-(offset + len(out)) // self.dtype.itemsize)
+        files = self._files.read_elements(start, stop)
+        if ((files < 0) | (files >= len(self._starts))).any():
+            raise InputError(*self._fault)
+        values = self._offsets.read_elements(start, stop).astype(np.int64) + self._starts[files]
+        out[:] = bytes_of(values.astype(self.dtype))[skip : skip + len(out)]
+
+
+SWIFT = Family("SWIFT", GADGET.pattern, (*GADGET.marks, ("/Cells", "")), _plan)
+# A snapshot without the index is still known by its header.
+SWIFT_WITHOUT_CELLS = SWIFT._replace(marks=(*GADGET.marks, (HEADER, "ThisFile")))

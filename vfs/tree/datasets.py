@@ -1,0 +1,100 @@
+"""An HDF5 group as a directory, with each dataset as plain files."""
+
+import posixpath
+from collections.abc import Iterator, Mapping, Sequence
+
+from vfs.formats.base import Scope, Subject
+from vfs.formats.registry import splits
+from vfs.formats.table import DIALECTS, array_table, fits_table
+from vfs.layouts.hierarchy import Alias, Data, Group, Member
+from vfs.layouts.names import safe_name
+from vfs.storage.cache import MemoryCache
+from vfs.tree.files import array_file, json_file
+from vfs.tree.frames import FramesDirectory, has_frames
+from vfs.tree.nodes import Directory, GeneratedFile, Link, Node
+from vfs.tree.union import Union
+from vfs.tree.view import View
+
+
+def group_directory(group: Group, view: View, cache: MemoryCache) -> Directory:
+    return Union(group.origin, [_Subgroups(group, view, cache), _Files(group, view, cache)])
+
+
+class _Layer(Directory):
+    def __init__(self, group: Group, view: View, cache: MemoryCache) -> None:
+        self.origin = group.origin
+        self._group = group
+        self._view = view
+        self._cache = cache
+
+    def _member(self, name: str) -> Member | None:
+        members = self._group.members()
+        if name in members:
+            return members[name] if safe_name(name) == name else None
+        if "~" in name or "%" in name:  # it may stand for a name that no directory can hold
+            return next((each for key, each in members.items() if safe_name(key) == name), None)
+        return None
+
+    def _members(self) -> Mapping[str, Member]:
+        return {safe_name(name): member for name, member in self._group.members().items()}
+
+
+class _Subgroups(_Layer):
+    def names(self) -> Sequence[str]:
+        return sorted(name for name, each in self._members().items() if not isinstance(each, Data))
+
+    def lookup(self, name: str) -> Node | None:
+        member = self._member(name)
+        if isinstance(member, Alias):
+            return Link(self.origin, posixpath.relpath(_safe(member.path), _safe(self._group.path)))
+        return (
+            group_directory(member, self._view, self._cache) if isinstance(member, Group) else None
+        )
+
+
+def _safe(path: str) -> str:
+    return "/" + "/".join(safe_name(step) for step in path.split("/") if step)
+
+
+class _Files(_Layer):
+    def names(self) -> Sequence[str]:
+        names = {
+            f"{name}.{extension}"
+            for name, member in self._members().items()
+            if isinstance(member, Data)
+            for extension in self._listed_extensions(self._subject(member))
+        }
+        return sorted(names)
+
+    def _listed_extensions(self, subject: Subject) -> Iterator[str]:
+        yield from self._view.extensions(subject)
+        if "whole" in self._view.lists:
+            yield "json"
+            yield from DIALECTS if fits_table(subject.array) else ()
+        if "frames" in self._view.lists and has_frames(subject):
+            yield "frames"
+
+    def _subject(self, data: Data) -> Subject:
+        return Subject(data.array, Scope.DATASET, self._cache)
+
+    def lookup(self, name: str) -> Node | None:
+        for stem, format in splits(name):
+            if isinstance(data := self._member(stem), Data):
+                return array_file(data.origin, self._subject(data), format)
+        stem, _, extension = name.rpartition(".")
+        member = self._member(stem)
+        if member is None or isinstance(member, Alias):
+            return None
+        if extension == "json":
+            return json_file(member.origin, member.describe)
+        if isinstance(member, Group):
+            return None
+        subject, cache = self._subject(member), self._cache
+        if extension in DIALECTS and fits_table(subject.array):
+            dialect, array = DIALECTS[extension], subject.array
+            return GeneratedFile(
+                member.origin, lambda: array_table(dialect, array, cache, key=array)
+            )
+        if extension == "frames" and has_frames(subject):
+            return FramesDirectory(member.origin, self._view, lambda: subject)
+        return None
