@@ -1,6 +1,7 @@
 """What is listed, what a name means, and what it costs."""
 
 import os
+import re
 import subprocess
 
 import h5py
@@ -15,6 +16,7 @@ from tests.support.runs import TEXT, Key, Source, expected, expected_whole, writ
 from tests.support.trees import reading
 from vfs.arrays.dataset import Dataset
 from vfs.errors import InputError
+from vfs.storage.store import Storage
 from vfs.tree.nodes import File
 
 TRAINS = range(9998, 10003)
@@ -187,6 +189,16 @@ def test_real_names_win_and_ours_get_second_names(tmp_path):
         assert tree.link("alias/t.csv") == "../S/T.csv~2"
 
 
+def test_names_that_no_directory_could_hold(tmp_path):
+    long = "k" * 300
+    write_run(tmp_path, [Source("S/..", [Key(f"{long}.value")])], [1])
+    with reading(tmp_path) as tree:
+        (name,) = tree.names("S/%2E%2E")
+        assert re.fullmatch("k{200}~[0-9a-f]{16}", name)
+        assert tree.text(f"S/%2E%2E/{name}.trains.txt") == "1\n"
+        assert tree.text("S/%2E%2E.csv").startswith(f"trainId,{name}\n1,")
+
+
 def test_a_key_that_changes_shape_is_an_error_whole_and_readable_by_train(tmp_path):
     for sequence, width in enumerate([4, 5]):
         source = Source("S:out", [Key("a.image", "u2", (3, width)), Key("a.n")])
@@ -215,6 +227,23 @@ def test_listing_reads_no_values_and_a_table_is_made_once(run, monkeypatch):
         needed = len(reads)
         assert list(map(tree.bytes, tables)) == first
         assert len(reads) - needed < needed
+
+
+def test_the_readme_opens_few_files_of_a_long_run(tmp_path, monkeypatch):
+    write_run(tmp_path, [MOTOR, CAMERA], range(1, 21), trains_per_file=1)
+    opened = set()
+    run_job = Storage.run
+
+    def spy(storage, file, *arguments):
+        opened.add(file)
+        return run_job(storage, file, *arguments)
+
+    with reading(tmp_path) as tree:
+        monkeypatch.setattr(Storage, "run", spy)
+        paths = [word for word in tree.text("README.txt").split() if word.startswith("A/")]
+        assert len(opened) == 4
+        assert {"A/MOTOR.csv", "A/CAM:out/image.data.frames/00000001.tif"} < set(paths)
+        assert all(map(tree.exists, paths))
 
 
 def test_millions_of_frames_are_listed_lazily(tmp_path):

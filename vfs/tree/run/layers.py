@@ -52,6 +52,8 @@ class KeysLayer(SourceLayer):
         self._dots = dots
 
     def names(self) -> Sequence[str]:
+        if self._dots and self._view.lists == ("trains",):
+            return []
         return [
             key + ending
             for key in self._key_names()
@@ -60,10 +62,10 @@ class KeysLayer(SourceLayer):
         ]
 
     def lookup(self, name: str) -> Node | None:
-        self._key_names()
-        split = split_ending(name, self._dots)
-        if split and self._source.has_key(split[0]):
-            return self._forms(split[0]).node(split[1])
+        if split := split_ending(name, self._dots):
+            if self._source.has_key(split[0]):
+                return self._forms(split[0]).node(split[1])
+            self._key_names()  # raises if the keys aren't known just now
         return None
 
 

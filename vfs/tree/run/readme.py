@@ -1,4 +1,4 @@
-"""A run's part of README.txt: a screenful, for which only a few sources are indexed."""
+"""A run's part of README.txt: a screenful, for which only a few files are opened."""
 
 import re
 import shlex
@@ -21,15 +21,15 @@ from vfs.tree.run.sources import path_of_key, path_of_source
 from vfs.tree.view import View
 
 _SOURCES_NAMED = 8
-_SOURCES_TRIED = 3  # of each kind
+_SOURCES_TRIED = 6  # of each kind
 _KEYS_TRIED = 20
-# Examples come from sources in few files, where there are any: each file has to be opened.
-_FEW_FILES = 64
+_FILES_TRIED = 4  # of each source: `ls -l` of a run needs this text's size
 _LIKELY_IMAGES = re.compile(r":xtdf|CAM|/DET/|/CORR/")
 _VIEW = View.of(Options())
 
 
 class _Example(NamedTuple):
+    run: Run  # or only its beginning
     source: str
     name: str
     key: Key
@@ -52,7 +52,7 @@ def readme_lines(run: Run) -> Iterator[str]:
     sections: dict[str, list[str]] = {}
     for example in filter(None, (_example(run, CONTROL), _example(run, INSTRUMENT))):
         try:
-            for title, path in _paths(run, example):
+            for title, path in _paths(example):
                 sections.setdefault(title, []).append(path)
         except InputError:
             continue  # problems.txt tells of it
@@ -64,8 +64,8 @@ def readme_lines(run: Run) -> Iterator[str]:
     yield ".as/whole/, .as/frames/ and .as/by-train/ list the other views."
 
 
-def _paths(run: Run, example: _Example) -> Iterator[tuple[str, str]]:
-    source, name, key = example
+def _paths(example: _Example) -> Iterator[tuple[str, str]]:
+    run, source, name, key = example
     forms = KeyForms(run, _VIEW, source, name)
 
     def path(ending: str) -> str:
@@ -93,29 +93,28 @@ def _paths(run: Run, example: _Example) -> Iterator[tuple[str, str]]:
 def _example(run: Run, section: str) -> _Example | None:
     """A plain number from a control source; from an instrument source, an image if possible."""
 
-    def cost(name: str) -> tuple[bool, bool, int]:
-        files = len(run.sources[name].files)
-        is_likely = section == CONTROL or _LIKELY_IMAGES.search(name) is not None
-        return not is_likely, files > _FEW_FILES, files if files > _FEW_FILES else 0
-
-    names = sorted((n for n, entry in run.sources.items() if section in entry.sections), key=cost)
-    found: list[_Example] = []
+    names = [name for name, entry in run.sources.items() if section in entry.sections]
+    if section == INSTRUMENT:
+        names.sort(key=lambda name: not _LIKELY_IMAGES.search(name))
+    first = None
     for name in names[:_SOURCES_TRIED]:
-        if found and len(run.sources[name].files) > _FEW_FILES:
-            break
         if example := _best_key(run, name):
             if section == CONTROL or len(long_axes(example.key.entry_outline.shape)) > 1:
                 return example
-            found.append(example)
-    return found[0] if found else None
+            first = first or example
+    return first
 
 
 def _best_key(run: Run, name: str) -> _Example | None:
     try:
+        if len(files := run.sources[name].files) > _FILES_TRIED:
+            run = Run(run.context, run.directory, files[:_FILES_TRIED])
+            if name not in run.sources:
+                return None
         source = run.source(name)
         names = [key for key in source.key_names if not key.endswith("timestamp")]
         examples = [
-            _Example(name, key, source.key(key))
+            _Example(run, name, key, source.key(key))
             for key in names[: _KEYS_TRIED if source.is_control else None]
         ]
     except InputError:
