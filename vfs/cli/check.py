@@ -34,7 +34,8 @@ def run(args: argparse.Namespace) -> int:
 
         top = _open(os.path.abspath(args.input), options, storage)
         findings = inspect(top, deep=args.deep)
-    problems = sorted(top.context.problems.so_far(), key=lambda problem: problem.file)
+    problems = [*top.context.problems.so_far(), *findings.warnings]
+    problems.sort(key=lambda problem: problem.file)
     not_listed = top.context.problems.not_kept
     warnings = sum(problem.is_warning for problem in problems)
     # Problems past the limit are only counted, and any of them may be damage.

@@ -11,10 +11,10 @@ from typing import Any
 from vfs.errors import InputError, one_line
 from vfs.layouts.euxfel.examine import (
     Advance,
-    examine_files,
     examine_source,
     first_failure,
     read_source,
+    warnings_of,
 )
 from vfs.layouts.euxfel.run import Run
 from vfs.layouts.folder import Folder, open_folder
@@ -24,18 +24,20 @@ from vfs.problems import Problem
 
 @dataclass
 class Findings:
-    """What was looked at, ready for JSON. What is wrong with it is in `context.problems`."""
+    """What was looked at. What is wrong with it is in `context.problems`."""
 
     runs: list[dict[str, Any]] = field(default_factory=list)
     sets: list[dict[str, Any]] = field(default_factory=list)
     datasets: int = 0  # of split sets and lone files
+    # Sound runs have these too, so they must not use up the limit on problems.
+    warnings: list[Problem] = field(default_factory=list)
 
 
 def inspect(top: Folder, *, deep: bool) -> Findings:
     findings = Findings()
     for folder in _folders(top):
         if folder.run:
-            examine_files(folder.run, list(folder.entries))
+            findings.warnings += warnings_of(folder.run, list(folder.entries))
             findings.runs.append(_inspect_run(folder.run, deep))
         _inspect_others(folder, findings, deep)
     return findings

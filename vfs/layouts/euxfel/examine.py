@@ -18,19 +18,26 @@ from vfs.layouts.euxfel.wanted import wanted_in
 from vfs.problems import Problem
 
 _READ_BYTES = 4 * 2**20
+_MAX_SUSPECT_FILES_NAMED = 20
 
 Advance = Callable[[int], object]  # told how many more bytes have been dealt with
 
 
-def examine_files(run: Run, names: list[str]) -> None:
+def warnings_of(run: Run, names: list[str]) -> Iterator[Problem]:
     """`names` are all that the run's directory holds."""
-    report = run.context.problems.add
     wanted = wanted_in(run.context)
+    suspect = {}
     for file, _, summary in run.files:
-        is_suspect = summary.suspect & wanted.takes(summary.train_ids, summary.suspect)
-        if trains := train_ranges(summary.train_ids[is_suspect]):
-            consequence = "--skip-suspect leaves them out"
-            report(Problem(file.path, "suspect IDs", consequence, trains=trains, is_warning=True))
+        ids, flags = summary.train_ids, summary.suspect
+        if len(flagged := ids[flags & wanted.takes(ids, flags)]):
+            suspect[file.path] = flagged
+    cause = "suspect IDs"
+    if len(suspect) > _MAX_SUSPECT_FILES_NAMED:
+        cause += f" in {len(suspect)} files"
+        suspect = {run.directory: np.concatenate(list(suspect.values()))}
+    for path, ids in suspect.items():
+        consequence = "--skip-suspect leaves them out"
+        yield Problem(path, cause, consequence, trains=train_ranges(ids), is_warning=True)
     numbered = sorted(
         (series, sequence)
         for name in names
@@ -39,7 +46,7 @@ def examine_files(run: Run, names: list[str]) -> None:
     for (series, last), (next_series, following) in pairwise(numbered):
         if series == next_series and following > last + 1:
             cause = f"{series} has no sequence file between S{last:05} and S{following:05}"
-            report(Problem(run.directory, cause, is_warning=True))
+            yield Problem(run.directory, cause, is_warning=True)
 
 
 def examine_source(run: Run, source: Source) -> int:

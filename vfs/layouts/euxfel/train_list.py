@@ -13,6 +13,7 @@ _MAX_HEADER_LINES = 100
 
 _NUMBER = r"[0-9]{1,30}(?:\.[0-9]{1,30})?(?:[eE]\+?[0-9]{1,2})?"
 _ITEM = re.compile(rf"({_NUMBER})?(?:([-:])({_NUMBER})?)?")
+_THOUSANDS = re.compile(r"[0-9]{1,2}([, ][0-9]{3}){3,6}|[0-9]{1,3}[, ]0[0-9]{2}")
 _DASHES = dict.fromkeys(map(ord, "\N{EN DASH}\N{EM DASH}\N{MINUS SIGN}"), "-")
 _COLUMN_NAME = re.compile(r"[\W_]*(train[\W_]*(ids?|s)?|tids?)[\W_]*", re.IGNORECASE)
 _ENCODINGS = (
@@ -28,6 +29,8 @@ def parse_list(text: str) -> list[Range]:
     if text.isascii() and text.isdigit():
         return [_parse_item(text)]
     text = re.sub(r"\s+", " ", text.translate(_DASHES)).strip()
+    if _THOUSANDS.fullmatch(text):
+        raise ValueError(f"{text} may be one train ID or several; write IDs without separators")
     if text[:1] + text[-1:] in ("[]", "()", "{}"):
         text = text[1:-1]
     items = re.split("[ ,;]", re.sub(" ?([-:]) ?", r"\1", text))
