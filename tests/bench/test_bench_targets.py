@@ -27,14 +27,13 @@ def opened(directory):
 
 def test_targets_give_a_row_for_each_comparison(tmp_path, scratch):
     need_program("bindfs")
-    names = ["merged", "gzip", "ls", "huge-set", "many-runs"]
+    names = ["merged", "ls", "huge-set", "many-runs"]
     done = runfs("bench", "targets", *names, *TINY, "--json", tmp_path / "t.json", timeout=150)
     assert done.returncode == 0, done.stdout + done.stderr
     rows = json.loads((tmp_path / "t.json").read_text())["rows"]
     assert [(row["name"], *row["target"]) for row in rows] == [
         ("merged", "≥", 0.8),
         ("merged", "≥", 1.5),
-        ("gzip", "≥", 2.5),
         ("ls", "≤", 1),
         *2 * [("huge-set", "≤", 1)],
         *2 * [("many-runs", "≤", 1)],

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from vfs.bench.host import available_memory
+from vfs.syscalls import memfd_create
 
 BLOCK_BYTES = 2**20
 PRIMED_BYTES = 2**30
@@ -30,7 +31,7 @@ def prime_memory(nbytes: int) -> None:
     A virtual machine can pay ten times more for a page that has been free for some seconds, which
     would swamp any read that fills the page cache.
     """
-    with open(os.memfd_create("runfs-bench"), "wb", buffering=0) as file:
+    with open(memfd_create("runfs-bench"), "wb", buffering=0) as file:
         for _ in range(min(nbytes, available_memory() // 4) // BLOCK_BYTES):
             file.write(_buffer)
 

@@ -79,6 +79,7 @@ def measure(names: Sequence[str], directory: Path, scale: float, repeats: int) -
         try:
             for row in TARGETS[name](bench):
                 result["rows"].append(_described(name, row))
+                note(f"  {row.ratio:.3g} of {row.peer}: {row.work}")
         except Skipped as reason:
             bench.skip(str(reason))
         except (RunfsError, OSError, ValueError) as error:
