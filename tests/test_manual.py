@@ -60,6 +60,7 @@ COMPLETED = {
     "in mnt --skip\t": ["in", "mnt", "--skip-suspect"],
     "exec --format np\t": ["exec", "--format", "npy"],
     "exec --list=by\t": ["exec", "--list=by-train"],
+    "bench rep\t": ["bench", "report"],
     "check --dee\t": ["check", "--deep"],
     "ls --scr\t": ["ls", "--scr"],
 }

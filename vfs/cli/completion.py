@@ -4,7 +4,7 @@ import argparse
 import shlex
 from collections.abc import Iterable
 
-from vfs.cli.main import COMMANDS, parser_for
+from vfs.cli.main import COMMANDS, parser_for, subcommands
 from vfs.formats.registry import FORMATS
 from vfs.options import LISTS, OPTIONS
 
@@ -80,8 +80,14 @@ def _choices(action: argparse.Action) -> list[str]:
 
 
 def _flags(command: str) -> list[argparse.Action]:
-    actions = parser_for(command)._actions
-    return [a for a in actions if a.option_strings and a.help != argparse.SUPPRESS]
+    parser = parser_for(command)
+    actions = [a for each in (parser, *subcommands(parser).values()) for a in each._actions]
+    shown = [a for a in actions if a.option_strings and a.help != argparse.SUPPRESS]
+    return list({action.option_strings[0]: action for action in shown}.values())
+
+
+def _subcommands(command: str) -> list[str]:
+    return list(subcommands(parser_for(command)))
 
 
 def _words(words: Iterable[str]) -> str:
@@ -97,6 +103,7 @@ def bash_completion() -> str:
         for flag in action.option_strings
         if _choices(action)
     }
+    values |= {command: words for command in COMMANDS if (words := _subcommands(command))}
     flags["*"] = flags.pop("mount")
     by_flag = [f"        {flag}) words={_words(words)} ;;" for flag, words in values.items()]
     by_command = [
@@ -123,6 +130,8 @@ def zsh_completion() -> str:
     cases = []
     for command in COMMANDS:
         specs = [_zsh_spec(a, flag) for a in _flags(command) for flag in a.option_strings]
+        if words := _subcommands(command):
+            specs.append(shlex.quote(f"1:action:({' '.join(words)})"))
         arguments = " \\\n        ".join([*specs, "'*:path:_files'"])
         cases.append(f"    {command}) _arguments -S {arguments} ;;")
     commands = " ".join(shlex.quote(f"{name}:{summary}") for name, summary in COMMANDS.items())

@@ -47,6 +47,17 @@ def parser_for(command: str) -> Parser:
     return parser
 
 
+def subcommands(parser: argparse.ArgumentParser) -> dict[str, argparse.ArgumentParser]:
+    """Those of a command such as bench, each with a description."""
+    found: dict[str, argparse.ArgumentParser] = {}
+    for action in parser._actions:
+        if isinstance(action, argparse._SubParsersAction):
+            found |= action.choices
+            for listed in action._choices_actions:
+                found[listed.dest].description = found[listed.dest].description or listed.help
+    return found
+
+
 def _overview() -> str:
     commands = "".join(f"  {name:<9}{summary}\n" for name, summary in COMMANDS.items())
     return (

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Iterator
 
 from vfs.cli import helper
-from vfs.cli.main import COMMANDS, parser_for
+from vfs.cli.main import COMMANDS, parser_for, subcommands
 from vfs.options import OPTIONS
 from vfs.version import VERSION
 
@@ -17,7 +17,8 @@ tree, and problems.txt lists the damage found so far."""
 _OPTION_LISTS = r"""
 After -o, an option is spelled with underscores, and repeated for several values. A value holds a
 comma inside double quotes, or as \054; any other byte can be an octal escape too. Generic options
-(defaults, _netdev, nofail, noauto, user, hard, intr, x-systemd.* and the like) are accepted."""
+(defaults, _netdev, nofail, noauto, user, hard, intr, x-systemd.* and the like) are accepted, and
+with -s unknown ones are ignored."""
 
 _HELPER = """\
 After runfs install, mount(8) and fstab(5) know the types runfs and fuse.runfs. With
@@ -53,7 +54,7 @@ def _entry(term: str, text: str) -> str:
 
 
 def _is_shared(action: argparse.Action) -> bool:
-    return action.const in OPTIONS or "--help" in action.option_strings
+    return action.dest == "settings" or "--help" in action.option_strings
 
 
 def _value(action: argparse.Action) -> str:
@@ -80,7 +81,11 @@ def _own_arguments(parser: argparse.ArgumentParser) -> Iterator[str]:
 
 
 def man_page() -> str:
-    parsers = [parser_for(command) for command in COMMANDS]
+    parsers = [
+        parser
+        for command in map(parser_for, COMMANDS)
+        for parser in subcommands(command).values() or [command]
+    ]
     lines = [
         f'.TH RUNFS 1 "" "runfs {VERSION}"\n.nh\n.ad l',
         ".SH NAME\nrunfs, mount.runfs \\- show HDF5 runs and split restart files as plain files",
@@ -90,7 +95,7 @@ def man_page() -> str:
         ".SH COMMANDS",
     ]
     for parser in parsers:
-        summary = parser.description or ""
+        summary = (parser.description or parser.prog).rstrip(".")
         lines.append(f".SS {_roff(parser.prog)}")
         lines.append(_roff(f"{summary[0].upper()}{summary[1:]}. {parser.epilog or ''}"))
         lines += _own_arguments(parser)

@@ -92,7 +92,8 @@ def mount_and_serve(
         if is_there():
             return
     with started_storage(options) as storage, contextlib.ExitStack() as turn:
-        tree = _open_when_there(input, mountpoint, options, storage)
+        # Handed over, not kept, so that a refresh can free it.
+        trees = [_open_when_there(input, mountpoint, options, storage)]
 
         from vfs.fuse.session import serve
 
@@ -106,7 +107,7 @@ def mount_and_serve(
         # Indexing and waiting take no turn, so another command may have mounted meanwhile.
         turn.enter_context(turn_at(mountpoint))
         if not is_there():
-            serve(tree, mountpoint, ready)
+            serve(trees.pop(), mountpoint, ready)
             log.info("%s", one_line(f"unmounted {mountpoint}"))
 
 
