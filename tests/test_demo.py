@@ -13,7 +13,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from extra_data.validation import FileAccess, FileValidator
+from extra_data.validation import FileAccess, FileValidator, RunValidator
 
 from tests.support.mocks import open_with_extra_data
 from tests.support.mounts import (
@@ -26,6 +26,7 @@ from tests.support.mounts import (
 )
 from tests.support.runs import Key, Source, expected, write_run
 from vfs.demo import run as demo
+from vfs.demo.restart import density_field
 
 CHECKOUT = Path(__file__).parent.parent
 
@@ -87,7 +88,15 @@ def test_command_writes_the_same_run_and_its_advice_works(tmp_path, demo_run, ru
     directory = tmp_path / "new" / "it's a run"
     result = runfs("demo", directory)
     assert (result.returncode, result.stderr) == (0, "")
-    assert contents(directory) == contents(demo_run)
+    written = contents(directory)
+    assert all(written.pop(f"restart.h5_{rank}") for rank in range(4))
+    assert written == contents(demo_run)
+    assert RunValidator(str(directory)).run_checks() == []
+    assert open_with_extra_data(directory).train_ids == list(demo.TRAIN_IDS)
+    merged = tmp_path / "merged.h5"
+    assert runfs("cp", directory, "restart.h5", merged).stderr == ""
+    with h5py.File(merged) as file:
+        np.testing.assert_array_equal(file["scalars/s_field"], density_field())
 
     advice = "\n".join(line for line in result.stdout.splitlines() if line.startswith("  "))
     try:

@@ -98,7 +98,8 @@ class Folder:
             answering = {path: file for path in self._awaited if (file := self._probe(path))}
             if answering:
                 self.entries = {
-                    name: answering.get(entry.path, entry) for name, entry in self.entries.items()
+                    name: answering.get(each.path, each) if isinstance(each, InputError) else each
+                    for name, each in self.entries.items()
                 }
                 self._index()
         finally:

@@ -1,6 +1,7 @@
 """An HDF5 group as a directory, with each dataset as plain files."""
 
 import posixpath
+import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from vfs.formats.base import Scope, Subject
@@ -14,6 +15,9 @@ from vfs.tree.frames import FramesDirectory, has_frames
 from vfs.tree.nodes import Directory, GeneratedFile, Link, Node
 from vfs.tree.union import Union
 from vfs.tree.view import View
+
+# What `safe_name` makes of a name in HDF5 that no directory can hold.
+_STAND_IN = re.compile(r"%2E%2E|.{50,}~[0-9a-f]{16}", re.DOTALL)
 
 
 def group_directory(group: Group, view: View, cache: MemoryCache) -> Directory:
@@ -31,7 +35,7 @@ class _Layer(Directory):
         members = self._group.members()
         if name in members:
             return members[name] if safe_name(name) == name else None
-        if "~" in name or "%" in name:  # it may stand for a name that no directory can hold
+        if _STAND_IN.fullmatch(name):
             return next((each for key, each in members.items() if safe_name(key) == name), None)
         return None
 

@@ -50,7 +50,7 @@ class FolderDirectory(Directory):
     def _union(self) -> Union:
         folder = self._open()
         return folder.context.storage.cache.get(
-            (folder.version, self._view),
+            (folder.context, folder.version, self._view),
             lambda: Union(self.origin, folder_layers(folder, self._view)),
             lambda _: _LAYERS_BYTES,
             index=True,

@@ -85,7 +85,7 @@ def _exclusion(name: str) -> str:
 CHOLLA = Family(
     "Cholla",
     re.compile(rf"(?P<head>.+\.h5)\.{NUMBER}"),
-    (("/", "dims"),),
+    (("/", "dims"), ("/", "offset")),
     _plan,
     _exclusion,
 )

@@ -32,6 +32,11 @@ class _Candidate(NamedTuple):
     is_given: bool  # by --parts
     parts: list[tuple[re.Match[str], InputFile | InputError]]
 
+    @property
+    def is_likely_a_set(self) -> bool:
+        """Going by the names alone."""
+        return len(self.parts) > 1 and int(self.parts[0][0]["number"]) == 0
+
 
 class Findings(NamedTuple):
     sets: dict[str, SplitSet]
@@ -124,7 +129,7 @@ def _add(
     elif not (reason := family.exclusion(candidate.name)):
         found.sets[candidate.name] = SplitSet(context, path, family, candidate.parts, beside)
         return True
-    if family or len(candidate.parts) > 1:
+    if family or candidate.is_likely_a_set:
         consequence = f"{candidate.parts[0][0].string} and the like are shown one by one"
         context.problems.add(Problem(path, reason, consequence, is_warning=True))
     return False
@@ -150,10 +155,13 @@ def _recognise(
         if choice is not None:
             return families[choice]
     failures += errors
+    if candidate.is_given:
+        return custom
+    if not candidate.is_likely_a_set:
+        return None
     if len(errors) == len(files[:_PARTS_PROBED]):
-        # Nothing can be told from them, so checking the set will report why.
-        return custom if candidate.is_given else families[-1]
-    return custom if candidate.is_given or splits else None
+        return families[-1]  # nothing can be told from them, and checking the set will say why
+    return custom if splits else None
 
 
 def check_options(context: Context, sets: Mapping[str, SplitSet], top: str) -> None:

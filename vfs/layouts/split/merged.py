@@ -38,7 +38,7 @@ def merged_file(split: SplitSet) -> Content:
         weight = sum(map(len, skeleton.texts)) + _PIECE_BYTES * len(pieces)
         return Concatenation(pieces), weight
 
-    return split.context.storage.cache.get((split, "file"), make, lambda x: x[1], index=True)[0]
+    return split.kept("file", make, lambda made: made[1])[0]
 
 
 def _skeleton(split: SplitSet, plan: Plan) -> Skeleton:
@@ -109,11 +109,10 @@ class MergedGroup(Group):
         self._split = split
 
     def members(self) -> Mapping[str, Member]:
-        return self._split.context.storage.cache.get(
-            (self._split, "members", self.path),
+        return self._split.kept(
+            ("members", self.path),
             self._find_members,
             lambda members: 2 * _PIECE_BYTES * len(members),
-            index=True,
         )
 
     def describe(self) -> dict[str, Any]:
@@ -122,9 +121,9 @@ class MergedGroup(Group):
     def _find_members(self) -> dict[str, Member]:
         split, plan = self._split, self._split.plan()
         members: dict[str, Member] = {}
-        for link in plan.entries:
-            parent, name = posixpath.split(link)
-            if parent != self.path or not name or not (path := _resolve(plan, link)):
+        for name in plan.names_in.get(self.path, ()):
+            link = posixpath.join(self.path, name)
+            if not (path := _resolve(plan, link)):
                 continue
             item = plan.entries[path].item
             if item.kind == inventory.GROUP:

@@ -1,5 +1,6 @@
 """What a merged file holds, and where each value comes from."""
 
+import posixpath
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
@@ -44,6 +45,7 @@ class Plan:
         self.files = {part.number: part.file for part in parts}
         self.template = template and template.file
         self.entries: dict[str, Entry] = {}
+        self.names_in: dict[str, list[str]] = {}  # each group's, once the plan is finished
         self._found = found
         self._parts = parts
         self._tilings: dict[object, Tiling] = {}
@@ -180,6 +182,9 @@ class Plan:
         """Note what differs between the parts, and let go of their inventories."""
         ranks = {file: number for number, file in self.files.items()}
         for path, entry in self.entries.items():
+            if path != "/":
+                parent, name = posixpath.split(path)
+                self.names_in.setdefault(parent, []).append(name)
             is_from_part = entry.template in ranks
             items = {part.items.get(path) for part in self._parts} if is_from_part else set()
             others = [item for item in items if item and item != entry.item]

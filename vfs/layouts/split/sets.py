@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from vfs.errors import InputError
 from vfs.hdf5.inventory import Item, take_inventory
@@ -14,6 +14,7 @@ from vfs.layouts.split.plan import Plan
 from vfs.problems import Problem
 from vfs.storage.files import InputFile, Origin
 
+T = TypeVar("T")
 Entries = Mapping[str, InputFile | InputError]
 
 
@@ -49,8 +50,11 @@ class SplitSet:
         """Raises `InputError`, which is reported too, if the set is not whole."""
         if self.damage:
             raise self.damage.with_traceback(None)
-        cache = self.context.storage.cache
-        return cache.get((self, "plan"), self._checked_plan, lambda plan: plan.nbytes, index=True)
+        return self.kept("plan", self._checked_plan, lambda plan: plan.nbytes)
+
+    def kept(self, key: Hashable, make: Callable[[], T], weigh: Callable[[T], int]) -> T:
+        """Something that is made from this set, and kept in the memory cache."""
+        return self.context.storage.cache.get((self.context, self, key), make, weigh, index=True)
 
     def is_broken(self) -> bool:
         """As far as is known, after a first check if this set is one that gets it early."""

@@ -1,0 +1,161 @@
+"""A set that isn't whole gives no merged file, and a line that names the part and the cause."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+
+from tests.support.splits import (
+    counting,
+    opened,
+    replace,
+    set_attribute,
+    write_ares,
+    write_cholla,
+    write_dedalus2,
+    write_gadget,
+)
+from vfs.errors import InputChanged
+
+DEDALUS = Path(__file__).parent / "data/dedalus3/parts/snap"
+WRITERS = {
+    "restart.h5": lambda d: write_ares(d, 3),
+    "snap_010.hdf5": lambda d: write_gadget(d, [(3, 5), (0, 4), (6, 1)]),
+    "3.h5": lambda d: write_cholla(d, [(0, 2, 5), (0, 3, 4), (0, 6)]),
+    "snap_s1.h5": lambda d: shutil.copytree(DEDALUS, d, dirs_exist_ok=True),
+}
+P1 = "snap_s1/snap_s1_p1.h5"
+
+
+def truncate(path):
+    os.truncate(path, 1000)
+
+
+def new(name, values):
+    return lambda path: replace(path, name, values)
+
+
+def attribute(*arguments):
+    return lambda path: set_attribute(path, *arguments)
+
+
+def without(name):
+    def delete(path):
+        with h5py.File(path, "r+") as file:
+            del file[name]
+
+    return delete
+
+
+# fmt: off
+FAULTS = [
+    ("restart.h5", "restart.h5_0", os.remove, "part 0 is missing"),
+    ("restart.h5", "restart.h5_1", os.remove, "part 1 is missing"),
+    ("restart.h5", "restart.h5_2", os.remove, "4 of the 5 planes"),
+    ("restart.h5", "restart.h5_0", truncate, "truncated"),
+    ("restart.h5", "restart.h5_2", truncate, "truncated"),
+    ("restart.h5", "restart.h5_0", new("scalars/MCMC_STEP", [8]), "is 8 here but 7"),
+    ("restart.h5", "restart.h5_1", new("scalars/s_field", counting((2, 4, 7))), "(2, 4, 7)"),
+    ("restart.h5", "restart.h5_1", new("scalars/s_field", counting((2, 4, 6), ">f8")), ">f8"),
+    ("restart.h5", "restart.h5_2", new("scalars/s_field", counting((2, 4, 6))), "6 planes"),
+    ("restart.h5", "restart.h5_1", new("scalars/startN0", [1]), "overlap"),
+    ("restart.h5", "restart.h5_1", new("scalars/powerspectrum", [1.0]), "shape"),
+    ("restart.h5", "restart.h5_1", without("scalars/s_hat_field"), "s_hat_field is missing"),
+    ("snap_010.hdf5", "snap_010.2.hdf5", os.remove, "part 2 is missing"),
+    ("snap_010.hdf5", "snap_010.1.hdf5", attribute("Header", "Time", 0.6), "different steps"),
+    ("snap_010.hdf5", "snap_010.2.hdf5", new("PartType0/Masses", [1.0]), "NumPart_ThisFile is 6"),
+    ("snap_010.hdf5", "snap_010.2.hdf5", without("PartType0"), "is missing"),
+    ("3.h5", "3.h5.3", os.remove, "part 3 is missing"),
+    ("3.h5", "3.h5.1", attribute("/", "n_step", np.array([31], ">i4")), "different steps"),
+    ("3.h5", "3.h5.3", attribute("/", "offset", [1, 0, 0]), "overlaps that of 3.h5.1"),
+    ("3.h5", "3.h5.1", attribute("/", "offset", [3, 0, 0]), "outside"),
+    ("3.h5", "3.h5.1", new("density", counting((3, 3, 5), ">f8")), "dims_local"),
+    ("snap_s1.h5", P1, os.remove, "hole"),
+    ("snap_s1.h5", "snap_s1/snap_s1_p2.h5", os.remove, "part 2 is missing"),
+    ("snap_s1.h5", P1, new("tasks/dye", counting((5, 16, 4))), "5 writes here but 4"),
+    ("snap_s1.h5", P1, attribute("tasks/dye", "local_start", [0, 3]), "overlaps"),
+]
+# fmt: on
+
+
+@pytest.mark.parametrize(("name", "part", "damage", "cause"), FAULTS)
+def test_fault_is_named_and_the_rest_stays_readable(tmp_path, name, part, damage, cause):
+    WRITERS[name](tmp_path)
+    damage(tmp_path / part)
+    if not (tmp_path / name).exists():
+        (tmp_path / name).write_text("an old merge")
+    (tmp_path / "notes.txt").write_text("kept")
+    with opened(tmp_path) as tree:
+        [problem] = tree.problems()
+        assert problem.startswith(f"{tmp_path / part}: ") and cause in problem
+        assert tree.names() == sorted(["README.txt", "notes.txt", "problems.txt", f"{name}.json"])
+        for path in (name, f"{name}.d", f"{name}~2"):
+            with pytest.raises(FileNotFoundError):
+                tree.read(path)
+        assert json.loads(tree.read(f"{name}.json"))["whole"] is False
+        assert tree.read("problems.txt").decode() == f"{problem}\n"
+        assert tree.read("notes.txt") == b"kept"
+
+
+def test_hole_between_parts_that_are_all_there(tmp_path):
+    write_dedalus2(tmp_path, counting((2, 6)), [((0,), (2,)), ((3,), (3,))])
+    with opened(tmp_path) as tree:
+        [problem] = tree.problems()
+        assert "snap_s1_p0.h5: /tasks/u: the blocks leave a hole at (0, 2)" in problem
+
+
+@pytest.mark.parametrize("old_step", [3, 7])
+def test_stale_higher_ranks_are_left_out(tmp_path, old_step):
+    write_ares(tmp_path, 5, step=old_step)
+    whole = write_ares(tmp_path, 2)
+    truncate(tmp_path / "restart.h5_4")
+    write_gadget(tmp_path, [(1, 1)] * 4)
+    whole |= write_gadget(tmp_path, [(2, 3)] * 2)
+    with opened(tmp_path) as tree:
+        for path in ("restart.h5.d/scalars/s_field", "snap_010.hdf5.d/PartType1/Masses"):
+            np.testing.assert_array_equal(tree.array(path), whole[path.partition("/")[2]])
+        ares, gadget = tree.problems()
+        assert "restart.h5_2: warning" in ares and "restart.h5_4" in ares
+        assert "snap_010.2.hdf5: warning" in gadget
+
+
+def test_stale_rank_never_stands_in_for_a_missing_one(tmp_path):
+    write_ares(tmp_path, 5, step=3)
+    shutil.copy(tmp_path / "restart.h5_2", tmp_path / "old")
+    write_ares(tmp_path, 3)
+    os.replace(tmp_path / "old", tmp_path / "restart.h5_2")
+    with opened(tmp_path) as tree:
+        assert "restart.h5" not in tree.names()
+        assert "restart.h5_2: /scalars/MCMC_STEP is 3 here but 7" in tree.problems()[0]
+
+
+def test_save_of_the_same_step_is_whole_until_the_first_rename(tmp_path):
+    write_ares(tmp_path, 3)
+    for part in tmp_path.iterdir():
+        os.utime(part, (1e9, 1e9))
+    write_ares(tmp_path, 3, suffix="_build")
+    for rank, is_whole in [(1, True), (0, False), (2, False), (None, True)]:
+        with opened(tmp_path) as tree:
+            assert ("restart.h5" in tree.names()) == is_whole
+            assert is_whole or "a save is under way" in tree.problems()[0]
+        if rank is not None:
+            os.replace(tmp_path / f"restart.h5_{rank}_build", tmp_path / f"restart.h5_{rank}")
+
+
+@pytest.mark.parametrize("read_before", [False, True])
+def test_replaced_part_gives_the_old_bytes_or_an_error(tmp_path, read_before):
+    old = write_ares(tmp_path, 3)["scalars/s_field"]
+    with opened(tmp_path) as tree:
+        if read_before:
+            tree.read("restart.h5")
+        write_ares(tmp_path, 3, step=8, suffix="_build")
+        os.replace(tmp_path / "restart.h5_1_build", tmp_path / "restart.h5_1")
+        try:
+            with tree.hdf5("restart.h5") as merged:
+                np.testing.assert_array_equal(merged["scalars/s_field"], old)
+        except InputChanged as error:
+            assert "restart.h5_1: replaced" in str(error)
