@@ -21,6 +21,7 @@ TEST_PACKAGES=(
     systemd
     xauth
     xvfb
+    zsh
 )
 
 ROOT=$(CDPATH='' cd -- "$(dirname -- "$(readlink -f -- "${BASH_SOURCE[0]}")")/.." && pwd)
