@@ -102,8 +102,8 @@ def test_the_files_own_lists(see, run, damage, lost, cause):
     assert any(cause in each.cause and not each.is_warning for each in problems)
 
 
-@pytest.mark.parametrize(("share", "cause"), [(0, "HDF5"), (0.3, "truncated"), (0.99, "truncated")])
-def test_truncated_file(see, run, share, cause):
+@pytest.mark.parametrize(("share", "cause"), [(0, "HDF5"), (0.3, "truncated")])
+def test_file_truncated_before_its_sources(see, run, share, cause):
     os.truncate(run / NAME, int((run / NAME).stat().st_size * share))
     seen = see(run)
     seen.assert_holds(DETECTOR, "image.data", without(4, 5, 6, 7))

@@ -12,9 +12,10 @@ from vfs.errors import Refused
 from vfs.hdf5.links import LinkPolicy, files_behind, open_dataset
 from vfs.hdf5.types import is_stored_as_numpy, plain_dtype
 from vfs.hdf5.values import Shape, leading_block, load_filters, read_box
+from vfs.hdf5.walk import DAMAGE
 from vfs.limits import MAX_CHUNK_BYTES
 from vfs.storage.files import InputFile
-from vfs.storage.library import H5, h5py
+from vfs.storage.library import H5, h5py, reraise_if_passing
 
 DEFLATE, SHUFFLE, FLETCHER32 = 1, 2, 3
 TABLE_BYTES_PER_CHUNK = 24
@@ -148,7 +149,11 @@ def _chunk_table(dataset: H5, extent: Shape, chunk: Shape) -> ChunkTable | None:
         flat.extend((*info.chunk_offset, info.byte_offset, info.size, info.filter_mask))
         return True if len(flat) > most else None
 
-    dataset.chunk_iter(note)
+    try:
+        dataset.chunk_iter(note)
+    except DAMAGE as error:
+        reraise_if_passing(error)
+        return None  # h5py can still find the chunks in the sound part of the index
     rows = np.frombuffer(flat, np.uint64).reshape(-1, len(grid) + 3)
     places, misfit = np.divmod(rows[:, :-3], np.array(chunk, np.uint64))
     if misfit.any() or (places >= np.array(grid, np.uint64)).any() or (rows[:, -2] >> 32).any():

@@ -23,6 +23,7 @@ class InputFile(NamedTuple):
     uid: int
     gid: int
     mode: int
+    is_truncated: bool = False  # set to read an HDF5 file as far as it goes
 
     @classmethod
     def from_stat(cls, path: str, s: os.stat_result) -> "InputFile":

@@ -5,6 +5,7 @@ arguments and result can be pickled. Its module takes `h5py` from here, which im
 use: a process that only hands jobs to workers saves the time and the memory.
 """
 
+import contextlib
 import errno
 import importlib
 import os
@@ -16,8 +17,10 @@ from typing import Any, TypeAlias, TypeVar
 from vfs.errors import InputError, Refused, cause_of
 from vfs.storage.files import InputFile
 from vfs.storage.retry import PASSING_ERRORS
+from vfs.storage.truncated import TruncatedFile
 
 T = TypeVar("T")
+TRUNCATED = "truncated"  # how the cause begins for such a file
 H5: TypeAlias = Any  # an object of h5py's, which has no type annotations
 
 
@@ -51,7 +54,7 @@ def damage_cause(error: BaseException) -> str:
     if "file signature not found" in cause:
         return "not an HDF5 file"
     if match := re.search(r"truncated file: eof = (\d+).*stored_eof = (\d+)", cause):
-        return f"truncated: {match[1]} of {match[2]} bytes are there"
+        return f"{TRUNCATED}: {match[1]} of {match[2]} bytes are there"
     return cause.replace("synchronously ", "")[:300]
 
 
@@ -95,6 +98,9 @@ class JobRunner:
     def __init__(self) -> None:
         self._file: InputFile | None = None
         self._handle: H5 = None
+        self._fd = -1
+        self._truncated: TruncatedFile | None = None
+        self._opened = contextlib.ExitStack()
 
     def run(self, file: InputFile, job: Callable[..., T], args: tuple[Any, ...]) -> T:
         """Raises `InputError`, or a plain OSError for a failed system call."""
@@ -106,7 +112,9 @@ class JobRunner:
                 return job(self._handle, *args)
             finally:
                 # Also after a failure: a change is the better explanation of it.
-                file.check_unchanged(os.fstat(self._handle.id.get_vfd_handle()))
+                file.check_unchanged(os.fstat(self._fd))
+                if self._truncated:
+                    self._truncated.check_stayed_inside()
         except Exception as error:
             self.close()
             if isinstance(error, InputError):
@@ -117,12 +125,21 @@ class JobRunner:
             raise InputError(file.path, damage_cause(error)) from error
 
     def close(self) -> None:
-        handle, self._file, self._handle = self._handle, None, None
-        if handle is not None:
-            handle.close()
+        self._file = self._handle = self._truncated = None
+        self._opened.close()
 
     def _open(self, file: InputFile) -> None:
         self.close()
         file.check_unchanged(os.stat(file.path))
-        self._handle = open_hdf5(file.path)
+        if file.is_truncated:
+            self._fd = os.open(file.path, os.O_RDONLY)
+            self._opened.callback(os.close, self._fd)
+            self._truncated = TruncatedFile(self._fd)
+            self._handle = self._opened.enter_context(
+                h5py.File(self._truncated, "r", rdcc_nbytes=0)
+            )
+            self._truncated.is_open_in_hdf5 = True
+        else:
+            self._handle = self._opened.enter_context(open_hdf5(file.path))
+            self._fd = self._handle.id.get_vfd_handle()
         self._file = file

@@ -15,6 +15,7 @@ from vfs.layouts.euxfel.train_set import LAST_ID, Range, train_ranges
 from vfs.layouts.euxfel.wanted import wanted_in
 from vfs.problems import Problem
 from vfs.storage.files import InputFile, Origin
+from vfs.storage.library import TRUNCATED
 
 T = TypeVar("T")
 
@@ -65,6 +66,8 @@ def index_run_files(
     label = f"Indexing {os.path.dirname(files[0].path)}" if files else ""
     outcomes = context.storage.index_each(files, summarize, context.policy)
     for found, file in zip(context.progress(outcomes, len(files), label), files, strict=True):
+        if isinstance(found, InputError) and found.cause.startswith(TRUNCATED):
+            file, found = _salvage(context, file, found)
         if found is None and is_named_as_run_file(file.name):
             found = InputError(file.path, "INDEX/trainId is missing")
         if isinstance(found, InputError):
@@ -76,6 +79,21 @@ def index_run_files(
     if unreadable:
         run_files += _account_for(context, unreadable, run_files)
     return run_files, unreadable
+
+
+def _salvage(
+    context: Context, file: InputFile, error: InputError
+) -> tuple[InputFile, Summary | InputError]:
+    """Read a truncated file as far as it goes, if its trains and sources lie before the cut."""
+    truncated = file._replace(is_truncated=True)
+    try:
+        summary = context.storage.run(truncated, summarize, context.policy)
+    except InputError as second:
+        return file, error if second.is_damage else second
+    if summary is None or not summary.sources:
+        return file, error
+    context.problems.add_error(error, "what lies past the cut is left out or can't be read")
+    return truncated, summary
 
 
 def _in_order_of_trust(files: Sequence[InputFile]) -> list[InputFile]:
