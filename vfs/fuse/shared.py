@@ -52,7 +52,7 @@ class SharedOperations(Operations):
 
     def _visitor(self, snapshot: Snapshot, ctx: RequestContext) -> Visitor | None:
         user = user_of(ctx)
-        return Visitor(self.gate, user, snapshot.tree.context.problems) if user else None
+        return Visitor(self.gate, user, snapshot.tree) if user else None
 
     def _admitted(self, snapshot: Snapshot, inode: Inode, ctx: RequestContext) -> Visitor | None:
         """Refuses unless the caller may read every node from the top down to this one."""

@@ -55,13 +55,6 @@ class Gate:
         """As access(2) would answer the user."""
         return self._answer((user, path, wanted), user, [Need(path, wanted)])
 
-    def may_know_of(self, user: User, path: str) -> bool:
-        """Whether the user may read the file or, if it is gone, list the directory it was in."""
-        if self.may(user, path, os.R_OK):
-            return True
-        directory = os.path.dirname(path)
-        return self.may(user, directory, _LIST) and not self.may(user, path, os.F_OK)
-
     def close(self) -> None:
         self._changes.close()
 

@@ -7,25 +7,31 @@ judged by what it leads to.
 
 import os
 from collections.abc import Iterator, Sequence
+from functools import cache
 
 from vfs.errors import InputError
-from vfs.problems import Problems
+from vfs.storage.files import InputFile, Origin
 from vfs.storage.users import User
 from vfs.tree.access.gate import Gate
 from vfs.tree.files import text_file
-from vfs.tree.nodes import Directory, File, LazyNames, Node
+from vfs.tree.nodes import Directory, File, GeneratedFile, LazyNames, Node
+from vfs.tree.tree import Tree
 
 
 class Visitor:
     """Every method may block."""
 
-    def __init__(self, gate: Gate, user: User, problems: Problems) -> None:
+    def __init__(self, gate: Gate, user: User, tree: Tree) -> None:
         self._gate = gate
         self._user = user
-        self._problems = problems
+        self._tree = tree
 
     def may_read(self, node: Node) -> bool:
-        return self._gate.may_read(self._user, node.origin)
+        origins = [node.origin]
+        is_of_the_top = node.origin.fingerprint == self._tree.root.origin.fingerprint
+        if is_of_the_top and isinstance(node, GeneratedFile) and not node.is_volatile:
+            origins += [split.origin for split in self._tree.folder.sets.values()]  # README.txt
+        return all(self._gate.may_read(self._user, origin) for origin in origins)
 
     def names_in(self, directory: Directory) -> Sequence[str]:
         """Of a directory that the user may read."""
@@ -51,14 +57,31 @@ class Visitor:
 
         def lines() -> Iterator[str]:
             given = set(node.content().read_bytes().splitlines())
-            for problem in self._problems.so_far():
+            may_know_of = cache(self._may_know_of)
+            for problem in self._tree.context.problems.so_far():
                 is_given = str(problem).encode("utf-8", "backslashreplace") in given
-                if is_given and self._gate.may_know_of(self._user, problem.file):
+                if is_given and may_know_of(problem.file):
                     yield str(problem)
 
         filtered = text_file(node.origin, lines)
         filtered.is_volatile = True
         return filtered
+
+    def _may_know_of(self, path: str) -> bool:
+        """A problem of a directory, or of a file that isn't there, may quote any file beside."""
+        storage = self._tree.context.storage
+        try:
+            found = storage.stat(path)
+            if not found.is_directory:
+                return self._gate.may(self._user, path, os.R_OK)
+        except InputError:
+            path = os.path.dirname(path)
+        try:
+            beside = [storage.stat(path), *storage.list_directory(path).values()]
+        except InputError:
+            return False
+        files = [file for file in beside if isinstance(file, InputFile)]
+        return self._gate.may_read(self._user, Origin.of(files))
 
     def _may_list(self, directory: Directory, name: str) -> bool:
         try:

@@ -1,0 +1,181 @@
+"""Each user may read through the mount just what `cat` lets them read in the input."""
+
+import os
+import random
+import subprocess
+
+import h5py
+import numpy as np
+import pytest
+
+from tests.support.mounts import need_program
+from tests.support.runs import write_run
+from tests.support.sharing import COUNT, IMAGE, SOURCES, TRAINS, count_text
+from tests.support.users import ALICE, BOB, CAROL, ROOT, TEAM, machine
+from vfs.storage.users import User, acting_as, mode_allows
+
+FILE = f"r0001/{COUNT}/10010.txt"
+TEXT = count_text(10010).decode()
+
+
+@pytest.fixture(scope="module")
+def host():
+    with machine() as made:
+        yield made
+
+
+class Site:
+    """A folder with a run, a split set and other files, mounted with allow_other."""
+
+    def __init__(self, host, owner):
+        self.host, self.owner = host, owner
+        self.above = host.mkdir(f"{owner.name}/above", owner)
+        self.elsewhere = host.mkdir(f"{owner.name}/elsewhere", owner)
+        self.input = self.above / "input"
+        self.first, self.second = write_run(
+            self.input / "r0001", SOURCES, TRAINS, trains_per_file=3
+        )
+        self.second.symlink_to(self.second.rename(self.elsewhere / "moved.h5"))
+        for name in ("out.h5_0", "out.h5_1", "target.h5", "secret.h5"):
+            with h5py.File(self.input / name, "w") as file:
+                file["x"] = np.arange(3)
+        with h5py.File(self.input / "links.h5", "w") as file:
+            file["open"] = h5py.ExternalLink("target.h5", "x")
+            file["closed"] = h5py.ExternalLink("secret.h5", "x")
+        (self.input / "private").mkdir(0o700)
+        (self.input / "private/RAW-R0002-DA01-S00000.h5").write_text("damaged")
+        (self.input / "secret.h5").chmod(0o600)
+        for path in (self.input, *self.input.rglob("*")):
+            os.chown(path, owner.uid, TEAM)
+        self.mnt = host.mkdir(f"{owner.name}/mnt", owner)
+        self.scratch = host.mkdir(f"{owner.name}/scratch", owner)
+        self.scratch.chmod(0o1777)
+        self.log = host.home(owner) / "log"
+        options = ["--parts", "out.h5_{}", "--split", "x:0", "--log-file", self.log]
+        options += ["-o", "allow_other", "--scratch", self.scratch]
+        result = host.runfs(self.input, self.mnt, *options, user=owner)
+        assert result.returncode == 0, result.stderr
+
+    def sh(self, user, script):
+        return self.host.run("sh", "-c", f"cd {self.mnt}/.. && m=mnt && {script}", user=user)
+
+    def says(self, user, script):
+        result = self.sh(user, script)
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    def assert_kept_out(self, user):
+        """Of the run, after its owner has had all of this cached."""
+        paths = [FILE, f".as/npy/{FILE}", "r0001/run.json", f"r0001/{COUNT}", "r0001/SA1"]
+        paths += ["r0001/by-train/10010", "r0001/no-such-source"]
+        script = "".join(f"stat -c %s $m/{path}; " for path in paths) + f"cat $m/{FILE}"
+        assert self.says(self.owner, script).endswith(TEXT)
+        result = self.sh(user, f"ls $m/r0001 2>&- | grep -v h5; {script}")
+        assert result.stdout == ""
+        assert result.stderr.count("Permission denied") == len(paths) + 1, result.stderr
+
+
+@pytest.fixture(scope="module", params=[ROOT, ALICE], ids=lambda user: user.name)
+def site(host, request):
+    made = Site(host, request.param)
+    yield made
+    assert "Traceback" not in made.log.read_text()
+
+
+@pytest.mark.parametrize("which", ["first", "second", "above", "elsewhere"])
+def test_modes_and_groups_count_at_once(site, which):
+    path = getattr(site, which)
+    mode = path.stat().st_mode
+    os.chown(path, site.owner.uid, TEAM)
+    assert site.says(CAROL, f"cat $m/{FILE}") == TEXT
+    path.chmod(mode & ~0o007)
+    try:
+        site.assert_kept_out(CAROL)
+        assert site.says(BOB, f"cat $m/{FILE}") == TEXT
+    finally:
+        path.chmod(mode)
+
+
+def test_acls_count_at_once(site):
+    setfacl = need_program("setfacl")
+    subprocess.run([setfacl, "-m", f"o::-,u:{CAROL.uid}:r,u:{BOB.uid}:-", site.first], check=True)
+    try:
+        assert site.says(CAROL, f"cat $m/{FILE}") == TEXT
+        site.assert_kept_out(BOB)
+    finally:
+        subprocess.run([setfacl, "--set", "u::rw,g::r,o::r", site.first], check=True)
+
+
+def test_a_set_needs_all_its_parts(site):
+    assert "out.h5" in site.says(CAROL, "cat $m/README.txt $m/out.h5 >/dev/null; ls $m").split()
+    (site.input / "out.h5_1").chmod(0o640)
+    try:
+        assert "out.h5" not in site.says(CAROL, "ls $m")
+        for name in ("out.h5", "out.h5.d/x.txt", "out.h5.json", "out.h5_1", "README.txt"):
+            assert "Permission denied" in site.sh(CAROL, f"cat $m/{name}").stderr
+        assert site.says(CAROL, f"cat $m/{FILE}") == TEXT
+    finally:
+        (site.input / "out.h5_1").chmod(0o644)
+
+
+def test_a_link_gives_no_more_than_its_target(site):
+    assert site.says(CAROL, "cat $m/links.h5.d/open.txt").split() == ["0", "1", "2"]
+    assert site.sh(CAROL, "cat $m/links.h5.d/closed.txt $m/secret.h5").stdout == ""
+    (site.input / "target.h5").chmod(0o600)
+    assert "Permission denied" in site.sh(CAROL, "cat $m/links.h5.d/open.txt").stderr
+
+
+def test_problems_and_control_are_not_for_all(site):
+    assert "R0002" in site.says(site.owner, "ls $m/private >/dev/null; cat $m/problems.txt")
+    assert "R0002" not in site.says(CAROL, "cat $m/problems.txt $m/.as/npy/problems.txt")
+    assert "Permission denied" in site.sh(CAROL, "ls $m/private").stderr
+    assert site.sh(CAROL, "cat $m/.runfs-status $m/.runfs-refresh").stderr.count("denied") == 2
+    assert '"pid"' in site.says(ROOT, "cat $m/.runfs-status")
+
+
+def test_scratch_files_belong_to_their_creator(site):
+    here, real = f"$m/r0001/{IMAGE}", site.scratch / "r0001" / IMAGE
+    author = BOB if site.owner is ROOT else site.owner
+    site.says(author, f"cd {here}; echo a > 10010.edf; mkdir d; umask 077; echo b > mine")
+    owners = {(path.stat().st_uid, path.stat().st_gid) for path in real.iterdir()}
+    assert owners == {(author.uid, author.uid)}
+    assert site.says(CAROL, f"cat {here}/10010.edf") == "a\n"
+    for script in (
+        "cat mine", "echo c >> 10010.edf", "rm -f 10010.edf", "mv mine ours", "chmod 666 mine",
+        "touch d/new", "touch -d 2001-01-01 mine", f"chown {CAROL.uid} mine", "test -r mine",
+    ):  # fmt: skip
+        assert site.sh(CAROL, f"cd {here} || exit 0; {script}").returncode, script
+    assert (real / "10010.edf").read_text() + (real / "mine").read_text() == "a\nb\n"
+    # Only root can give a file to another user.
+    assert (site.sh(CAROL, f"touch {here}/hers").returncode == 0) == (site.owner is ROOT)
+
+
+def test_without_allow_other_only_the_owner_gets_in(host):
+    run, mnt = host.mkdir("own/run"), host.mkdir("own/mnt", ALICE)
+    write_run(run, SOURCES, TRAINS)
+    assert host.runfs(run, mnt, user=ALICE).returncode == 0
+    assert host.run("cat", mnt / COUNT / "10010.txt", user=ALICE).stdout == TEXT
+    assert "Permission denied" in host.run("cat", mnt / COUNT / "10010.txt", user=BOB).stderr
+
+
+def test_modes_and_acls_are_judged_as_the_kernel_does(host):
+    rng, directory = random.Random(5), host.mkdir("acls")
+    users = [User(each.uid, each.uid, each.groups) for each in (ALICE, BOB, CAROL)]
+    names = [f"u:{BOB.uid}", f"u:{CAROL.uid}", f"g:{TEAM}", f"g:{CAROL.uid}", "m:"]
+    seen = set()
+    for number in range(60):
+        path = directory / str(number)
+        path.touch()
+        path.chmod(rng.randrange(0o1000))
+        os.chown(path, rng.choice([0, ALICE.uid]), rng.choice([0, TEAM, CAROL.uid]))
+        if entries := [f"{n}:{rng.randrange(8)}" for n in rng.sample(names, rng.randrange(4))]:
+            subprocess.run([need_program("setfacl"), "-m", ",".join(entries), path], check=True)
+        for user in users:
+            try:
+                with acting_as(user):
+                    allowed = path.read_bytes() == b""
+            except PermissionError:
+                allowed = False
+            assert mode_allows(user, str(path), os.R_OK) == allowed, (user, entries)
+            seen.add(allowed)
+    assert seen == {True, False}

@@ -1,0 +1,135 @@
+import errno
+import mmap
+import os
+import subprocess
+import sys
+import threading
+
+import pytest
+
+from tests.support.runs import write_run
+from tests.support.sharing import COUNT, IMAGE, XGM, ask, count_text, image_bytes
+
+
+def test_a_plain_mount_is_read_only(run, mount):
+    top = mount(run).path
+    file = top / COUNT / "10010.txt"
+    for change in (
+        lambda: file.open("r+b"),
+        lambda: os.open(file, os.O_RDONLY | os.O_TRUNC),
+        lambda: (top / "new").touch(),
+        lambda: (top / "new").mkdir(),
+        lambda: (top / "new").symlink_to("SA1"),
+        lambda: file.rename(top / "new"),
+        lambda: file.chmod(0o666),
+        lambda: os.utime(file),
+        lambda: os.truncate(file, 0),
+        lambda: os.setxattr(file, "user.x", b"1"),
+        file.unlink,
+    ):
+        with pytest.raises(OSError) as caught:
+            change()
+        assert caught.value.errno == errno.EROFS
+    assert os.statvfs(top).f_flag & os.ST_RDONLY
+    with file.open("rb") as opened:
+        os.fsync(opened.fileno())
+        assert opened.read() == count_text(10010)
+
+
+def by_sendfile(source, copy):
+    with source.open("rb") as file, copy.open("wb") as out:
+        while os.sendfile(out.fileno(), file.fileno(), None, 2**20):
+            pass
+
+
+def by_mmap(source, copy):
+    with source.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as view:
+        copy.write_bytes(view[:100])
+
+
+def test_files_copied_while_ls_runs_come_out_whole(tmp_path, mount):
+    trains = range(10000, 10240)
+    write_run(tmp_path / "run", [XGM], trains)
+    directory, copies = mount(tmp_path / "run").path / COUNT, tmp_path / "copies"
+    copies.mkdir()
+    done, listings = threading.Event(), []
+
+    def keep_listing():
+        while not done.is_set():
+            listing = subprocess.run(["ls", "-f", directory], capture_output=True, timeout=60)
+            listings.append(len(listing.stdout.split()))
+
+    lister = threading.Thread(target=keep_listing)
+    lister.start()
+    try:
+        names = [f"{train}.txt" for train in trains]
+        subprocess.run(["cp", *names[::3], copies], cwd=directory, check=True, timeout=60)
+        for copy, some in ((by_sendfile, names[1::3]), (by_mmap, names[2::3])):
+            for name in some:
+                copy(directory / name, copies / name)
+    finally:
+        done.set()
+        lister.join(60)
+    assert set(listings) == {len(trains) + 2}
+    assert [(copies / name).read_bytes() for name in names] == list(map(count_text, trains))
+
+
+WITH_BUGS = """
+import gc, sys
+from vfs.cli.main import main
+from vfs.errors import InputError
+from vfs.fuse import control
+from vfs.storage.blocking import about_to_block
+from vfs.tree.files import ArrayFile
+from vfs.tree.run.trains import KeyDirectory
+from vfs.tree.tree import Tree
+
+lookup, content, status = KeyDirectory.lookup, ArrayFile.content, control.Operations._status
+
+def faulty_lookup(self, name):
+    if name == "10011.tif":
+        1 / 0
+    if name == "10012.txt":
+        raise InputError("somewhere.h5", "damaged")
+    return lookup(self, name)
+
+def faulty_content(self):
+    made = content(self)
+    if self.subject.train_id == 10013:
+        made.read_into = lambda *_: about_to_block() or [][0]
+    return made
+
+def with_trees(self):
+    return status(self) | {"trees": sum(type(each) is Tree for each in gc.get_objects())}
+
+KeyDirectory.lookup, ArrayFile.content = faulty_lookup, faulty_content
+control.Operations._status = with_trees
+sys.exit(main())
+"""
+
+
+def test_a_bug_in_one_request_is_eio_and_a_log_entry(run, mount):
+    m = mount(run, command=(sys.executable, "-c", WITH_BUGS), expect_traceback=True)
+    for request in (
+        (m.path / IMAGE / "10011.tif").stat,
+        (m.path / IMAGE / "10013.tif").read_bytes,
+        (m.path / COUNT / "10012.txt").stat,
+        lambda: os.listdir(m.path / IMAGE),
+    ):
+        with pytest.raises(OSError) as caught:
+            request()
+        assert caught.value.errno == errno.EIO
+    for said in ("lookup request", "read request", "readdir request", "ZeroDivisionError"):
+        assert said in m.log()
+    assert (m.path / IMAGE / "10010.raw").read_bytes() == image_bytes(10010)
+    assert ask(m, "status")["errors"] >= 4
+
+    # What can't be looked up is still listed, and its type isn't guessed.
+    entries = {entry.name: entry for entry in os.scandir(m.path / COUNT)}
+    with pytest.raises(OSError, match="Input/output"):
+        entries["10012.txt"].is_file()
+
+    for _ in range(3):
+        assert (m.path / COUNT / "10010.txt").read_bytes() == count_text(10010)
+        ask(m, "refresh")
+    assert ask(m, "status")["trees"] == 1
