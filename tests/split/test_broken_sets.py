@@ -9,6 +9,7 @@ import h5py
 import numpy as np
 import pytest
 
+from tests.support.mounts import runfs
 from tests.support.splits import (
     counting,
     opened,
@@ -71,7 +72,7 @@ FAULTS = [
     ("snap_010.hdf5", "snap_010.2.hdf5", without("PartType0"), "is missing"),
     ("3.h5", "3.h5.3", os.remove, "part 3 is missing"),
     ("3.h5", "3.h5.1", attribute("/", "n_step", np.array([31], ">i4")), "different steps"),
-    ("3.h5", "3.h5.3", attribute("/", "offset", [1, 0, 0]), "overlaps that of 3.h5.1"),
+    ("3.h5", "3.h5.3", attribute("/", "offset", [1, 0, 0]), "hole at (0, 0, 0)"),
     ("3.h5", "3.h5.1", attribute("/", "offset", [3, 0, 0]), "outside"),
     ("3.h5", "3.h5.1", new("density", counting((3, 3, 5), ">f8")), "dims_local"),
     ("snap_s1.h5", P1, os.remove, "hole"),
@@ -159,3 +160,21 @@ def test_replaced_part_gives_the_old_bytes_or_an_error(tmp_path, read_before):
                 np.testing.assert_array_equal(merged["scalars/s_field"], old)
         except InputChanged as error:
             assert "restart.h5_1: replaced" in str(error)
+
+
+def test_new_step_under_a_mount_shows_after_a_refresh(tmp_path, mount):
+    def save(step, suffix=""):
+        return write_ares(tmp_path, 3, grid=(6, 128, 256), step=step, suffix=suffix)
+
+    old = save(7)["scalars/s_field"]
+    mounted = mount(tmp_path, "--max-open-files", "4")
+    raw = mounted.path / "restart.h5.d/scalars/s_field.raw"
+    with raw.open("rb", buffering=0) as stream:
+        assert stream.read(8) == old.tobytes()[:8]
+        new = save(8, "_build")["scalars/s_field"]
+        for part in tmp_path.glob("*_build"):
+            os.replace(part, str(part).removesuffix("_build"))
+        with pytest.raises(OSError, match="Input/output error"):
+            os.pread(stream.fileno(), 8, old.nbytes - 8)  # in a part that was never opened
+    assert runfs("refresh", mounted.path).returncode == 0
+    assert raw.read_bytes() == new.tobytes()

@@ -8,7 +8,6 @@ import time
 import h5py
 import hdf5plugin
 import numpy as np
-import psutil
 import pytest
 
 from tests.support.mounts import need_program, runfs
@@ -40,6 +39,14 @@ def joined_values():
     }
 
 
+def write_big_endian_lists(file):
+    """Through HDF5's own structure of a length and an address."""
+    stored, values = h5py.h5t.vlen_create(h5py.h5t.STD_I32BE), counting((3,), ">i4", 1)
+    lists = np.array([[2, values.ctypes.data], [3, values.ctypes.data]], "u8")
+    dataset = h5py.h5d.create(file.id, b"lists", stored, h5py.h5s.create_simple((2,)))
+    dataset.write(h5py.h5s.ALL, h5py.h5s.ALL, lists, dataset.get_type())
+
+
 def write_everything(path, rows, **keywords):
     with h5py.File(path, "w", **keywords) as file:
         file["type"] = PADDED
@@ -51,6 +58,9 @@ def write_everything(path, rows, **keywords):
         vectors[...] = counting((5, 3))[rows]
         file["scalar"], file["one"], file["word"] = 2.5, [2.5], "naïve"
         file["null"], file["none"] = h5py.Empty("f4"), np.zeros((0, 3))
+        file.create_dataset("never_set", (2,), TEXT)
+        file["wide"] = np.array([1], h5py.enum_dtype({"A": 1, "B": 2**40}, "i8"))
+        write_big_endian_lists(file)
         file.create_group("empty/inner")
         ordered = file.create_group("ordered", track_order=True)
         ordered["z"], ordered["a"] = 1, 2
@@ -196,7 +206,7 @@ def test_through_a_mount(tmp_path, mount):
     assert list(map(int, printed.split())) == [0, *field.ravel()]
     np.testing.assert_array_equal(np.load(mounted.path / "3.h5.d/density.npy", "r"), density)
     subprocess.run(["cp", mounted.path / "3.h5", tmp_path], check=True, timeout=60)
-    held = [file.path for each in mounted.processes() for file in psutil.Process.open_files(each)]
+    held = [file.path for each in mounted.processes() for file in each.open_files()]
     assert 0 < sum(path.startswith(str(simulation)) for path in held) <= 6
 
     check = runfs("check", simulation, "--deep")

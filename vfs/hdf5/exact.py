@@ -1,5 +1,6 @@
 """Carrying types and values from one HDF5 file to another without changing them."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -26,11 +27,11 @@ def portable_type(stored: H5) -> H5:
             member = portable_type(stored.get_member_type(index))
             built.insert(stored.get_member_name(index), stored.get_member_offset(index), member)
         return built
-    if kind == h5t.ENUM and stored.get_size() < 8:  # h5py clips larger unsigned values
+    if kind == h5t.ENUM:
         built = h5t.enum_create(stored.get_super())
         for index in range(stored.get_nmembers()):
             built.enum_insert(stored.get_member_name(index), stored.get_member_value(index))
-        return built
+        return built if built == stored else stored.copy()  # h5py clips values past 63 bits
     if kind == h5t.ARRAY:
         return h5t.array_create(portable_type(stored.get_super()), stored.get_array_dims())
     if kind == h5t.VLEN:
@@ -38,16 +39,25 @@ def portable_type(stored: H5) -> H5:
     return stored.copy()
 
 
+def leaf_types(stored: H5, *, into_lists: bool = True) -> Iterator[H5]:
+    """What a type is made of, past records, arrays and lists of varying length."""
+    kind = stored.get_class()
+    if kind == h5py.h5t.COMPOUND:
+        for index in range(stored.get_nmembers()):
+            yield from leaf_types(stored.get_member_type(index), into_lists=into_lists)
+    elif kind == h5py.h5t.ARRAY or (kind == h5py.h5t.VLEN and into_lists):
+        yield from leaf_types(stored.get_super(), into_lists=into_lists)
+    else:
+        yield stored
+
+
 def points_elsewhere(stored: H5) -> bool:
     """Whether values of this type hold addresses: those of variable length, and references."""
-    h5t = h5py.h5t
-    kind = stored.get_class()
-    if kind == h5t.COMPOUND:
-        members = range(stored.get_nmembers())
-        return any(points_elsewhere(stored.get_member_type(index)) for index in members)
-    if kind == h5t.ARRAY:
-        return points_elsewhere(stored.get_super())
-    return kind in (h5t.VLEN, h5t.REFERENCE) or (kind == h5t.STRING and stored.is_variable_str())
+    return any(
+        leaf.get_class() in (h5py.h5t.VLEN, h5py.h5t.REFERENCE)
+        or (leaf.get_class() == h5py.h5t.STRING and leaf.is_variable_str())
+        for leaf in leaf_types(stored, into_lists=False)
+    )
 
 
 def room_for(source: H5, shape: tuple[int, ...]) -> tuple[NDArray[Any], H5]:

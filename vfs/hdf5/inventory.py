@@ -1,10 +1,12 @@
 """Jobs that tell what one part of a split set holds, in a form that compares with other parts'."""
 
 import hashlib
+import sys
 from collections.abc import Sequence
 from math import prod
 from typing import Any, NamedTuple
 
+import numpy as np
 from numpy.typing import NDArray
 
 from vfs.errors import Refused
@@ -156,8 +158,10 @@ def _value(source: H5, values: NDArray[Any]) -> Value:
         values = values.reshape(-1).view(dtype.base)
         if dtype.kind in "iuf" and values.size <= _MAX_NUMBERS:
             numbers = tuple(values.tolist())
-    # A record's padding is no part of its value.
-    data = repr(values.tolist()).encode() if dtype.hasobject or dtype.names else values.tobytes()
+    data = values.tobytes()
+    if dtype.hasobject or dtype.names:  # addresses and padding are no part of a value
+        with np.printoptions(threshold=sys.maxsize, floatmode="unique"):
+            data = repr(values.tolist()).encode()
     return Value(hashlib.blake2b(data, digest_size=12).digest(), numbers)
 
 

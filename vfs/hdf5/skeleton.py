@@ -9,12 +9,9 @@ timestamps and uses the oldest form of each structure, so it is always the same 
 import contextlib
 import os
 from collections.abc import Mapping, Sequence
-from math import prod
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
+from vfs import syscalls
 from vfs.errors import InputError, Refused
 from vfs.hdf5 import inventory
 from vfs.hdf5.exact import (
@@ -23,15 +20,14 @@ from vfs.hdf5.exact import (
     keeps_attribute_order,
     points_elsewhere,
     portable_type,
-    room_for,
 )
-from vfs.hdf5.values import Shape, leading_block, load_filters
+from vfs.hdf5.transcribe import Scribe, space_like, write_numbers
+from vfs.hdf5.values import Shape
 from vfs.hdf5.walk import DAMAGE
 from vfs.storage.files import InputFile
 from vfs.storage.library import H5, damage_cause, h5py, open_hdf5, reraise_if_passing, system_errno
 
 MAX_SKELETON_BYTES = 128 * 2**20
-_VALUES_AT_ONCE = 16_384
 # The oldest form of an object's header holds no attribute of 64 KiB, its name and type included.
 _LARGE_ATTRIBUTE_BYTES = 32 * 2**10
 _PAGE = 4096
@@ -43,7 +39,6 @@ Edits = Mapping[str, tuple[int, ...] | None]
 class Piece(NamedTuple):
     file: InputFile
     corner: Shape
-    shape: Shape
 
 
 class Shell(NamedTuple):
@@ -67,7 +62,7 @@ class Skeleton(NamedTuple):
 
 def build_skeleton(file: H5, home: InputFile, shells: Sequence[Shell]) -> Skeleton:
     with (
-        open(os.memfd_create("runfs-skeleton"), "r+b", buffering=0) as memory,
+        open(syscalls.memfd_create("runfs-skeleton"), "r+b", buffering=0) as memory,
         contextlib.closing(_Sources(file, home)) as sources,
     ):
         access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
@@ -76,7 +71,7 @@ def build_skeleton(file: H5, home: InputFile, shells: Sequence[Shell]) -> Skelet
         access.set_alignment(16 * _PAGE, _PAGE)
         creation = _creation_list(h5py.h5p.FILE_CREATE, sources.object(shells[0]))
         with h5py.File(h5py.h5f.create(b"merged", fcpl=creation, fapl=access)) as merged:
-            places = _Builder(merged.id, sources, memory.fileno()).build(shells)
+            places = _Builder(merged.id, sources, memory.fileno(), shells).build()
         _check_size(memory.fileno())
         ends = [0, *(start + size for start, size, _ in places)]
         starts = [*(start for start, _, _ in places), os.fstat(memory.fileno()).st_size]
@@ -136,28 +131,20 @@ def _is_large(attribute: H5) -> bool:
     return bool(h5py.h5a.get_info(attribute).data_size > _LARGE_ATTRIBUTE_BYTES)
 
 
-def _space_like(original: H5, shape: Shape | None = None) -> H5:
-    kind = original.get_space().get_simple_extent_type()
-    if kind != h5py.h5s.SIMPLE:
-        return h5py.h5s.create(kind)
-    return h5py.h5s.create_simple(shape or original.shape)
-
-
 class _Builder:
-    def __init__(self, merged: H5, sources: _Sources, fd: int) -> None:
+    def __init__(self, merged: H5, sources: _Sources, fd: int, shells: Sequence[Shell]) -> None:
         self._merged = merged
         self._sources = sources
         self._fd = fd
-        self._shells: dict[str, Shell] = {}
-        self._named_types: dict[str, H5] = {}
+        self._shells = shells
+        self._scribe = Scribe(merged, {shell.path: shell.shape is not None for shell in shells})
         self._places: list[tuple[int, int, str]] = []
 
-    def build(self, shells: Sequence[Shell]) -> list[tuple[int, int, str]]:
+    def build(self) -> list[tuple[int, int, str]]:
         """The start, the size and the dataset of each hole, in order."""
-        self._shells = {shell.path: shell for shell in shells}
         # In three passes, since datasets use named types, and references name any object.
         for step in (self._commit_type, self._create, self._fill):
-            for shell in shells:
+            for shell in self._shells:
                 try:
                     step(shell)
                 except InputError:
@@ -170,20 +157,13 @@ class _Builder:
 
     def _commit_type(self, shell: Shell) -> None:
         if shell.kind == inventory.TYPE:
-            named = self._named_types[shell.path] = portable_type(self._sources.object(shell))
+            named = self._scribe.named_types[shell.path] = portable_type(
+                self._sources.object(shell)
+            )
             named.commit(self._merged, self._interim_name(shell))
 
     def _interim_name(self, shell: Shell) -> bytes:
         return b"\x01type" + encoded(shell.path).hex().encode()
-
-    def _type_like(self, original: H5) -> H5:
-        stored = original.get_type()
-        if stored.committed():
-            for path, named in self._named_types.items():
-                source = h5py.h5i.get_file_id(original)
-                if path in h5py.Group(source) and _same_object(source, path, stored):
-                    return named
-        return portable_type(stored)
 
     def _create(self, shell: Shell) -> None:
         merged, name, target = self._merged, encoded(shell.path), list(map(encoded, shell.target))
@@ -207,7 +187,7 @@ class _Builder:
     def _create_dataset(self, shell: Shell, naming: H5) -> None:
         original = self._sources.object(shell)
         creation = _creation_list(h5py.h5p.DATASET_CREATE, original)
-        stored, space = self._type_like(original), _space_like(original, shell.shape)
+        stored, space = self._scribe.type_like(original), space_like(original, shell.shape)
         size = space.get_simple_extent_npoints() * stored.get_size()
         is_hole = size > 0 and not points_elsewhere(stored)
         if is_hole:
@@ -231,77 +211,11 @@ class _Builder:
         edits = {encoded(name): numbers for name, numbers in shell.edits.items()}
         for name in attribute_names(original):
             if name not in edits:
-                self._copy_attribute(h5py.h5a.open(original, name), made)
+                self._scribe.copy_attribute(h5py.h5a.open(original, name), made)
             elif (numbers := edits[name]) is not None:
-                _write_numbers(h5py.h5a.open(original, name), made, numbers)
+                write_numbers(h5py.h5a.open(original, name), made, numbers)
         if shell.kind == inventory.DATASET and points_elsewhere(made.get_type()):
             for piece in shell.pieces:
-                self._copy_values(shell.path, piece, made)
-
-    def _copy_attribute(self, original: H5, holder: H5) -> None:
-        made = h5py.h5a.create(
-            holder, original.name, self._type_like(original), _space_like(original)
-        )
-        if original.shape is not None and prod(original.shape):
-            values, memory_type = room_for(original, original.shape)
-            original.read(values, memory_type)
-            self._repoint(values, original)
-            made.write(values, memory_type)
-
-    def _copy_values(self, path: str, piece: Piece, made: H5) -> None:
-        original = h5py.h5o.open(self._sources.open(piece.file), encoded(path))
-        load_filters(original)
-        extent = piece.shape or (1,)
-        block = leading_block(extent, _VALUES_AT_ONCE)
-        for index in np.ndindex(*(-(-n // b) for n, b in zip(extent, block, strict=True))):
-            start = np.multiply(index, block)
-            shape = tuple(np.minimum(block, extent - start).tolist())
-            source, target = original.get_space(), made.get_space()
-            if piece.shape:
-                source.select_hyperslab(tuple(start), shape)
-                target.select_hyperslab(tuple(start + piece.corner), shape)
-            values, memory_type = room_for(original, shape)
-            original.read(h5py.h5s.create_simple(shape), source, values, memory_type)
-            self._repoint(values, original)
-            made.write(h5py.h5s.create_simple(shape), target, values, memory_type)
-            _check_size(self._fd)
-
-    def _repoint(self, values: NDArray[Any], source: H5) -> None:
-        """Turn references into the source's file into ones to the same paths in the merged file."""
-        if values.dtype.names:
-            for name in values.dtype.names:
-                self._repoint(values[name], source)
-        elif values.dtype.hasobject and not h5py.check_string_dtype(values.dtype):
-            for index, value in np.ndenumerate(values):
-                if isinstance(value, np.ndarray):
-                    self._repoint(value, source)
-                elif isinstance(value, h5py.Reference) and value:
-                    values[index] = self._reference_like(value, source)
-
-    def _reference_like(self, reference: H5, source: H5) -> H5:
-        file = h5py.h5i.get_file_id(source)
-        name = h5py.h5r.get_name(reference, file)
-        shell = self._shells.get(name.decode("utf-8", "surrogateescape")) if name else None
-        if shell is None:
-            return type(reference)()  # its object is gone, or left out
-        if not isinstance(reference, h5py.RegionReference):
-            return h5py.h5r.create(self._merged, name, h5py.h5r.OBJECT)
-        if shell.shape is not None:
-            raise Refused(f"it refers to a region of {shell.path}, which the merge moves")
-        region = h5py.h5r.get_region(reference, file)
-        return h5py.h5r.create(self._merged, name, h5py.h5r.DATASET_REGION, region)
-
-
-def _same_object(file: H5, path: str, named_type: H5) -> bool:
-    there = h5py.h5g.get_objinfo(file, encoded(path))
-    return bool(there.objno == h5py.h5g.get_objinfo(named_type).objno)
-
-
-def _write_numbers(original: H5, holder: H5, numbers: tuple[int, ...]) -> None:
-    """In the attribute's own type and shape, or in a 64-bit type if they don't fit."""
-    dtype, stored = original.dtype, portable_type(original.get_type())
-    if dtype.kind in "iu" and max(numbers) > np.iinfo(dtype).max:
-        dtype = np.dtype(f"{dtype.str[:2]}8")
-        stored = h5py.h5t.py_create(dtype)
-    made = h5py.h5a.create(holder, original.name, stored, _space_like(original))
-    made.write(np.array(numbers, dtype).reshape(original.shape))
+                part = h5py.h5o.open(self._sources.open(piece.file), encoded(shell.path))
+                for _ in self._scribe.copy_values(part, made, piece.corner):
+                    _check_size(self._fd)

@@ -119,8 +119,11 @@ class Folder:
     def _index(self) -> None:
         context = self.context
         found = Findings({}, set(), set(), [])
+        reachable = self._reachable_entries()
         if not self._is_one_file:
-            found = find_sets(context, self.directory, self.entries)
+            # A part that can't be reached must be named, not just missed.
+            failed = {n: each for n, each in self.entries.items() if isinstance(each, InputError)}
+            found = find_sets(context, self.directory, reachable | failed)
         candidates = []
         for name, entry in self.entries.items():
             is_of_set = name in found.unlisted or name in found.sets
@@ -132,7 +135,7 @@ class Folder:
                 candidates.append(entry)
         run_files, unreadable = index_run_files(context, candidates)
         of_run = {each.file.name for each in run_files}
-        shown = {n: each for n, each in self._reachable_entries().items() if n not in found.sets}
+        shown = {n: each for n, each in reachable.items() if n not in found.sets}
         failures = [*unreadable.values(), *self.entries.values(), *found.failures]
 
         self.unreadable = unreadable

@@ -85,7 +85,7 @@ def _hdf5_lines(folder: Folder) -> Iterator[str]:
     for name, split in islice(folder.sets.items(), _MOST_EXAMPLES):
         name, parts = one_line(name), f"{len(split.files)} parts"
         if split.is_broken():
-            yield f"{name} is not there, since its parts don't fit together: {split.damage}"
+            yield f"{name} is not there, since its parts don't fit together; see problems.txt."
         else:
             yield f"{name} is one HDF5 file, merged from {parts} as it is read."
             yield f"{name}.d/ has its datasets as plain files; {name}.json says how each is built."

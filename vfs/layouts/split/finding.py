@@ -33,9 +33,13 @@ class _Candidate(NamedTuple):
     parts: list[tuple[re.Match[str], InputFile | InputError]]
 
     @property
+    def has_part_0(self) -> bool:
+        return int(self.parts[0][0]["number"]) == 0
+
+    @property
     def is_likely_a_set(self) -> bool:
         """Going by the names alone."""
-        return len(self.parts) > 1 and int(self.parts[0][0]["number"]) == 0
+        return len(self.parts) > 1 and self.has_part_0
 
 
 class Findings(NamedTuple):
@@ -157,11 +161,9 @@ def _recognise(
     failures += errors
     if candidate.is_given:
         return custom
-    if not candidate.is_likely_a_set:
-        return None
-    if len(errors) == len(files[:_PARTS_PROBED]):
+    if candidate.has_part_0 and len(errors) == len(files[:_PARTS_PROBED]):
         return families[-1]  # nothing can be told from them, and checking the set will say why
-    return custom if splits else None
+    return custom if splits and candidate.is_likely_a_set else None
 
 
 def check_options(context: Context, sets: Mapping[str, SplitSet], top: str) -> None:

@@ -68,8 +68,8 @@ def _pieces(plan: Plan, entry: Entry) -> list[Piece]:
     if entry.item.kind != inventory.DATASET or is_mapped or not prod(entry.shape):
         return []
     if entry.tiling is None:
-        return [Piece(entry.template, (0,) * len(entry.shape), entry.shape)]
-    return [Piece(plan.files[b.source], b.corner, b.shape) for b in entry.tiling.blocks]
+        return [Piece(entry.template, (0,) * len(entry.shape))]
+    return [Piece(plan.files[b.source], b.corner) for b in entry.tiling.blocks]
 
 
 def _array(split: SplitSet, plan: Plan, path: str, *, as_stored: bool = False) -> Array:
