@@ -178,3 +178,18 @@ def test_new_step_under_a_mount_shows_after_a_refresh(tmp_path, mount):
             os.pread(stream.fileno(), 8, old.nbytes - 8)  # in a part that was never opened
     assert runfs("refresh", mounted.path).returncode == 0
     assert raw.read_bytes() == new.tobytes()
+
+
+def test_damaged_chunk_costs_only_its_own_values(tmp_path, mount):
+    whole = write_ares(tmp_path, 2, grid=(4, 32, 32), compression="gzip")
+    with h5py.File(tmp_path / "restart.h5_0") as part:
+        offset = part["scalars/galaxy_data_0"].id.get_chunk_info(0).byte_offset
+    with open(tmp_path / "restart.h5_0", "r+b") as part:
+        os.pwrite(part.fileno(), b"damage", offset + 10)
+    mounted = mount(tmp_path)
+    with h5py.File(mounted.path / "restart.h5") as merged:
+        np.testing.assert_array_equal(merged["scalars/s_field"], whole["scalars/s_field"])
+        with pytest.raises(OSError, match="Input/output error"):
+            merged["scalars/galaxy_data_0"][0]
+    check = runfs("check", tmp_path, "--deep")
+    assert check.returncode == 1 and "restart.h5_0" in check.stdout

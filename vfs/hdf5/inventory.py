@@ -2,7 +2,8 @@
 
 import hashlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from math import prod
 from typing import Any, NamedTuple
 
@@ -32,7 +33,7 @@ GROUP, DATASET, TYPE, SOFT_LINK, EXTERNAL_LINK, HARD_LINK = (
 
 
 class Value(NamedTuple):
-    digest: bytes | None = None  # None if it is too large to compare
+    digest: bytes | None = None  # None if it is too large to compare, or unreadable
     numbers: tuple[Any, ...] | None = None  # flat, if it is a few plain numbers
 
 
@@ -112,12 +113,9 @@ def _dataset(dataset: H5) -> Item:
         outline = None
     value = Value()
     if not is_elsewhere and prod(shape) * stored.get_size() <= MAX_COMPARED_BYTES:
-        values, memory_type = room_for(dataset, shape)
-        if values.size:
-            if creation.get_nfilters():
-                load_filters(dataset)
-            dataset.read(h5py.h5s.ALL, h5py.h5s.ALL, values, memory_type)
-        value = _value(dataset, values)
+        if creation.get_nfilters():
+            load_filters(dataset)
+        value = _read(dataset, shape, partial(dataset.read, h5py.h5s.ALL, h5py.h5s.ALL))
     return Item(
         DATASET,
         _attributes(dataset),
@@ -140,12 +138,20 @@ def _attributes(holder: H5) -> tuple[tuple[str, Value], ...]:
             shape is not None
             and prod(shape) * attribute.get_type().get_size() <= MAX_COMPARED_BYTES
         ):
-            values, memory_type = room_for(attribute, shape)
-            if values.size:
-                attribute.read(values, memory_type)
-            value = _value(attribute, values)
+            value = _read(attribute, shape, attribute.read)
         found.append((decoded(name), value))
     return tuple(found)
+
+
+def _read(source: H5, shape: Shape, read_into: Callable[[NDArray[Any], H5], None]) -> Value:
+    try:
+        values, memory_type = room_for(source, shape)
+        if values.size:
+            read_into(values, memory_type)
+    except DAMAGE as error:
+        reraise_if_passing(error)
+        return Value()  # whoever reads these values gets the error; the others don't need them
+    return _value(source, values)
 
 
 def _value(source: H5, values: NDArray[Any]) -> Value:

@@ -1,6 +1,6 @@
 """The job that writes all of a merged HDF5 file except the values of its datasets.
 
-HDF5 writes into a sparse file in memory. Each dataset is contiguous, allocated at once and never
+HDF5 writes into a sparse file in memory. Each dataset is contiguous, allocated last and never
 filled, which leaves a hole of the right size for the parts' bytes. Values that hold addresses
 (variable length, references) can't be mapped like that, so they are written here. The result has no
 timestamps and uses the oldest form of each structure, so it is always the same and opens anywhere.
@@ -10,6 +10,8 @@ import contextlib
 import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from vfs import syscalls
 from vfs.errors import InputError, Refused
@@ -72,7 +74,6 @@ def build_skeleton(file: H5, home: InputFile, shells: Sequence[Shell]) -> Skelet
         creation = _creation_list(h5py.h5p.FILE_CREATE, sources.object(shells[0]))
         with h5py.File(h5py.h5f.create(b"merged", fcpl=creation, fapl=access)) as merged:
             places = _Builder(merged.id, sources, memory.fileno(), shells).build()
-        _check_size(memory.fileno())
         ends = [0, *(start + size for start, size, _ in places)]
         starts = [*(start for start, _, _ in places), os.fstat(memory.fileno()).st_size]
         texts = [os.pread(memory.fileno(), b - a, a) for a, b in zip(ends, starts, strict=True)]
@@ -131,6 +132,15 @@ def _is_large(attribute: H5) -> bool:
     return bool(h5py.h5a.get_info(attribute).data_size > _LARGE_ATTRIBUTE_BYTES)
 
 
+def _allocate(dataset: H5) -> int:
+    """Write the first element, and tell where that put the dataset."""
+    space, stored = dataset.get_space(), dataset.get_type()
+    if dataset.shape:
+        space.select_hyperslab((0,) * dataset.rank, (1,) * dataset.rank)
+    dataset.write(h5py.h5s.create_simple((1,)), space, np.zeros(1, f"V{stored.get_size()}"), stored)
+    return int(dataset.get_offset())
+
+
 class _Builder:
     def __init__(self, merged: H5, sources: _Sources, fd: int, shells: Sequence[Shell]) -> None:
         self._merged = merged
@@ -138,7 +148,7 @@ class _Builder:
         self._fd = fd
         self._shells = shells
         self._scribe = Scribe(merged, {shell.path: shell.shape is not None for shell in shells})
-        self._places: list[tuple[int, int, str]] = []
+        self._holes: dict[str, int] = {}
 
     def build(self) -> list[tuple[int, int, str]]:
         """The start, the size and the dataset of each hole, in order."""
@@ -153,7 +163,20 @@ class _Builder:
                     reraise_if_passing(error)
                     cause, file = f"{shell.path}: {damage_cause(error)}", self._sources.current
                     raise InputError(file.path, cause, system_errno(error)) from None
-        return sorted(self._places)
+        h5py.h5f.flush(self._merged)
+        _check_size(self._fd)
+        # The holes start on a later page than the structure, which then reads whatever befalls a
+        # part. The spacer has no name, so it is gone once it is closed.
+        page = h5py.h5s.create_simple((_PAGE,))
+        creation = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+        creation.set_obj_track_times(False)
+        _allocate(spacer := h5py.h5d.create(self._merged, None, h5py.h5t.STD_U8LE, page, creation))
+        places = [
+            (_allocate(h5py.h5d.open(self._merged, encoded(path))), size, path)
+            for path, size in self._holes.items()
+        ]
+        del spacer
+        return sorted(places)
 
     def _commit_type(self, shell: Shell) -> None:
         if shell.kind == inventory.TYPE:
@@ -191,15 +214,12 @@ class _Builder:
         size = space.get_simple_extent_npoints() * stored.get_size()
         is_hole = size > 0 and not points_elsewhere(stored)
         if is_hole:
-            creation.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
             creation.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
         elif size > MAX_SKELETON_BYTES:
             raise Refused(f"values of variable length pass the limit of {MAX_SKELETON_BYTES} bytes")
-        dataset = h5py.h5d.create(
-            self._merged, encoded(shell.path), stored, space, creation, naming
-        )
+        h5py.h5d.create(self._merged, encoded(shell.path), stored, space, creation, naming)
         if is_hole:
-            self._places.append((dataset.get_offset(), size, shell.path))
+            self._holes[shell.path] = size
 
     def _fill(self, shell: Shell) -> None:
         if shell.target:
