@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from vfs.api.cuts import bounded_cuts, lengths, running_total
 from vfs.api.extras import needs_extra
 from vfs.api.pinned import Pinned, pin
-from vfs.api.reading import find_array, identity_of, key_in, read_block
+from vfs.api.reading import find_array, identity_of, key_in, read_block, seams_of
 from vfs.api.request import StrPath
 from vfs.api.snapshot import Snapshot, digest_of
 from vfs.api.tree import Tree
@@ -77,7 +77,7 @@ class _Plan:
         if not shape or not self.array.nbytes:
             return tuple((length,) for length in shape)
         if self._key is None:
-            return _dataset_chunks(shape, getattr(self.array, "seams", None), limit // itemsize)
+            return _dataset_chunks(shape, seams_of(self.array), limit // itemsize)
         owners, before = self._key.rows.owners, self._entries_before
         seams = [0, *(np.flatnonzero(np.diff(owners)) + 1).tolist(), len(owners)]
         entries = limit // (prod(shape[1:]) * itemsize)
@@ -94,12 +94,12 @@ class _Plan:
         return [self._key.files[owner].file for owner in owners.tolist()]
 
 
-def _dataset_chunks(shape: Shape, seams: list[int] | None, elements: int) -> Chunks:
+def _dataset_chunks(shape: Shape, seams: list[int], elements: int) -> Chunks:
     """Each chunk is consecutive in the array, and ends where a part joined on axis 0 does."""
     chunks = []
     for axis, length in enumerate(shape):
         step = max(1, elements // prod(shape[axis + 1 :]))
-        spans = pairwise(seams if seams and axis == 0 else [0, length])
+        spans = pairwise(seams if axis == 0 else [0, length])
         edges = [edge for start, stop in spans for edge in range(start, stop, step)]
         chunks.append(lengths([*edges, length]))
     return tuple(chunks)

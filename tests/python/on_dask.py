@@ -26,6 +26,7 @@ from tests.python.sample import (
     run_examples,
 )
 from tests.support.runs import expected_whole, write_run
+from tests.support.splits import write_ares
 from tests.support.values import pattern
 
 
@@ -102,6 +103,18 @@ def test_a_merged_dataset(client, tmp_path):
     assert small.chunks == ((1,) * 10, (4, 2), (4,))
     assert_same(small.compute(), field)
     assert vfs.dask.array(tmp_path, "out.h5.d/step", **options).compute() == 12
+
+
+def test_a_restart_set(client, tmp_path):
+    write_ares(tmp_path, 3)
+    tree, path = vfs.open(tmp_path), "restart.h5.d/scalars/s_field"
+    parts = []
+    for rank in range(3):
+        with h5py.File(tmp_path / f"restart.h5_{rank}") as file:
+            parts.append(file["scalars/s_field"][()])
+    array = vfs.dask.array(tree, path)
+    assert array.chunks[0] == tuple(map(len, parts))
+    assert_same(array.compute(), np.concatenate(parts))
 
 
 def test_a_task_does_not_grow_with_the_run(tmp_path):

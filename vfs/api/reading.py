@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vfs.arrays.base import Array, Shape, bytes_of
+from vfs.arrays.blocks import BlockArray
 from vfs.arrays.content import Content
 from vfs.arrays.views import cast
 from vfs.layouts.euxfel.key import Key
@@ -18,7 +19,7 @@ from vfs.tree.run.trains import KeyDirectory
 from vfs.tree.tree import NoSuchPath, Tree
 
 # Chunks are decoded ahead, and dropped once passed, only from one read to the next.
-_PIECE_BYTES = 2**20
+_PIECE_BYTES = 4 * 2**20
 
 
 def fill(content: Content, offset: int, out: memoryview) -> None:
@@ -65,6 +66,12 @@ def _is_cast(tree: Tree, path: str) -> bool:
     except FileNotFoundError:
         return False
     return isinstance(node, ArrayFile) and b"{'descr': '<f4'" in node.content().read_bytes(0, 64)
+
+
+def seams_of(array: Array) -> list[int]:
+    """Where along the first axis a merged dataset's parts begin, and then its length."""
+    blocks = array._tiling.blocks if isinstance(array, BlockArray) else []
+    return sorted({0, array.shape[0], *(block.corner[0] for block in blocks if block.corner)})
 
 
 def key_in(node: Node) -> tuple[Run, Key] | None:
