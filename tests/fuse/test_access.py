@@ -158,6 +158,27 @@ def test_without_allow_other_only_the_owner_gets_in(host):
     assert "Permission denied" in host.run("cat", mnt / COUNT / "10010.txt", user=BOB).stderr
 
 
+def test_a_run_at_the_top_of_a_read_only_mount(host):
+    run, mnt = host.mkdir("top/run"), host.mkdir("top/mnt")
+    first, _ = write_run(run, SOURCES, TRAINS, trains_per_file=3)
+    assert host.runfs(run, mnt, "-o", "allow_other").returncode == 0
+    names = f"README.txt run.json problems.txt .as/npy/trains.csv {COUNT}/10015.txt"
+    look = ("sh", "-c", f"ls {mnt}; cd {mnt} && cat {names}")
+    assert host.run(*look, user=CAROL).stderr == ""
+    first.chmod(0o600)
+    assert host.run(*look, user=CAROL).stdout == ""
+    for name in names.split():
+        assert "Permission denied" in host.run("stat", mnt / name, user=CAROL).stderr
+
+    # An open file takes the place of the closed one, whose bytes the kernel still has.
+    assert host.run("cat", mnt / COUNT / "10010.txt").stdout == TEXT
+    write_run(run.parent, SOURCES, TRAINS[:3])[0].rename(first)
+    assert "Permission denied" in host.run("cat", mnt / COUNT / "10010.txt", user=CAROL).stderr
+    assert host.runfs("refresh", mnt, user=CAROL).returncode == 1
+    assert host.runfs("refresh", mnt).returncode == 0
+    assert host.run("cat", mnt / COUNT / "10010.txt", user=CAROL).stdout == TEXT
+
+
 def test_modes_and_acls_are_judged_as_the_kernel_does(host):
     rng, directory = random.Random(5), host.mkdir("acls")
     users = [User(each.uid, each.uid, each.groups) for each in (ALICE, BOB, CAROL)]

@@ -7,6 +7,7 @@ import threading
 
 import pytest
 
+from tests.support.mounts import wait_until
 from tests.support.runs import write_run
 from tests.support.sharing import COUNT, IMAGE, XGM, ask, count_text, image_bytes
 
@@ -72,6 +73,17 @@ def test_files_copied_while_ls_runs_come_out_whole(tmp_path, mount):
         lister.join(60)
     assert set(listings) == {len(trains) + 2}
     assert [(copies / name).read_bytes() for name in names] == list(map(count_text, trains))
+
+
+def test_inodes_are_bounded_and_keep_their_numbers(tmp_path, mount):
+    write_run(tmp_path / "run", [XGM], range(10000, 10600))
+    script = "import vfs.fuse.inodes as i, vfs.cli.main as m; i._MAX_INODES = 50; exit(m.main())"
+    m = mount(tmp_path / "run", command=(sys.executable, "-c", script))
+    paths = [m.path / COUNT / f"{train}.npy" for train in range(10000, 10600)]
+    numbers = [path.stat().st_ino for path in paths]
+    wait_until(lambda: ask(m, "status")["inodes"] < 300, "the kernel to forget")
+    assert len(set(numbers)) == len(paths)
+    assert [path.stat().st_ino for path in paths] == numbers
 
 
 WITH_BUGS = """

@@ -1,6 +1,7 @@
 import contextlib
 import json
 import os
+import re
 
 import h5py
 import numpy as np
@@ -59,6 +60,17 @@ def test_new_files_appear_and_unchanged_ones_are_left_alone(run, mount):
     assert (status["errors"], status["stuck_files"]) == (0, [])
     assert " of 128\n" in runfs("status", m.path).stdout
     assert not [name for name in os.listdir(m.path) if name.startswith(".")]
+
+
+def test_an_unchanged_train_stays_in_the_kernels_cache(run, mount):
+    if tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) < (6, 2):
+        pytest.skip("an older kernel drops a name that is expired")
+    m = mount(run)
+    (m.path / IMAGE / "10010.raw").read_bytes()
+    ask(m, "refresh")
+    served = ask(m, "status")["bytes_served"]
+    assert (m.path / IMAGE / "10010.raw").read_bytes() == image_bytes(10010)
+    assert ask(m, "status")["bytes_served"] - served < len(image_bytes(10010))
 
 
 def test_an_edited_list_of_trains_and_a_failing_refresh(run, mount, tmp_path):

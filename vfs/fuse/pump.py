@@ -80,9 +80,12 @@ class Pump:
             self._device = select.poll()
             self._device.register(fd, select.POLLIN)
         is_alone = not self._on_threads and time.monotonic() < self._next_turn
-        if not (is_alone and self._device.poll(_IDLE_MILLISECONDS)):
+        is_ready = is_alone and self._device.poll(_IDLE_MILLISECONDS)
+        while not is_ready:
             await trio.lowlevel.wait_readable(fd)
             self._next_turn = time.monotonic() + _TURN_SECONDS
+            # Asked again, since a read that finds nothing makes pyfuse3 lose its 1 MiB buffer.
+            is_ready = self._device.poll(0)
 
     @contextlib.asynccontextmanager
     async def _session_tasks(self) -> AsyncIterator[SimpleNamespace]:

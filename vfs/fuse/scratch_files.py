@@ -20,7 +20,7 @@ from vfs.fuse.inodes import Inode
 from vfs.fuse.overlay import OverlayOperations, passing_errors_on
 from vfs.fuse.requests import guarded
 from vfs.fuse.shared import user_of
-from vfs.storage.users import User, acting_as
+from vfs.storage.users import User, acting_as, umask_of_process
 from vfs.tree.scratch import Descriptor, Scratch, check_changeable, identity_of
 from vfs.tree.tree import Tree
 
@@ -65,7 +65,9 @@ class ScratchFileOperations(OverlayOperations):
             if record.backing or record in self._being_copied:
                 raise FUSEError(errno.ESTALE)
             if changes:
-                self._writable[info.fh] = Handle(record, user_of(ctx), _umask_of(ctx.pid), None)
+                self._writable[info.fh] = Handle(
+                    record, user_of(ctx), umask_of_process(ctx.pid), None
+                )
             if flags & os.O_TRUNC:
                 await self._take_over(info.fh, 0)
         except BaseException:
@@ -79,7 +81,7 @@ class ScratchFileOperations(OverlayOperations):
         if fh in self.files:
             return await super().read(fh, off, size)
         file = self._writable[fh].file
-        data = await self.pump.on_thread(passing_errors_on, _read, file, off, size)
+        data = await self.pump.on_thread(passing_errors_on, Descriptor.read, file, off, size)
         self.bytes_served += len(data)
         return data
 
@@ -87,7 +89,7 @@ class ScratchFileOperations(OverlayOperations):
     async def write(self, fh: int, off: int, buf: bytes) -> int:
         file = self._writable[fh].file or await self._take_over(fh, None)
         user = self._writable[fh].user
-        await self.pump.on_thread(passing_errors_on, _write, user, file, off, buf)
+        await self.pump.on_thread(passing_errors_on, file.write, user, off, buf)
         return len(buf)
 
     @guarded
@@ -232,9 +234,8 @@ class ScratchFileOperations(OverlayOperations):
             directory, file = self.in_scratch(start)
             try:
                 for at in range(0, length, _COPIED_AT_ONCE):
-                    _write(
-                        user, file, at, content.read_bytes(at, min(_COPIED_AT_ONCE, length - at))
-                    )
+                    piece = content.read_bytes(at, min(_COPIED_AT_ONCE, length - at))
+                    file.write(user, at, piece)
                 self.in_scratch(lambda: finish(directory, file))
             except BaseException:
                 with contextlib.suppress(OSError):
@@ -251,30 +252,6 @@ class ScratchFileOperations(OverlayOperations):
             if self.files.pop(other, None):
                 self._writable[FileHandleT(other)] = Handle(inode, user, umask, file)
         return file
-
-
-def _umask_of(pid: int) -> int:
-    """The kernel sends it only with a request to create."""
-    with contextlib.suppress(OSError), open(f"/proc/{pid}/status", "rb") as status:
-        for line in status:
-            if line.startswith(b"Umask:"):
-                return int(line.split()[1], 8)
-    return 0o077
-
-
-def _read(file: Descriptor, offset: int, size: int) -> bytes:
-    """All of it: the kernel takes a short reply for the end of the file."""
-    data = b""
-    while len(data) < size and (more := os.pread(file.fd, size - len(data), offset + len(data))):
-        data += more
-    return data
-
-
-def _write(user: User | None, file: Descriptor, offset: int, data: bytes) -> None:
-    done = 0
-    with acting_as(user):
-        while done < len(data):
-            done += os.pwrite(file.fd, memoryview(data)[done:], offset + done)
 
 
 def _set_attributes(file: Descriptor, attr: EntryAttributes, fields: SetattrFields) -> None:

@@ -31,11 +31,20 @@ class User(NamedTuple):
 
 def user_of_process(pid: int, uid: int, gid: int) -> User | None:
     """None where its groups can't be seen, since a group can forbid as well as allow."""
+    status = _status_of(pid)
+    if b"%d" % uid not in status.get(b"Uid:", ()):  # the number may be another process's by now
+        return None
+    return User(uid, gid, tuple(map(int, status[b"Groups:"])))
+
+
+def umask_of_process(pid: int) -> int:
+    return int(_status_of(pid).get(b"Umask:", [b"077"])[0], 8)
+
+
+def _status_of(pid: int) -> dict[bytes, list[bytes]]:
     with contextlib.suppress(OSError), open(f"/proc/{pid}/status", "rb") as status:
-        fields = {name: values for name, *values in map(bytes.split, status)}
-        if b"%d" % uid in fields[b"Uid:"]:  # else the number is another process's by now
-            return User(uid, gid, tuple(map(int, fields[b"Groups:"])))
-    return None
+        return {name: values for name, *values in map(bytes.split, status)}
+    return {}
 
 
 def can_act_for_others() -> bool:

@@ -45,6 +45,22 @@ class Descriptor:
     def child(self, name: str, flags: int, mode: int = 0) -> "Descriptor":
         return Descriptor(os.open(name, flags | os.O_NOFOLLOW, mode, dir_fd=self.fd))
 
+    def read(self, offset: int, size: int) -> bytes:
+        """Short only at the end of the file."""
+        data = b""
+        while len(data) < size and (
+            more := os.pread(self.fd, size - len(data), offset + len(data))
+        ):
+            data += more
+        return data
+
+    def write(self, user: User | None, offset: int, data: bytes) -> None:
+        """As the user, since root would pass a quota."""
+        done = 0
+        with acting_as(user):
+            while done < len(data):
+                done += os.pwrite(self.fd, memoryview(data)[done:], offset + done)
+
     def sync(self) -> None:
         readable = self.child(".", os.O_RDONLY)
         os.fsync(readable.fd)
