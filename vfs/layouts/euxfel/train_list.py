@@ -1,6 +1,5 @@
 """Lists of trains as people type and save them. A flaw is a ValueError that says what to do."""
 
-import codecs
 import csv
 import re
 from collections.abc import Iterator
@@ -16,12 +15,6 @@ _ITEM = re.compile(rf"({_NUMBER})?(?:([-:])({_NUMBER})?)?")
 _THOUSANDS = re.compile(r"[0-9]{1,2}([, ][0-9]{3}){3,6}|[0-9]{1,3}[, ]0[0-9]{2}")
 _DASHES = dict.fromkeys(map(ord, "\N{EN DASH}\N{EM DASH}\N{MINUS SIGN}"), "-")
 _COLUMN_NAME = re.compile(r"[\W_]*(train[\W_]*(ids?|s)?|tids?)[\W_]*", re.IGNORECASE)
-_ENCODINGS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 
 
 def parse_list(text: str) -> list[Range]:
@@ -73,20 +66,10 @@ def parse_file(data: bytes) -> list[Range]:
     """A list, or a table with a trainId column."""
     if len(data) > MAX_LIST_BYTES:
         raise ValueError(f"the file is past the limit of {MAX_LIST_BYTES >> 20} MiB; use ranges")
-    lines = re.split(r"\r\n|\r|\n", _decode(data).replace("\ufeff", "").rstrip("\x1a"))
+    lines = decode_saved(data).split("\n")
     if table := _find_table(lines):
         return _parse_cells(_column(lines, *table))
     return _parse_cells(_list_lines(lines))
-
-
-def _decode(data: bytes) -> str:
-    encoding = next((name for mark, name in _ENCODINGS if data.startswith(mark)), "utf-8")
-    if encoding == "utf-8" and b"\0" in data[:2]:
-        encoding = "utf-16-le" if data[0] else "utf-16-be"
-    text = data.decode(encoding, "replace")  # only comments and headers can be other than ASCII
-    if "\0" in text:
-        raise ValueError("this is not a text file; save it as plain text or CSV")
-    return text
 
 
 def _parse_cells(cells: Iterator[tuple[int, str]]) -> list[Range]:
