@@ -27,23 +27,19 @@ def read_run(
     *,
     parallelism: int | None = None,
     override_num_blocks: int | None = None,
-    concurrency: int | None = None,
-    ray_remote_args: dict[str, Any] | None = None,
+    num_cpus: float | None = None,
     **options: Any,
 ) -> Dataset:
     """A row for each train: `trainId`, and a column for each of `keys`, named as given.
 
-    `parallelism` (in Ray's words, `override_num_blocks`) is the most read tasks. `concurrency` and
-    `ray_remote_args` go to Ray; `options`, such as `trains`, go to `RunDatasource`.
+    `parallelism` (in Ray's words, `override_num_blocks`) is the most read tasks, and each takes
+    `num_cpus`. `options`, such as `trains`, go to `RunDatasource`.
     """
     tasks = override_num_blocks if parallelism is None else parallelism
     if tasks is not None and tasks < 1 and tasks != -1:
         raise UsageError(f"parallelism {tasks}: give at least 1")
     dataset: Dataset = read_datasource(
-        RunDatasource(input, keys, **options),
-        override_num_blocks=tasks,
-        concurrency=concurrency,
-        ray_remote_args=ray_remote_args,
+        RunDatasource(input, keys, **options), override_num_blocks=tasks, num_cpus=num_cpus
     )
     return dataset
 
