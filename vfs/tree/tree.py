@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from vfs.errors import InputError, RunfsError
 from vfs.hdf5.links import LinkPolicy
 from vfs.layouts.context import Context
+from vfs.layouts.euxfel.selection import check_selection
 from vfs.layouts.folder import Folder
 from vfs.options import Options, nearest
 from vfs.storage.files import InputFile
 from vfs.storage.store import Storage
 from vfs.tree.nodes import Directory, Link, Node
 from vfs.tree.root import root_directory
+from vfs.tree.run.aliases import check_aliases
 from vfs.tree.view import View
 
 _MAX_LINKS = 40
@@ -79,9 +81,12 @@ def open_tree(
     policy = LinkPolicy(
         os.path.realpath(directory.path), options.follow_external, options.allow_other
     )
+    storage.index_cache.keep_out_of(policy.root)
     context = Context(storage, options, policy, mountpoint)
     folder = Folder(context, directory, entries)
     folder.check_has_content(input)
+    check_selection(context, folder.run)
+    check_aliases(context, folder.run)
     return Tree(input, context, folder, root_directory(folder, view))
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from decimal import Decimal
 
 from vfs.layouts.euxfel.train_set import LAST_ID, Range
+from vfs.layouts.saved_text import decode_saved
 
 MAX_LIST_BYTES = 64 * 2**20
 _MAX_HEADER_LINES = 100
