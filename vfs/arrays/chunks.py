@@ -17,11 +17,12 @@ from vfs.storage.blocking import about_to_block
 from vfs.storage.files import InputFile
 from vfs.storage.store import Storage
 
-_MAX_BYTES_AHEAD = 16 * 2**20
+_BYTES_AHEAD_PER_THREAD = 2 * 2**20
 _REORDER_BYTES = 2 * 2**20
 # Below this, handing a chunk to a thread costs more than decoding it.
 _SMALL_CHUNK_BYTES = 16 * 2**10
 _MAX_CHUNKS_WITHOUT_THREAD = 512
+_QUICK_BYTES = 2**20  # decoded in a millisecond or two
 
 
 class ChunkReader(ABC):
@@ -39,6 +40,7 @@ class ChunkReader(ABC):
         self._chunk_bytes = prod(chunk) * layout.itemsize
         self._grid = tuple(-(-n // c) for n, c in zip(extent, chunk, strict=True))
         self._key = object()
+        self._is_quick = False
 
         # A band is the smallest run of whole chunks that is consecutive in the flattened array.
         axis = next((a for a, length in enumerate(chunk) if length > 1), len(chunk) - 1)
@@ -49,11 +51,12 @@ class ChunkReader(ABC):
         self._bands_per_row = self._grid[axis]
         self._row_bytes = extent[axis] * inner_bytes
 
-        self._max_ahead = min(_MAX_BYTES_AHEAD, storage.cache.budget // 8)
-        if self._max_ahead < self._chunk_bytes <= storage.cache.budget // 4:
-            self._max_ahead = self._chunk_bytes
+        self._max_ahead = min(
+            storage.threads * max(_BYTES_AHEAD_PER_THREAD, 2 * self._chunk_bytes),
+            storage.cache.budget // 4,
+        )
         self._reads_ahead = self._chunk_bytes >= _SMALL_CHUNK_BYTES
-        self._streak_bytes = self._streak_end = self._streak_band = 0
+        self._streak_bytes = self._streak_end = self._streak_band = self._requested_until = 0
 
     @abstractmethod
     def _load(self, number: int) -> memoryview:
@@ -63,7 +66,8 @@ class ChunkReader(ABC):
         out[:] = self._decoded(number)[offset : offset + len(out)]
 
     def _decoded(self, number: int) -> memoryview:
-        return self._storage.cache.get((self._key, number), partial(self._load, number), len)
+        load = partial(self._load, number)
+        return self._storage.cache.get((self._key, number), load, len, quick=self._is_quick)
 
     def read_into(self, offset: int, out: memoryview) -> None:
         if self._reads_ahead:
@@ -120,6 +124,7 @@ class ChunkReader(ABC):
         slack = min(2 * (end - start), _REORDER_BYTES)
         if not self._streak_end - _REORDER_BYTES <= start <= self._streak_end + slack:
             self._streak_bytes, self._streak_end, self._streak_band = end - start, end, band
+            self._requested_until = 0
             return
         self._streak_bytes += max(0, end - max(start, self._streak_end))
         self._streak_end = max(self._streak_end, end)
@@ -128,13 +133,14 @@ class ChunkReader(ABC):
             return
         self._streak_band = band
         first = (band + 1) * per_band
-        count = min(streak, self._max_ahead) // self._chunk_bytes
-        for number in range(first, min(first + count, prod(self._grid))):
+        stop = min(first + min(streak, self._max_ahead) // self._chunk_bytes, prod(self._grid))
+        first, self._requested_until = max(first, self._requested_until), stop
+        for number in range(first, stop):
             self._storage.decoders.request((self._key, number), partial(self._decoded, number))
         # Dropping what was passed lets its memory be used again while the CPU has it cached.
         behind = 2 + _REORDER_BYTES // self._band_bytes
         for number in range(max(previous - behind, 0) * per_band, (band - behind) * per_band):
-            self._storage.cache.discard((self._key, number))
+            self._storage.decoders.drop((self._key, number))
 
 
 class DirectReader(ChunkReader):
@@ -146,6 +152,7 @@ class DirectReader(ChunkReader):
         is_large = self._chunk_bytes >= _SMALL_CHUNK_BYTES
         self._skips_cache = is_large and self._chunks_are_bands and not table.filters
         self._reads_ahead &= not self._skips_cache
+        self._is_quick = self._chunks_per_band * self._chunk_bytes <= _QUICK_BYTES
 
     def _copy(self, number: int, offset: int, out: memoryview) -> None:
         table = self._table

@@ -44,7 +44,10 @@ def _unshuffle(data: memoryview, itemsize: int) -> memoryview:
     elements = out[:whole].reshape(count, itemsize)
     if itemsize <= 16:
         # Several times faster than one transposed copy, whose inner loop would be this short.
-        for byte in range(itemsize):
+        widens = itemsize in (2, 4, 8)
+        if widens:
+            out[:whole].view(f"<u{itemsize}")[...] = planes[0]  # numpy does this one with SIMD
+        for byte in range(widens, itemsize):
             elements[:, byte] = planes[byte]
     else:
         elements[...] = planes.T

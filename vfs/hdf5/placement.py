@@ -3,8 +3,8 @@
 import ctypes
 from array import array
 from bisect import bisect_left
-from dataclasses import dataclass
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,13 +23,11 @@ _LIBRARY_BLOCK_BYTES = 2**20
 _TINY_CHUNK_BYTES = 4096
 
 
-@dataclass(frozen=True)
-class Contiguous:
+class Contiguous(NamedTuple):
     offset: int
 
 
-@dataclass(frozen=True)
-class ChunkTable:
+class ChunkTable(NamedTuple):
     """Stored chunks, sorted by their C-order number in the grid."""
 
     extent: Shape
@@ -50,8 +48,7 @@ class ChunkTable:
         return row if row < len(numbers) and numbers[row] == number else None
 
 
-@dataclass(frozen=True)
-class ThroughLibrary:
+class ThroughLibrary(NamedTuple):
     """Only h5py can read it, in blocks of this shape."""
 
     extent: Shape

@@ -8,7 +8,6 @@ unless indexes hold over half the budget, so that a long read doesn't flush them
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from vfs.storage.blocking import about_to_block
@@ -17,6 +16,28 @@ T = TypeVar("T")
 
 # What the key, the dictionary slot and the value's object header cost.
 _ENTRY_OVERHEAD = 400
+_QUICK_SECONDS = 0.004
+
+
+class _Making:
+    """Finished with neither value nor error, its maker has given up, and another may try."""
+
+    __slots__ = ("_unfinished", "error", "value")
+
+    def __init__(self) -> None:
+        self.value: Any = None
+        self.error: Exception | None = None
+        self._unfinished = threading.Lock()
+        self._unfinished.acquire()
+
+    def finish(self) -> None:
+        self._unfinished.release()
+
+    def wait(self, seconds_without_blocking: float) -> None:
+        if not self._unfinished.acquire(timeout=seconds_without_blocking):
+            about_to_block()
+            self._unfinished.acquire()
+        self._unfinished.release()
 
 
 class _Shelf:
@@ -32,7 +53,7 @@ class MemoryCache:
         self.misses = 0
         self._bulk = _Shelf()
         self._indexes = _Shelf()
-        self._in_progress: dict[Hashable, Future[Any]] = {}
+        self._in_progress: dict[Hashable, _Making] = {}
         self._lock = threading.Lock()
 
     @property
@@ -55,31 +76,42 @@ class MemoryCache:
         weigh: Callable[[T], int],
         *,
         index: bool = False,
+        quick: bool = False,
     ) -> T:
-        """The value, made once however many threads ask. A miss blocks; a failure isn't kept."""
+        """The value, made once however many threads ask. A failure isn't kept.
+
+        A miss blocks, unless it is `quick`: a millisecond or two of work, which costs less done
+        or awaited at once than handed to a thread. Then only `make` itself may say that it blocks.
+        """
         value: T
-        with self._lock:
-            value = self._find(key)
-            if value is not None:
+        while True:
+            with self._lock:
+                value = self._find(key)
+                if value is not None:
+                    return value
+                if not quick:
+                    about_to_block()
+                theirs = self._in_progress.get(key)
+                if theirs is None:
+                    self.misses += 1
+                    ours = self._in_progress[key] = _Making()
+                    break
+            theirs.wait(_QUICK_SECONDS if quick else 0)
+            if theirs.error:
+                raise theirs.error
+            if theirs.value is not None:
+                value = theirs.value
                 return value
-            about_to_block()
-            theirs = self._in_progress.get(key)
-            if theirs is None:
-                self.misses += 1
-                ours = self._in_progress[key] = Future()
-        if theirs is not None:
-            value = theirs.result()
-            return value
         try:
-            value = make()
+            ours.value = value = make()
             self.put(key, value, weigh(value), index=index)
-        except BaseException as error:
-            ours.set_exception(error)
+        except Exception as error:
+            ours.error = error
             raise
         finally:
             with self._lock:
                 del self._in_progress[key]
-        ours.set_result(value)
+            ours.finish()
         return value
 
     def put(self, key: Hashable, value: object, nbytes: int, *, index: bool = False) -> None:

@@ -78,7 +78,7 @@ class FileReader:
             length = min(len(piece), len(out))
             out[:length] = piece[:length]
             out = out[length:]
-            self._cache.discard((file, index - _BLOCKS_AHEAD))
+            self._prefetcher.drop((file, index - _BLOCKS_AHEAD))
 
     def _block(self, file: InputFile, index: int) -> bytes:
         start = index * _BLOCK

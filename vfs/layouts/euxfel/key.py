@@ -46,7 +46,7 @@ class Key:
         self._unreachable = unreachable
         self._last_dataset: tuple[int, Array] | None = None
         # A file with no entries of the key says nothing of their type.
-        with_data = np.unique(self.rows.owners).tolist()
+        with_data = np.flatnonzero(np.bincount(self.rows.owners)).tolist()
         holders = with_data or [owner for owner, outline in enumerate(outlines) if outline][:1]
         self.origin = Origin.of(files[owner].file for owner in holders)
         kinds = {owner: _entry_outline(self._outline(owner)) for owner in holders}
