@@ -42,6 +42,11 @@ class Array(Content):
         return self.dtype
 
     @property
+    def is_being_read(self) -> bool:
+        """Whether the stored dataset behind it has been read from, so its values may be at hand."""
+        return False
+
+    @property
     def size(self) -> int:
         return prod(self.shape)
 
@@ -53,7 +58,7 @@ class Array(Content):
         """A range of the flattened array."""
         values = np.empty(stop - start, self.dtype)
         if values.nbytes:
-            self.read_into(start * values.itemsize, bytes_of(values))
+            self.read_into(start * values.itemsize, values.view(np.uint8).data)
         return values
 
     def read_entries(self, start: int, stop: int) -> NDArray[Any]:

@@ -1,6 +1,7 @@
 """Reading byte ranges of a dataset that is cut into a regular grid of chunks."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Hashable
 from functools import partial
 from itertools import product
 from math import prod
@@ -66,8 +67,12 @@ class ChunkReader(ABC):
         out[:] = self._decoded(number)[offset : offset + len(out)]
 
     def _decoded(self, number: int) -> memoryview:
-        load = partial(self._load, number)
-        return self._storage.cache.get((self._key, number), load, len, quick=self._is_quick)
+        key = (self._key, number)
+        found: memoryview | None = self._storage.cache.peek(key)
+        return self._decode(key, number) if found is None else found
+
+    def _decode(self, key: Hashable, number: int) -> memoryview:
+        return self._storage.cache.get(key, partial(self._load, number), len, quick=self._is_quick)
 
     def read_into(self, offset: int, out: memoryview) -> None:
         if self._reads_ahead:
@@ -161,13 +166,13 @@ class DirectReader(ChunkReader):
             if row is not None and table.sizes[row] == self._chunk_bytes:
                 self._storage.read_into(self._file, table.offsets[row] + offset, out)
                 return
-        super()._copy(number, offset, out)
+        out[:] = self._decoded(number)[offset : offset + len(out)]
 
-    def _decoded(self, number: int) -> memoryview:
+    def _decode(self, key: Hashable, number: int) -> memoryview:
         if self._table.find(number) is None:
             # All chunks that aren't stored are alike, and share one place in the cache.
             return self._storage.cache.get((self._key, None), self._filled, len)
-        return super()._decoded(number)
+        return super()._decode(key, number)
 
     def _filled(self) -> memoryview:
         return memoryview(self._table.fill * prod(self._chunk))

@@ -55,6 +55,7 @@ class Dataset(Array):
         self._outline = outline
         self._as_stored = as_stored
         self._key = ("reader", file, path, as_stored, policy)
+        self._is_being_read = False
         self._text: tuple[int, DType] | None = None
 
     @property
@@ -69,6 +70,10 @@ class Dataset(Array):
     def nominal_dtype(self) -> DType:
         return self._outline.dtype
 
+    @property
+    def is_being_read(self) -> bool:
+        return self._is_being_read
+
     def read_into(self, offset: int, out: memoryview) -> None:
         cache = self._storage.cache
         route = cache.get(self._key, self._first_route, _WEIGHT, index=True)
@@ -78,6 +83,7 @@ class Dataset(Array):
             cache.discard(building)
             cache.put(self._key, route, route.weight, index=True)
         route.read_into(offset, out)
+        self._is_being_read = True
 
     def _measured_text(self) -> tuple[int, DType]:
         if self._text is None:

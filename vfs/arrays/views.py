@@ -42,6 +42,10 @@ class Window(Array):
     def nominal_dtype(self) -> DType:
         return self._base.nominal_dtype
 
+    @property
+    def is_being_read(self) -> bool:
+        return self._base.is_being_read
+
     def read_into(self, offset: int, out: memoryview) -> None:
         base = self._base
         base.read_into(self._start * base.dtype.itemsize + offset, out)

@@ -1,5 +1,6 @@
 """Finding the datasets below a group, within limits and past damage."""
 
+import contextlib
 from collections.abc import Iterator
 
 from vfs.errors import Refused
@@ -21,7 +22,11 @@ def member_names(group: H5) -> list[str]:
 
 def has_link(file: H5, path: str) -> bool:
     """Unlike h5py's `in`, this doesn't take an error for absence."""
-    parts = path.encode("utf-8", "surrogateescape").split(b"/")
+    raw = path.encode("utf-8", "surrogateescape")
+    # Some versions of HDF5 fail where a group on the way is absent; only then go step by step.
+    with contextlib.suppress(*DAMAGE):
+        return bool(file.id.links.exists(raw))
+    parts = raw.split(b"/")
     return all(
         file.id.links.exists(b"/".join(parts[:depth]))
         for depth in range(1, len(parts) + 1)

@@ -7,6 +7,10 @@ before any wait.
 """
 
 import threading
+from collections.abc import Callable
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 class WouldBlock(BaseException):
@@ -28,3 +32,14 @@ def allow_blocking(allowed: bool) -> None:
 def about_to_block() -> None:
     if not _state.may_block:
         raise WouldBlock
+
+
+def if_instant(work: Callable[[], T]) -> T | None:
+    """The work's result, or None if it would block, on whichever thread."""
+    before, _state.may_block = _state.may_block, False
+    try:
+        return work()
+    except WouldBlock:
+        return None
+    finally:
+        _state.may_block = before

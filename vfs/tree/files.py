@@ -1,11 +1,13 @@
 """Virtual files: an array in a format, and small texts."""
 
+import contextlib
 import json
 from collections.abc import Callable, Iterable
 
 from vfs.arrays.content import Content, Literal
+from vfs.errors import InputError
 from vfs.formats.base import Format, Subject
-from vfs.storage.blocking import about_to_block
+from vfs.storage.blocking import about_to_block, if_instant
 from vfs.storage.files import Origin
 from vfs.tree.nodes import File, GeneratedFile
 
@@ -23,9 +25,14 @@ class ArrayFile(File):
         return self._content
 
     def listed_size(self) -> int | None:
-        if self.subject.array.has_variable_text or not self._format.is_arithmetic(self.subject):
-            return None
-        return self.content().nbytes
+        array = self.subject.array
+        if not array.has_variable_text and self._format.is_arithmetic(self.subject):
+            return self.size()
+        # Once `ls -l` has asked for one lone value's size, this spares it a request for each.
+        if array.size == 1 and array.is_being_read:
+            with contextlib.suppress(InputError):
+                return if_instant(self.size)
+        return None
 
 
 def array_file(origin: Origin, subject: Subject, format: Format) -> ArrayFile | None:

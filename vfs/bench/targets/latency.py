@@ -94,17 +94,19 @@ def csv(bench: Bench) -> Iterator[Row]:
     run = _one_source(bench)
     directory, ids = bench.data(run), train_ids(0, run.trains)
     files, path = sorted(map(str, directory.iterdir())), f"{run.source(0)}/{run.key()}.csv"
+    keys = [run.key(number) for number in range(run.properties)]
 
-    def to_csv(opened: Any) -> str:
-        return str(opened[run.source(0), run.key()].series().to_csv())
+    def to_csv(opened: Any, key: str = run.key()) -> str:
+        return str(opened[run.source(0), key].series().to_csv())
 
-    def ours() -> float:
+    def ours() -> list[float]:
         with runfs_mount(directory) as mount:
-            return 1e3 * bench.seconds(partial(read_through, mount.path / path))
+            paths = [mount.path / run.source(0) / f"{key}.csv" for key in keys]
+            return _milliseconds_each(bench, [partial(read_through, each) for each in paths])
 
-    def theirs() -> float:
+    def theirs() -> list[float]:
         with collection.from_paths(files) as opened:
-            return 1e3 * bench.seconds(partial(to_csv, opened))
+            return _milliseconds_each(bench, [partial(to_csv, opened, key) for key in keys])
 
     with runfs_mount(directory) as mount, collection.from_paths(files) as opened:
         tables = {path: (mount.path / path).read_text(), "EXtra-data": to_csv(opened)}
@@ -113,7 +115,12 @@ def csv(bench: Bench) -> Iterator[Row]:
         verify(what, columns, [ids, run.expected(0, ids)])
     times = bench.alternate({"runfs": ours, "peer": theirs})
     work, peer = f"a key's CSV, {run.trains:,} trains", "EXtra-data's series().to_csv()"
-    yield Row(work, peer, "ms", times["runfs"], times["peer"], at_most(1))
+    for state, part in (
+        ("first touch of a fresh mount", slice(1)),
+        ("further keys", slice(1, None)),
+    ):
+        mine, other = ([median(each[part]) for each in times[name]] for name in ("runfs", "peer"))
+        yield Row(f"{work}, {state}", peer, "ms", mine, other, at_most(1))
 
 
 def start(bench: Bench) -> Iterator[Row]:
