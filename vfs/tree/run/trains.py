@@ -28,7 +28,7 @@ def parse_train_name(name: str) -> tuple[int, int] | None:
 class KeyDirectory(Directory):
     def __init__(self, run: Run, view: View, source: str, key: str) -> None:
         self.origin = run.sources[source].origin
-        self._run = run
+        self.run = self._run = run
         self._view = view
         self._source_name = source
         self._key_name = key
@@ -36,7 +36,7 @@ class KeyDirectory(Directory):
         self._complete_key: Key | None = None
 
     def names(self) -> Sequence[str]:
-        key = self._key()
+        key = self.key()
         ids = key.listed_train_ids()
         if not key.is_uniform:
             return [f"{id}.{ext}" for id in ids.tolist() for ext in self._extensions(key, id)]
@@ -45,22 +45,24 @@ class KeyDirectory(Directory):
 
     def lookup(self, name: str) -> Node | None:
         for stem, format in splits(name):
-            if (wanted := parse_train_name(stem)) and (train := self._key().train(*wanted)):
+            if (wanted := parse_train_name(stem)) and (train := self.key().train(*wanted)):
                 return array_file(train.origin, self._subject(train, wanted[0]), format)
-        if (wanted := parse_train_name(name)) and (train := self._key().train(*wanted)):
+        if (wanted := parse_train_name(name)) and (train := self.key().train(*wanted)):
             subject = self._subject(train, wanted[0])
             if has_frames(subject):
                 return FramesDirectory(train.origin, self._view, lambda: subject, digits=4)
         return None
 
-    def _key(self) -> Key:
+    def key(self) -> Key:
         if self._complete_key:
             return self._complete_key
-        source = self._run.source(self._source_name)
+        source = self.run.source(self._source_name)
         key = source.key(self._key_name)
         if not source.unreachable:
             self._complete_key = key
         return key
+
+    _key = key
 
     def _subject(self, train: Train, train_id: int) -> Subject:
         return Subject(train.array, Scope.TRAIN, self._cache, train_id)
