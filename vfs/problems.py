@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import time
 from dataclasses import dataclass
 
 from vfs.errors import InputError, one_line
@@ -37,17 +38,21 @@ class Problems:
     def __init__(self) -> None:
         self._kept: dict[Problem, None] = {}
         self.not_kept = 0
+        self._quiet_until = 0.0
         self._lock = threading.Lock()
 
     def add(self, problem: Problem) -> None:
-        """Record and log a problem, once."""
+        """Record and log a problem, once. Past the limit, count it, and log one a second."""
         with self._lock:
             if problem in self._kept:
                 return
             if len(self._kept) >= MAX_PROBLEMS:
                 self.not_kept += 1
-                return
-            self._kept[problem] = None
+                if time.monotonic() < self._quiet_until:
+                    return
+                self._quiet_until = time.monotonic() + 1
+            else:
+                self._kept[problem] = None
         log.warning("%s", problem)
 
     def add_error(self, error: InputError, consequence: str = "") -> None:

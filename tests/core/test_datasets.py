@@ -208,12 +208,34 @@ def test_a_corrupt_chunk_fails_alone(tmp_path, storage, options, cause):
 
 
 @pytest.mark.parametrize("length", [10, 10**7])
-def test_a_chunk_that_unpacks_to_the_wrong_size(tmp_path, storage, length):
+@pytest.mark.parametrize("chunks", [1, 5000])  # so many are first read through h5py
+def test_a_chunk_that_unpacks_to_the_wrong_size(tmp_path, storage, length, chunks):
     with h5py.File(tmp_path / "a.h5", "w") as file:
-        stored = file.create_dataset("d", (20000,), "u1", chunks=(20000,), compression="gzip")
+        stored = file.create_dataset("d", (20000 * chunks,), "u1", chunks=(20000,), compression=1)
         stored.id.write_direct_chunk((0,), zlib.compress(bytes(length)))
-    with pytest.raises(InputError, match="damaged"):
-        dataset_in(storage, tmp_path / "a.h5").read_all()
+    with pytest.raises(InputError, match=r"holds 10 bytes|stream is corrupt"):
+        dataset_in(storage, tmp_path / "a.h5").read_bytes(0, 100)
+
+
+def test_a_chunk_larger_than_the_memory_budget_is_decoded_once(tmp_path):
+    values = pattern("d", (2**19,), "u4")
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("d", data=values, chunks=values.shape, compression=1)
+    with storage_with(memory="1M") as storage:
+        dataset = dataset_in(storage, tmp_path / "a.h5")
+        pieces = [dataset.read_bytes(at, 2**16) for at in range(0, values.nbytes, 2**16)]
+        assert (b"".join(pieces), storage.cache.misses) == (values.tobytes(), 2)
+
+
+def test_a_link_target_rewritten_before_the_first_read(tmp_path, storage):
+    with h5py.File(tmp_path / "a.h5", "w") as file, h5py.File(tmp_path / "b.h5", "w") as other:
+        file["d"] = h5py.ExternalLink("b.h5", "d")
+        other["d"] = np.arange(8, dtype="i4")
+    dataset = dataset_in(storage, tmp_path / "a.h5")
+    with h5py.File(tmp_path / "b.h5", "w") as other:
+        other["d"] = np.arange(8, dtype="f4")
+    with pytest.raises(InputError, match="links to has changed"):
+        dataset.read_all()
 
 
 def test_a_chunk_past_the_limit_is_refused(tmp_path, storage):

@@ -5,7 +5,9 @@ import os
 import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 
@@ -73,6 +75,42 @@ def test_a_passing_error_at_any_read_of_the_index_loses_nothing(disk, mount):
     disk.fail(WELL, errno.ESTALE, 2)
     assert len(os.listdir(mounted.path / DETECTOR.name / "image.plain")) == 40
     assert (mounted.path / "problems.txt").read_text() == ""
+
+
+@pytest.mark.parametrize("code", [errno.ESHUTDOWN, errno.EKEYEXPIRED])
+def test_a_fault_of_the_storage_amid_indexing_is_not_taken_for_damage(run, disk, mount, code):
+    with h5py.File(run / SICK) as file:
+        offset = file[f"INDEX/{DETECTOR.name}/image/count"].id.get_offset()
+    mounted = mount(disk.path)
+    disk.fail(SICK, code, on=offset)
+    assert len(os.listdir(mounted.path / DETECTOR.name / "image.plain")) == 40
+    assert (outcome(mounted, 105), outcome(mounted, 125)) == ("EIO", "right")
+    disk.heal()
+    eventually_right(mounted, 105)
+    assert outcome(mount(disk.path), 105) == "right"
+
+
+def test_a_log_that_blocks_does_not_stop_the_mount(run, mount, tmp_path):
+    os.mkfifo(tmp_path / "log")
+    with open(os.open(tmp_path / "log", os.O_RDWR | os.O_NONBLOCK), "wb", buffering=0) as pipe:
+        mounted = mount(run, "--log-file", tmp_path / "log")
+        while pipe.write(b"x"):
+            pass
+        os.truncate(run / SICK, 1000)
+        assert (outcome(mounted, 105), outcome(mounted, 125)) == ("EIO", "right")
+
+
+def test_a_refresh_lets_go_of_replaced_files(run, mount):
+    mounted = mount(run)
+    assert {outcome(mounted, 100, key) for key in KEYS} == {"right"}
+    os.replace(shutil.copy(run / SICK, run.parent / "copy"), run / SICK)
+    assert runfs("refresh", mounted.path).returncode == 0
+
+    def held():
+        links = [p for each in mounted.processes() for p in Path(f"/proc/{each.pid}/fd").iterdir()]
+        return [p for p in links if os.path.realpath(p).endswith(f"{SICK} (deleted)")]
+
+    wait_until(lambda: not held(), "the old file to be closed")
 
 
 def test_errors_that_go_on_end_in_eio_and_are_not_remembered(disk, mount):

@@ -25,7 +25,7 @@ class Faulty:
         return json.loads(_read_line(self._process))
 
     def fail(self, name, code, times=10**9, on="read"):
-        """`on` is read, open or stat."""
+        """`on` is read, open or stat; or an offset, for the reads that cover it."""
         self._ask("fail", name, on, code, times)
 
     def block(self, name, on="read"):
@@ -126,6 +126,9 @@ def serve(directory, mountpoint):
 
         async def read(self, fd, offset, size):
             await disturb(open_names[fd], "read")
+            for name, at in list(failures):
+                if name == open_names[fd] and isinstance(at, int) and offset <= at < offset + size:
+                    await disturb(name, at)
             counts[open_names[fd], "bytes"] += size
             return os.pread(fd, size, offset)
 

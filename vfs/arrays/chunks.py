@@ -1,5 +1,6 @@
 """Reading byte ranges of a dataset that is cut into a regular grid of chunks."""
 
+import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from functools import partial
@@ -10,8 +11,8 @@ import numpy as np
 
 from vfs.arrays.base import Shape
 from vfs.arrays.boxes import boxes_of_range
-from vfs.arrays.filters import decode
 from vfs.errors import InputError, Refused
+from vfs.hdf5.filters import decode
 from vfs.hdf5.placement import ChunkTable, ThroughLibrary
 from vfs.hdf5.values import read_block
 from vfs.storage.blocking import about_to_block
@@ -188,7 +189,9 @@ class DirectReader(ChunkReader):
                 raise Refused(f"{table.sizes[row]} stored bytes can't hold {self._chunk_bytes}")
             stored = np.empty(table.sizes[row], np.uint8).data
             self._storage.read_into(self._file, table.offsets[row], stored)
-            return decode(stored, table.filters, table.masks[row], self._chunk_bytes)
+            # Many readers at once would otherwise each hold a large chunk twice over.
+            with contextlib.nullcontext() if self._is_quick else self._storage.decoding:
+                return decode(stored, table.filters, table.masks[row], self._chunk_bytes)
         except Refused as refusal:
             cause = f"{self._path}: chunk {number} is damaged: {refusal}"
             raise InputError(self._file.path, cause) from None

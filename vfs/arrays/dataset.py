@@ -1,13 +1,15 @@
 """One dataset of one HDF5 file, as an array."""
 
 from collections.abc import Callable
+from math import prod
 from operator import attrgetter
 from typing import NamedTuple
 
 from vfs.arrays.base import Array, DType
 from vfs.arrays.chunks import DirectReader, LibraryReader
+from vfs.errors import InputChanged
 from vfs.hdf5.links import LinkPolicy
-from vfs.hdf5.placement import TABLE_BYTES_PER_CHUNK, ChunkTable, Contiguous, locate
+from vfs.hdf5.placement import TABLE_BYTES_PER_CHUNK, ChunkTable, Contiguous, ThroughLibrary, locate
 from vfs.hdf5.types import Outline
 from vfs.hdf5.values import measure_text
 from vfs.storage.files import InputFile
@@ -56,6 +58,7 @@ class Dataset(Array):
         self._as_stored = as_stored
         self._key = ("reader", file, path, as_stored, policy)
         self._is_being_read = False
+        self._linked: tuple[InputFile, ...] | None = None
         self._text: tuple[int, DType] | None = None
 
     @property
@@ -112,5 +115,17 @@ class Dataset(Array):
         if isinstance(found, ChunkTable):
             weight = _READER_BYTES + len(found.numbers) * TABLE_BYTES_PER_CHUNK
             return _Route(DirectReader(storage, file, path, found).read_into, weight)
+        self._check_links(found)
         reader = LibraryReader(storage, file, path, found, width)
         return _Route(reader.read_into, interim=reader if found.table_was_too_long else None)
+
+    def _check_links(self, found: ThroughLibrary) -> None:
+        """Unlike this file, one that it links to may have changed before it was first read."""
+        self._linked = found.linked if self._linked is None else self._linked
+        if found.linked and (
+            found.linked != self._linked
+            or found.outline_now not in (None, self._outline)
+            or prod(found.extent) * found.itemsize != self.nbytes
+        ):
+            cause = f"{self.path}: a file that it links to has changed; refresh or open it anew"
+            raise InputChanged(self.file.path, cause)

@@ -6,18 +6,48 @@ import os
 import socket
 import stat
 import sys
+from collections import deque
+from concurrent.futures import Future, wait
 
 from vfs.errors import RunfsError, cause_of
+from vfs.storage.threads import DaemonPool
 
 log = logging.getLogger("runfs")
 
 _MAX_LOG_BYTES = 16 * 2**20
+_MAX_UNWRITTEN = 10_000
+_WRITE_SECONDS = 0.5
 _SYSLOG = "/dev/log"
 _DAEMON_FACILITY = 3 << 3
 
 
 def log_to_stderr(level: int = logging.WARNING) -> logging.Handler:
-    return _attach(logging.StreamHandler(sys.stderr), "runfs: %(message)s", level)
+    return _attach(_Unstallable(logging.StreamHandler(sys.stderr)), "runfs: %(message)s", level)
+
+
+class _Unstallable(logging.Handler):
+    """Writes on a thread, since a log on a dead disk or a full pipe must not stop the mount.
+
+    It waits briefly for each line, so that one is normally there when its error is seen.
+    """
+
+    def __init__(self, target: logging.Handler) -> None:
+        super().__init__()
+        self._target = target
+        self._writer = DaemonPool("runfs-log", 1)
+        self._unwritten: deque[Future[object]] = deque()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        while self._unwritten and self._unwritten[0].done():
+            self._unwritten.popleft()
+        if len(self._unwritten) < _MAX_UNWRITTEN:
+            line = logging.makeLogRecord({"msg": self.format(record)})
+            self._unwritten.append(self._writer.submit(lambda: self._target.emit(line)))
+            if len(self._unwritten) == 1:
+                wait(self._unwritten, _WRITE_SECONDS)
+
+    def flush(self) -> None:
+        wait(list(self._unwritten), _WRITE_SECONDS)
 
 
 class _Syslog(logging.Handler):
@@ -48,7 +78,7 @@ def log_for_daemon(log_file: str | None) -> None:
         )
     except OSError as error:
         raise RunfsError(f"{log_file}: {cause_of(error)}; give another --log-file") from None
-    _attach(handler, "%(asctime)s %(levelname)s %(message)s", logging.INFO)
+    _attach(_Unstallable(handler), "%(asctime)s %(levelname)s %(message)s", logging.INFO)
 
 
 def _attach(handler: logging.Handler, layout: str, level: int) -> logging.Handler:

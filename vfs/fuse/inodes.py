@@ -17,11 +17,13 @@ from itertools import islice
 import pyfuse3
 
 from vfs.fuse.kernel import KernelCache
-from vfs.tree.nodes import Directory, File, Node
+from vfs.tree.nodes import Directory, File, GeneratedFile, Node
 
 ROOT = int(pyfuse3.ROOT_INODE)
 NUMBER_MASK = 2**63 - 1
 _KEPT_NODES = 1024
+_SMALL_TEXT_BYTES = 8 * 2**10
+_KEPT_TEXT_BYTES = 8 * 2**20
 # The kernel forgets only when the machine runs out of memory. Past this many, it is asked to.
 _MAX_INODES = 100_000
 
@@ -73,6 +75,7 @@ class Nodes:
         self.root = root
         self._kept: OrderedDict[tuple[int, bytes], Node] = OrderedDict()
         self._lock = threading.Lock()
+        self._generated: OrderedDict[tuple[int, bytes], int] = OrderedDict()
         self._last_names: tuple[int, Sequence[str]] = (0, ())
 
     def names_of(self, inode: Inode) -> Sequence[str]:
@@ -83,6 +86,14 @@ class Nodes:
             names = directory.names() if isinstance(directory, Directory) else ()
             self._last_names = inode.number, names
         return names
+
+    def note_size(self, inode: Inode, node: Node, size: int) -> None:
+        """A generated file may hold its whole text, so only the latest few large ones are kept."""
+        if size > _SMALL_TEXT_BYTES and isinstance(node, GeneratedFile) and inode.parent:
+            with self._lock:
+                self._generated[inode.parent.number, inode.name] = size
+                while len(self._generated) > 2 and sum(self._generated.values()) > _KEPT_TEXT_BYTES:
+                    self._kept.pop(self._generated.popitem(last=False)[0], None)
 
     def of(self, inode: Inode) -> Node | None:
         if inode.backing:

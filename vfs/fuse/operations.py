@@ -136,7 +136,7 @@ class FileOperations(RequestRunner, pyfuse3.Operations):
         # again. ESTALE makes it look the path up once more and repeat the open.
         if self.snapshot.generation_of(record, node) != record.generation:
             raise FUSEError(errno.ESTALE)
-        if not (record.is_sized or node.is_volatile):
+        if not ((record.is_sized and record.size == size) or node.is_volatile):
             record.size = size
             raise FUSEError(errno.ESTALE)
         handle = next(self._handles)
@@ -195,7 +195,9 @@ class FileOperations(RequestRunner, pyfuse3.Operations):
         self, snapshot: Snapshot, inode: Inode, ctx: RequestContext
     ) -> tuple[Node, int]:
         node = self._node(snapshot, inode, ctx)
-        return node, size_of(node)
+        size = size_of(node)
+        snapshot.nodes.note_size(inode, node, size)
+        return node, size
 
     def _opened(
         self, snapshot: Snapshot, inode: Inode, ctx: RequestContext
@@ -203,7 +205,9 @@ class FileOperations(RequestRunner, pyfuse3.Operations):
         node = self._node(snapshot, inode, ctx)
         if not isinstance(node, File):
             raise FUSEError(errno.ESTALE)
-        return node, node.content(), node.size()
+        content, size = node.content(), node.size()
+        snapshot.nodes.note_size(inode, node, size)
+        return node, content, size
 
     def _input_bytes(self, snapshot: Snapshot, ctx: RequestContext) -> int:
         return sum(file.size for file in snapshot.tree.root.origin.files)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from functools import partial
 
 from vfs.arrays.content import Content
 from vfs.errors import InputError
@@ -44,6 +45,7 @@ class Snapshot:
         self._storage.cache.discard_where(
             lambda key: bool(linked) and any(getattr(p, "path", None) in linked for p in _flat(key))
         )
+        self._storage.start_afresh()
         tree = open_tree(self.tree.input, context.options, self._storage, context.mountpoint)
         return Snapshot(tree, self.epoch + 1)
 
@@ -95,7 +97,8 @@ class Snapshot:
         options = self.tree.context.options
         paths = [text[1:] for text in options.trains if text.startswith("@")]
         paths += [options.aliases] if options.aliases else []
-        return [self._storage.stat(path) for path in paths if os.path.isfile(path)]
+        storage = self._storage
+        return [storage.stat(p) for p in paths if storage.call(p, partial(os.path.isfile, p))]
 
 
 def _flat(key: object) -> Iterable[object]:

@@ -1,6 +1,5 @@
 """The job that asks HDF5, once, where a dataset's values lie."""
 
-import ctypes
 from array import array
 from bisect import bisect_left
 from math import prod
@@ -9,15 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from vfs.errors import Refused
+from vfs.hdf5.filters import Filters, plain_filters
 from vfs.hdf5.links import LinkPolicy, files_behind, open_dataset
-from vfs.hdf5.types import is_stored_as_numpy, plain_dtype
+from vfs.hdf5.types import Outline, is_stored_as_numpy, outline_of, plain_dtype
 from vfs.hdf5.values import Shape, leading_block, load_filters, read_box
 from vfs.hdf5.walk import DAMAGE
 from vfs.limits import MAX_CHUNK_BYTES
 from vfs.storage.files import InputFile
 from vfs.storage.library import H5, h5py, reraise_if_passing
 
-DEFLATE, SHUFFLE, FLETCHER32 = 1, 2, 3
 TABLE_BYTES_PER_CHUNK = 24
 _LIBRARY_BLOCK_BYTES = 2**20
 _TINY_CHUNK_BYTES = 4096
@@ -33,7 +32,7 @@ class ChunkTable(NamedTuple):
     extent: Shape
     chunk: Shape
     itemsize: int
-    filters: tuple[tuple[int, int], ...]  # the filter's ID, and its first parameter
+    filters: Filters
     fill: bytes  # one element of a chunk that isn't stored
     numbers: "array[int]"
     offsets: "array[int]"
@@ -57,6 +56,7 @@ class ThroughLibrary(NamedTuple):
     raw: bool
     linked: tuple[InputFile, ...]
     table_was_too_long: bool
+    outline_now: Outline | None  # where a linked file may have changed it since it was indexed
 
 
 Placement = Contiguous | ChunkTable | ThroughLibrary
@@ -96,47 +96,29 @@ def _locate(
         chunk = creation.get_chunk()
         if (chunk_bytes := prod(chunk) * stored_size) > MAX_CHUNK_BYTES:
             raise Refused(f"chunks of {chunk_bytes} bytes are past the limit of {MAX_CHUNK_BYTES}")
-        if is_direct and _has_plain_chunks(dataset, creation):
+        filters = plain_filters(creation)
+        if is_direct and filters is not None and _reports_chunks_right(dataset):
             too_long = prod(_grid(extent, chunk)) > max_table
-            if not too_long and (table := _chunk_table(dataset, extent, chunk)):
+            if not too_long and (table := _chunk_table(dataset, extent, chunk, filters)):
                 return table
         # Whole chunks where they suit, so that none is decoded twice.
         if _TINY_CHUNK_BYTES <= prod(chunk) * itemsize <= max(chunk_bytes, _LIBRARY_BLOCK_BYTES):
             block = chunk
-    return ThroughLibrary(extent, block, itemsize, raw, linked, too_long)
+    outline = outline_of(dataset) if linked and not as_stored else None
+    return ThroughLibrary(extent, block, itemsize, raw, linked, too_long, outline)
 
 
 def _grid(extent: Shape, chunk: Shape) -> Shape:
     return tuple(-(-length // step) for length, step in zip(extent, chunk, strict=True))
 
 
-def _filters(creation: H5) -> tuple[tuple[int, int], ...]:
-    described = [creation.get_filter(index) for index in range(creation.get_nfilters())]
-    return tuple((code, values[0] if values else 0) for code, _, values, _ in described)
-
-
-def _has_plain_chunks(dataset: H5, creation: H5) -> bool:
-    codes = [code for code, _ in _filters(creation)]
-    if not set(codes) <= {DEFLATE, SHUFFLE, FLETCHER32} or len(set(codes)) < len(codes):
-        return False
+def _reports_chunks_right(dataset: H5) -> bool:
     # HDF5 reports wrong chunk coordinates when the one unlimited axis is not the first.
     unlimited = [n == h5py.h5s.UNLIMITED for n in dataset.get_space().get_simple_extent_dims(True)]
-    if sum(unlimited) == 1 and not unlimited[0]:
-        return False
-    return hasattr(dataset, "chunk_iter") and not (codes and _may_skip_edge_filters(creation))
+    return hasattr(dataset, "chunk_iter") and (sum(unlimited) != 1 or unlimited[0])
 
 
-def _may_skip_edge_filters(creation: H5) -> bool:
-    """HDF5 can store edge chunks unfiltered with no mark on them; h5py doesn't tell."""
-    options = ctypes.c_uint()
-    try:
-        get_options = ctypes.PyDLL(h5py.h5p.__file__).H5Pget_chunk_opts
-    except (OSError, AttributeError):
-        return True
-    return bool(get_options(ctypes.c_int64(creation.id), ctypes.byref(options)) or options.value)
-
-
-def _chunk_table(dataset: H5, extent: Shape, chunk: Shape) -> ChunkTable | None:
+def _chunk_table(dataset: H5, extent: Shape, chunk: Shape, filters: Filters) -> ChunkTable | None:
     """None where HDF5's list of chunks doesn't add up."""
     grid = _grid(extent, chunk)
     most = prod(grid) * (len(grid) + 3)
@@ -171,7 +153,7 @@ def _chunk_table(dataset: H5, extent: Shape, chunk: Shape) -> ChunkTable | None:
         extent,
         chunk,
         dataset.get_type().get_size(),
-        _filters(dataset.get_create_plist()),
+        filters,
         fill,
         numbers=array("q", numbers.astype(np.int64).tobytes()),
         offsets=array("Q", rows[:, -3].tobytes()),

@@ -2,6 +2,7 @@
 
 import importlib
 import os
+from itertools import product
 from math import prod
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vfs.errors import Refused
+from vfs.hdf5.filters import decode, plain_filters
 from vfs.hdf5.links import LinkPolicy, files_behind, open_dataset, open_object
 from vfs.hdf5.types import longest_text, outline_of, plain_dtype
 from vfs.limits import MAX_ATTRIBUTE_VALUES, MAX_CHUNK_BYTES, MAX_TEXT_VALUES
@@ -60,6 +62,25 @@ def to_plain_bytes(values: NDArray[Any], text_width: int) -> NDArray[Any]:
     return plain
 
 
+def _check_chunks(dataset: H5, start: Shape, shape: Shape) -> None:
+    """HDF5 doesn't check what a chunk unpacks to, and makes up a short one from its own memory."""
+    creation = dataset.get_create_plist()
+    if creation.get_layout() != h5py.h5d.CHUNKED or dataset.dtype.hasobject:
+        return
+    if not (filters := plain_filters(creation)):
+        return
+    chunk = creation.get_chunk()
+    nbytes = prod(chunk) * dataset.get_type().get_size()
+    along = (range(s - s % c, s + n, c) for s, n, c in zip(start, shape, chunk, strict=True))
+    for corner in product(*along):
+        try:
+            skipped, stored = dataset.read_direct_chunk(corner)
+        except (OSError, RuntimeError) as error:
+            reraise_if_passing(error)
+            continue  # not stored, or HDF5 is about to meet the same damage
+        decode(memoryview(stored), filters, skipped, nbytes)
+
+
 def read_block(
     file: H5,
     path: str,
@@ -78,8 +99,9 @@ def read_block(
         if not os.access(other.path, os.R_OK):
             raise Refused(f"{path}: its data is in {other.path}, which can no longer be read")
     try:
+        _check_chunks(dataset, start, inside)
         values = read_box(dataset, start, inside, raw=raw)
-    except OSError as error:
+    except (OSError, Refused) as error:
         reraise_if_passing(error)
         raise Refused(f"{path}: the block at {start} can't be read: {error}") from None
     for other in linked:

@@ -98,7 +98,10 @@ class MemoryCache:
                     break
             theirs.wait(_QUICK_SECONDS if quick else 0)
             if theirs.error:
-                raise theirs.error
+                try:
+                    raise theirs.error
+                finally:
+                    del theirs  # no cycle through this frame, which would keep buffers alive
             if theirs.value is not None:
                 value = theirs.value
                 return value
@@ -112,12 +115,15 @@ class MemoryCache:
             with self._lock:
                 del self._in_progress[key]
             ours.finish()
+            del ours
         return value
 
     def put(self, key: Hashable, value: object, nbytes: int, *, index: bool = False) -> None:
-        """Keep a value. One above the whole budget stays until the next comes: it is in use."""
+        """Keep a value. A huge one is charged only a share of the budget: if it drove out the
+        indexes that lead to it, each would be made again, in turn, for every request.
+        """
         shelf = self._indexes if index else self._bulk
-        weight = nbytes + _ENTRY_OVERHEAD
+        weight = min(nbytes + _ENTRY_OVERHEAD, self.budget // (4 if index else 2))
         with self._lock:
             self._remove(key)
             while self.used and self.used + weight > self.budget:

@@ -16,10 +16,10 @@ from typing import Any, TypeAlias, TypeVar
 
 from vfs.errors import InputError, Refused, cause_of
 from vfs.storage.files import InputFile
-from vfs.storage.retry import PASSING_ERRORS
 from vfs.storage.truncated import TruncatedFile
 
 T = TypeVar("T")
+_BAD_LINK_TARGET = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG)
 TRUNCATED = "truncated"  # how the cause begins for such a file
 H5: TypeAlias = Any  # an object of h5py's, which has no type annotations
 
@@ -36,15 +36,19 @@ h5py: Any = _LazyH5py()
 
 def system_errno(error: BaseException) -> int | None:
     """The failed system call behind an error of h5py's, which may show only in its text."""
+    if isinstance(error, MemoryError):
+        return errno.ENOMEM
+    if isinstance(error, Refused):
+        return None
     match = re.search(r"errno = (\d+), error message", str(error))
-    if match:
-        return int(match[1]) or None
-    return error.errno if isinstance(error, OSError) else None
+    code = int(match[1]) if match else error.errno if isinstance(error, OSError) else None
+    # EINVAL comes of reading at an address that the file gives and no file can have.
+    return code if code and code != errno.EINVAL else None
 
 
 def reraise_if_passing(error: BaseException) -> None:
-    """For a job that goes on past damage: a hiccup of the storage must not be taken for it."""
-    if system_errno(error) in PASSING_ERRORS or isinstance(error, MemoryError):
+    """For a job that goes on past damage: a fault of the storage must not be taken for it."""
+    if (code := system_errno(error)) and code not in _BAD_LINK_TARGET:
         raise error
 
 
@@ -119,8 +123,7 @@ class JobRunner:
             self.close()
             if isinstance(error, InputError):
                 raise
-            code = None if isinstance(error, Refused) else system_errno(error)
-            if code and code != errno.EINVAL:
+            if code := system_errno(error):
                 raise OSError(code, os.strerror(code)) from error
             raise InputError(file.path, damage_cause(error)) from error
 

@@ -1,6 +1,7 @@
 """The one door to the input. Nothing above this layer touches an input file by other means."""
 
 import os
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from functools import partial
@@ -39,10 +40,11 @@ class Storage:
         self.watchdog = Watchdog(options.io_timeout)
         self.index_cache = IndexCache(cache_directory(options), self.watchdog)
         self.decoders = Prefetcher(self.cache, DaemonPool("runfs-decode", self.threads))
+        self.decoding = threading.BoundedSemaphore(self.threads)
         self.workers = (
             InProcess(self.open_files)
             if in_process
-            else WorkerPool(self.threads, self.open_files, self.watchdog)
+            else WorkerPool(self.threads, self.open_files, self.watchdog, self.probe)
         )
         self.linked: dict[str, frozenset[str]] = self.workers.linked
         self.read_into = FileReader(self.open_files, self.watchdog, self.cache).read_into
@@ -56,6 +58,11 @@ class Storage:
 
         about_to_block()
         return retrying(path, attempt, self.watchdog.timeout)
+
+    def probe(self, file: InputFile) -> None:
+        """Raise unless the file answers."""
+        if file.size:
+            self.read_into(file, 0, memoryview(bytearray(1)))
 
     def stat(self, path: str) -> InputFile:
         return InputFile.from_stat(path, self.call(path, lambda: os.stat(path)))
@@ -80,9 +87,6 @@ class Storage:
     ) -> T:
         """Run an h5py job (see `vfs.storage.library`) on a file that is unchanged throughout."""
         about_to_block()
-        if file.size and self.watchdog.stuck_paths:
-            # Where one file is on tape, more are: a stuck thread costs less than a stuck worker.
-            self.read_into(file, 0, memoryview(bytearray(1)))
         bound = partial(job, **kwargs) if kwargs else job
         return retrying(
             file.path, lambda: self.workers.run(file, bound, args), self.watchdog.timeout
@@ -147,8 +151,16 @@ class Storage:
                 self.index_cache.store(name, index)
             yield outcome if isinstance(outcome, InputError) else outcome[0]
 
+    def start_afresh(self) -> None:
+        """For a refresh: a replaced file that stayed open would keep its space on the disk."""
+        self.workers.start_afresh()
+        self._close_idle_files()
+
     def close(self) -> None:
         self.workers.close()
+        self._close_idle_files()
+
+    def _close_idle_files(self) -> None:
         # On a thread, since closing a file can block as reading it does.
         closed = self.watchdog.threads.submit(self.open_files.close_idle)
         wait([closed], timeout=1)

@@ -5,10 +5,13 @@ one timeout the file counts as stuck, and calls on it fail at once until the ove
 otherwise a dozen readers of one file on tape would fill the kernel's queue for the whole mount.
 """
 
+import contextlib
 import errno
+import itertools
+import math
 import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
@@ -16,6 +19,14 @@ from vfs.errors import InputUnavailable
 from vfs.storage.threads import DaemonPool
 
 T = TypeVar("T")
+
+_STEP_SECONDS = 0.25
+
+
+def patiently(timeout: float) -> Iterator[float]:
+    """A timeout in short steps, so that time spent suspended by a scheduler hardly counts."""
+    steps = math.ceil(timeout / _STEP_SECONDS)
+    return itertools.repeat(timeout / steps, steps)
 
 
 class Watchdog:
@@ -38,11 +49,15 @@ class Watchdog:
         """Always starts `call`, so that it can release what it was given."""
         future = self.threads.submit(call)
         try:
-            future.exception(self.timeout)
-        except TimeoutError:
+            for seconds in patiently(self.timeout):
+                with contextlib.suppress(TimeoutError):
+                    future.exception(seconds)
+                if future.done():
+                    return future.result()
             self.stuck_until(path, future)
-            raise self.no_answer(path) from None
-        return future.result()
+            raise self.no_answer(path)
+        finally:
+            del future  # or its exception, through this frame, would keep every caller's buffers
 
     def stuck_until(self, path: str, future: Future[Any]) -> None:
         with self._lock:

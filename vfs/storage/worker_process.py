@@ -2,9 +2,10 @@
 
 import contextlib
 import json
-import math
 import os
 import pickle
+import resource
+import select
 import signal
 import socket
 import struct
@@ -15,6 +16,7 @@ from typing import Any
 
 from vfs.storage.files import InputFile
 from vfs.storage.library import JobRunner, h5py, other_files_met
+from vfs.storage.watchdog import patiently
 
 _LENGTH = struct.Struct("Q")
 _BOOT = (
@@ -25,6 +27,7 @@ _BOOT = (
 # Each of these makes HDF5 look for linked files in places that were not checked.
 _UNSET = ("HDF5_EXT_PREFIX", "HDF5_VDS_PREFIX", "HDF5_EXTFILE_PREFIX", "HDF5_DRIVER")
 _START_SECONDS = 120
+_MAX_MEMORY = 4 * 2**30
 
 
 def _send(channel: socket.socket, message: object) -> None:
@@ -49,20 +52,27 @@ def _receive(channel: socket.socket) -> Any:
 
 def serve() -> None:
     """The worker's main function. It ends when the other side closes."""
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+    # A chunk that unpacks without end then fails, instead of taking the machine's memory.
+    soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
+    if not 0 <= soft <= _MAX_MEMORY:
+        resource.setrlimit(resource.RLIMIT_DATA, (_MAX_MEMORY, hard))
     channel = socket.socket(fileno=0)
     runner = JobRunner()
     answer: tuple[Any, OSError | None]
     with contextlib.suppress(EOFError, ConnectionError):
         _send(channel, h5py.__version__)
         while True:
-            file, job, args, timeout = _receive(channel)
+            if (request := _receive(channel)) is None:
+                runner.close()
+                continue
+            file, job, args, timeout = request
             # If the parent is killed while HDF5 loops, nobody else would end this process.
-            signal.alarm(math.ceil(2 * timeout) + 5)
+            signal.setitimer(signal.ITIMER_VIRTUAL, 2 * timeout + 5)
             try:
                 answer = (runner.run(file, job, args), None)
             except OSError as error:
                 answer = (None, error)
-            signal.alarm(0)
             _send(channel, (*answer, other_files_met()))
     os._exit(0)
 
@@ -105,14 +115,24 @@ class Worker:
                 self._channel.settimeout(_START_SECONDS)
                 _receive(self._channel)
                 self.is_ready = True
-            self._channel.settimeout(timeout)
             _send(self._channel, (file, job, args, timeout))
+            answer = select.poll()
+            answer.register(self._channel, select.POLLIN)
+            if not any(answer.poll(1000 * seconds) for seconds in patiently(timeout)):
+                raise TimeoutError
             result, error, self.other_files_met = _receive(self._channel)
         except (EOFError, OSError) as lost:
             raise WorkerLost(timed_out=isinstance(lost, TimeoutError)) from None
         if error is not None:
-            raise error
+            try:
+                raise error
+            finally:
+                del error  # no cycle through this frame
         return result
+
+    def close_file(self) -> None:
+        with contextlib.suppress(OSError):  # a dead worker is replaced at its next job
+            _send(self._channel, None)
 
     def is_computing(self) -> bool:
         """As opposed to waiting for storage."""

@@ -10,6 +10,7 @@ import errno
 import signal
 import subprocess
 import threading
+import time
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -26,6 +27,7 @@ T = TypeVar("T")
 SLOTS_PER_WORKER = 2
 _MAX_WORKERS = 4  # each takes about 30 MiB
 _REMEMBERED_FAILURES = 1000
+_AT_ONCE_SECONDS = 0.1
 
 
 class LinkedFiles(dict[str, frozenset[str]]):
@@ -61,22 +63,32 @@ class InProcess:
     def start(self) -> None:
         """There is nothing to start."""
 
+    def start_afresh(self) -> None:
+        """Nothing is remembered."""
+
     def close(self) -> None:
         """Nothing stays open."""
 
 
 class WorkerPool:
-    def __init__(self, threads: int, open_files: OpenFiles, watchdog: Watchdog) -> None:
+    def __init__(
+        self,
+        threads: int,
+        open_files: OpenFiles,
+        watchdog: Watchdog,
+        probe: Callable[[InputFile], None],
+    ) -> None:
         # Two even on one CPU, so that a stuck file leaves one for the others.
         wanted = min(max(threads, 2), _MAX_WORKERS)
         self.size = min(wanted, open_files.limit // (2 * SLOTS_PER_WORKER))
         self.linked = LinkedFiles()
         self._open_files = open_files
         self._watchdog = watchdog
+        self._probe = probe
         self._workers: set[Worker] = set()
         self._idle: list[Worker] = []
         self._busy_paths: set[str] = set()
-        self._fatal_jobs: dict[tuple[InputFile, object, str], str] = {}
+        self._fatal_jobs: dict[tuple[InputFile, object, str], tuple[str, int | None]] = {}
         self._changed = threading.Condition()
 
     def start(self) -> None:
@@ -87,18 +99,35 @@ class WorkerPool:
 
     def run(self, file: InputFile, job: Callable[..., T], args: tuple[Any, ...]) -> T:
         with self._turn(file.path) as worker:
-            if self._fatal_jobs and (cause := self._fatal_jobs.get((file, job, repr(args)))):
-                raise InputError(file.path, cause)
-            try:
-                result: T = worker.run(file, job, args, self._watchdog.timeout)
-            except WorkerLost as lost:
-                raise self._explain_loss(worker, lost, (file, job, repr(args))) from None
-            except KeyboardInterrupt:
-                self._discard(worker)  # its answer would go to the next job
-                raise
-            finally:
-                self.linked.note(file.path, worker.other_files_met)
-            return result
+            if not self._watchdog.stuck_paths:
+                return self._run_on(worker, file, job, args)
+        # Where one file is on tape, more are. Threads can wait for them all at once; workers can't.
+        self._probe(file)
+        with self._turn(file.path) as worker:
+            return self._run_on(worker, file, job, args)
+
+    def _run_on(
+        self, worker: Worker, file: InputFile, job: Callable[..., T], args: tuple[Any, ...]
+    ) -> T:
+        if self._fatal_jobs and (failure := self._fatal_jobs.get((file, job, repr(args)))):
+            raise InputError(file.path, *failure)
+        try:
+            result: T = worker.run(file, job, args, self._watchdog.timeout)
+        except WorkerLost as lost:
+            raise self._explain_loss(worker, lost, (file, job, repr(args))) from None
+        except KeyboardInterrupt:
+            self._discard(worker)  # its answer would go to the next job
+            raise
+        finally:
+            self.linked.note(file.path, worker.other_files_met)
+        return result
+
+    def start_afresh(self) -> None:
+        """Let go of the files that idle workers hold, and try jobs again that were fatal."""
+        with self._changed:
+            self._fatal_jobs.clear()
+            for worker in self._idle:
+                worker.close_file()
 
     def close(self) -> None:
         with self._changed:
@@ -157,12 +186,16 @@ class WorkerPool:
     def _bury(self, worker: Worker, stuck_path: str | None) -> None:
         """Free a killed worker's slots once it is gone and the file that it waited for answers."""
         try:
+            killed = time.monotonic()
             worker.process.wait()
             if stuck_path:
                 with open(stuck_path, "rb", buffering=0) as probe:
                     probe.read(1)
         finally:
             self._open_files.release(SLOTS_PER_WORKER)
+        # A wait that the kill ended, as on NFS, says nothing of the bytes that were asked for.
+        if stuck_path and time.monotonic() - killed < _AT_ONCE_SECONDS:
+            time.sleep(self._watchdog.timeout)
 
     def _explain_loss(
         self, worker: Worker, lost: WorkerLost, job: tuple[InputFile, object, str]
@@ -173,8 +206,11 @@ class WorkerPool:
         self._discard(worker, path if was_waiting else None)
         if not worker.is_ready:
             return InputUnavailable(path, "the HDF5 worker didn't start; is h5py installed?")
+        code = None
         if was_computing:
+            # It may only be slow, so this doesn't count as damage, which shortens listings.
             cause = f"HDF5 hangs on it (no result in {self._watchdog.timeout:g} s)"
+            code = errno.ETIME
         elif was_waiting:
             return self._watchdog.no_answer(path)
         elif (status := worker.process.wait(self._watchdog.timeout)) in (
@@ -188,5 +224,5 @@ class WorkerPool:
             cause = f"HDF5 crashes on it ({how})"
         if len(self._fatal_jobs) >= _REMEMBERED_FAILURES:
             self._fatal_jobs.clear()
-        self._fatal_jobs[job] = cause
-        return InputError(path, cause)
+        self._fatal_jobs[job] = cause, code
+        return InputError(path, cause, code)

@@ -1,18 +1,42 @@
 """HDF5's gzip, shuffle and Fletcher-32 filters, undone outside h5py and its global lock."""
 
+import ctypes
+
 import deflate
 import numpy as np
 
 from vfs.errors import Refused
-from vfs.hdf5.placement import DEFLATE, FLETCHER32, SHUFFLE
+from vfs.storage.library import H5, h5py
+
+DEFLATE, SHUFFLE, FLETCHER32 = 1, 2, 3
+Filters = tuple[tuple[int, int], ...]  # each one's ID and first parameter
 
 _CHECKSUM_BYTES = 4
 _WORDS_AT_ONCE = 2**15
 
 
-def decode(
-    data: memoryview, filters: tuple[tuple[int, int], ...], skipped: int, nbytes: int
-) -> memoryview:
+def plain_filters(creation: H5) -> Filters | None:
+    """Those of a chunked dataset's creation list, or None if `decode` can't undo them."""
+    described = [creation.get_filter(index) for index in range(creation.get_nfilters())]
+    codes = [code for code, _, _, _ in described]
+    if not set(codes) <= {DEFLATE, SHUFFLE, FLETCHER32} or len(set(codes)) < len(codes):
+        return None
+    if codes and _may_skip_edge_filters(creation):
+        return None
+    return tuple((code, values[0] if values else 0) for code, _, values, _ in described)
+
+
+def _may_skip_edge_filters(creation: H5) -> bool:
+    """HDF5 can store edge chunks unfiltered with no mark on them; h5py doesn't tell."""
+    options = ctypes.c_uint()
+    try:
+        get_options = ctypes.PyDLL(h5py.h5p.__file__).H5Pget_chunk_opts
+    except (OSError, AttributeError):
+        return True
+    return bool(get_options(ctypes.c_int64(creation.id), ctypes.byref(options)) or options.value)
+
+
+def decode(data: memoryview, filters: Filters, skipped: int, nbytes: int) -> memoryview:
     """One chunk's `nbytes` of values. Bit i of `skipped` says that filter i wasn't applied."""
     for position, (code, parameter) in reversed(list(enumerate(filters))):
         if skipped >> position & 1:
