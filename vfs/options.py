@@ -201,6 +201,10 @@ def options_from_keywords(keywords: Mapping[str, object]) -> Options:
     """From Python values: text as on the command line, numbers, paths, ranges, or several."""
     settings = []
     for name, value in keywords.items():
+        if isinstance(value, Mapping):
+            raise UsageError(
+                f"{name}: give text as on the command line, or a list of it, not a dict"
+            )
         one = isinstance(value, str) or (isinstance(value, range) and value.step == 1)
         several = value if isinstance(value, Iterable) and not one else [value]
         settings += [(name, _as_text(item)) for item in several if item is not None]

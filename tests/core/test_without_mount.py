@@ -50,6 +50,11 @@ def test_a_wrong_path_gets_one_line_with_the_nearest_name(run):
     assert "did you mean data.image" in line
 
 
+def test_a_format_that_cannot_hold_the_array_says_so(run):
+    done = runfs("cat", run, f"{CAMERA.name}/data.image.edf")
+    assert ".edf holds one image" in done.stderr
+
+
 def test_cp_leaves_out_a_damaged_train_and_copies_the_rest(run, tmp_path):
     (file,) = run.iterdir()
     with h5py.File(file) as opened:

@@ -11,13 +11,15 @@ from functools import partial
 from tqdm import tqdm
 
 from vfs.cli.paths import find_paths, pieces_of
-from vfs.errors import InputError, RunfsError, cause_of, one_line
+from vfs.errors import InputError, RunfsError, UsageError, cause_of, one_line
 from vfs.tree.nodes import Directory, File, Link, Node
 from vfs.tree.tree import Tree
 
 
 def copy_out(tree: Tree, patterns: Sequence[str], destination: str) -> bool:
     """Goes on past what can't be read, and returns whether all was copied."""
+    if destination == "-":
+        raise UsageError("-: runfs cat writes to standard output; give ./- for a file of that name")
     found = [match for pattern in patterns for match in find_paths(tree, pattern)]
     into = os.path.isdir(destination) or destination.endswith("/") or len(found) > 1
     if into and not os.path.isdir(destination):

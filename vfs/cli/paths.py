@@ -7,10 +7,16 @@ from collections.abc import Iterator
 
 from vfs.arrays.content import Content
 from vfs.errors import RunfsError
+from vfs.formats.table import MAX_VALUES
 from vfs.tree.nodes import Directory, Node
 from vfs.tree.tree import NoSuchPath, Tree
 
 _PIECE_BYTES = 4 * 2**20
+_WHAT_FORMATS_HOLD = {
+    "edf": "one image, such as TRAIN/0001.edf",
+    **dict.fromkeys(("tif", "btf"), "images of real numbers"),
+    **dict.fromkeys(("csv", "tsv"), f"up to {MAX_VALUES:,} values a row"),
+}
 
 
 def find_paths(tree: Tree, pattern: str) -> list[tuple[str, Node]]:
@@ -20,8 +26,20 @@ def find_paths(tree: Tree, pattern: str) -> list[tuple[str, Node]]:
     except NoSuchPath as missing:
         if matches := list(_expand(tree, "", pattern.strip("/").split("/"))):
             return matches
-        hint = missing.hint() or "; runfs ls shows what is"
+        hint = _format_hint(tree, pattern) or missing.hint() or "; runfs ls shows what is"
         raise RunfsError(f"{pattern}: not in the tree of {tree.input}{hint}") from None
+
+
+def _format_hint(tree: Tree, path: str) -> str:
+    """Where the array is there, but not in this format."""
+    stem, _, extension = path.rpartition(".")
+    if extension not in _WHAT_FORMATS_HOLD:
+        return ""
+    try:
+        tree.resolve(f"{stem}.npy")
+    except OSError:
+        return ""
+    return f"; .{extension} holds {_WHAT_FORMATS_HOLD[extension]}, but .npy holds anything"
 
 
 def _expand(tree: Tree, path: str, parts: list[str]) -> Iterator[tuple[str, Node]]:

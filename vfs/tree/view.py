@@ -21,7 +21,10 @@ class View(NamedTuple):
     def of(cls, options: Options) -> "View":
         for word in options.format:
             if word not in _FORMAT_WORDS:
-                hint = nearest(word, _FORMAT_WORDS) or "; choose from auto, npy, raw, txt, tif, ..."
+                plain = ", ".join(each for each in _FORMAT_WORDS if not each.startswith("f32."))
+                hint = nearest(word, _FORMAT_WORDS) or f"; choose from {plain}, or f32.EXT"
+                if word in ("csv", "tsv", "json"):
+                    hint = " for trains; --list whole lists the tables and the JSON files"
                 raise UsageError(f"--format {word}: no such format{hint}")
         return cls(options.format, options.list)
 
