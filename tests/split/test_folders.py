@@ -4,17 +4,20 @@ import io
 import json
 import os
 import shutil
+from pathlib import Path
 
 import h5py
 import numpy as np
 import pytest
 import tifffile
 
+import vfs
 from tests.support.mounts import mounted
 from tests.support.splits import counting, opened, write_ares
 from vfs.errors import InputError, InputUnavailable, RunfsError
 from vfs.layouts import folder
 from vfs.layouts.split import finding
+from vfs.limits import MAX_OBJECTS_PER_WALK
 from vfs.storage.store import Storage
 
 OWN = ["README.txt", "problems.txt"]
@@ -82,6 +85,37 @@ def test_no_name_is_hidden(tmp_path):
         assert b"a.h5.d/" in tree.read("README.txt~2")
         files = [name for name in tree.names("a.h5.d") if name != "x.txt"] + ["x.txt/y.txt"]
         assert sorted(int(tree.read(f"a.h5.d/{name}")) for name in files) == [1, 2, 3, 4]
+
+
+def test_two_datasets_that_claim_one_name_both_open(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.update({"a": [1, 2, 3], "a.shape": [7]})
+    with opened(tmp_path) as tree:
+        assert tree.read("a.h5.d/a.shape.txt") == b"7\n"
+        assert tree.read("a.h5.d/a.shape.txt~2") == b"3\n"
+        assert tree.names(".as/shape.txt/a.h5.d") == ["a.shape.shape.txt", "a.shape.txt~2"]
+
+
+def test_virtual_dataset_without_its_sources_fails_in_every_form(tmp_path, mount):
+    shutil.copy(Path(__file__).parent / "data/dedalus3/parts/snap/snap_s1.h5", tmp_path)
+    tasks = mount(tmp_path).path / "snap_s1.h5.d/tasks"
+    assert "dye.npy" in os.listdir(tasks)
+    for extension in ("npy", "raw", "shape.txt", "f32.npy", "json"):
+        with pytest.raises(OSError, match="Input/output error"):
+            (tasks / f"dye.{extension}").read_bytes()
+    with pytest.raises(InputError, match=r"snap_s1_p0\.h5"):
+        vfs.open(tmp_path).array("snap_s1.h5.d/tasks/dye")
+
+
+def test_group_at_the_limit_takes_a_small_part_of_the_memory_budget(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.update({f"step_{number:06}": [number] for number in range(500)})
+    with opened(tmp_path) as tree:
+        tree.tree.resolve("a.h5.d")
+        cache = tree.tree.context.storage.cache
+        before = cache.used
+        assert len(tree.names("a.h5.d")) == 500
+        assert 0 < (cache.used - before) / 500 * MAX_OBJECTS_PER_WALK < cache.budget / 4
 
 
 def test_hdf5_is_known_by_content_where_the_name_leaves_it_open(tmp_path):

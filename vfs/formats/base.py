@@ -45,3 +45,5 @@ class Format:
     accepts: Callable[[Subject], bool] = _always
     # Whether `build(subject).nbytes` comes without reading values, variable text aside.
     is_arithmetic: Callable[[Subject], bool] = _always
+    # The values that the file holds.
+    shown: Callable[[Subject], Array] = lambda subject: subject.array

@@ -21,4 +21,5 @@ def float32_variant(plain: Format) -> Format:
         lambda subject: plain.build(_as_float32(subject)),
         accepts,
         lambda subject: plain.is_arithmetic(_as_float32(subject)),
+        lambda subject: _as_float32(subject).array,
     )

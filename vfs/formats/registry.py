@@ -21,7 +21,7 @@ _PLAIN = (
 FORMATS: dict[str, Format] = {
     each.extension: each for each in (*_PLAIN, *map(float32_variant, _PLAIN))
 }
-_MOST_DOTS = 1 + max(extension.count(".") for extension in FORMATS)
+MOST_DOTS = 1 + max(extension.count(".") for extension in FORMATS)
 
 
 def auto_format(subject: Subject) -> Format:
@@ -40,7 +40,7 @@ def auto_format(subject: Subject) -> Format:
 def splits(name: str) -> Iterator[tuple[str, Format]]:
     """Every stem and format that a file name can mean, longest stem first."""
     dot = len(name)
-    for _ in range(_MOST_DOTS):
+    for _ in range(MOST_DOTS):
         dot = name.rfind(".", 0, dot)
         if dot < 1:
             return

@@ -2,10 +2,13 @@
 
 import posixpath
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import NoReturn
 
+from vfs.errors import InputError
 from vfs.formats.base import Scope, Subject
-from vfs.formats.registry import splits
+from vfs.formats.registry import FORMATS, MOST_DOTS
 from vfs.formats.table import DIALECTS, array_table, fits_table
 from vfs.layouts.hierarchy import Alias, Data, Group, Member
 from vfs.layouts.names import safe_name
@@ -21,7 +24,8 @@ _STAND_IN = re.compile(r"%2E%2E|.{50,}~[0-9a-f]{16}", re.DOTALL)
 
 
 def group_directory(group: Group, view: View, cache: MemoryCache) -> Directory:
-    return Union(group.origin, [_Subgroups(group, view, cache), _Files(group, view, cache)])
+    files = (_Files(group, view, cache, dots) for dots in range(1, MOST_DOTS + 1))
+    return Union(group.origin, [_Subgroups(group, view, cache), *files])
 
 
 class _Layer(Directory):
@@ -36,16 +40,16 @@ class _Layer(Directory):
         if name in members:
             return members[name] if safe_name(name) == name else None
         if _STAND_IN.fullmatch(name):
-            return next((each for key, each in members.items() if safe_name(key) == name), None)
+            return next((members[key] for key in members if safe_name(key) == name), None)
         return None
 
-    def _members(self) -> Mapping[str, Member]:
-        return {safe_name(name): member for name, member in self._group.members().items()}
+    def _members(self) -> Iterator[tuple[str, Member]]:
+        return ((safe_name(name), member) for name, member in self._group.members().items())
 
 
 class _Subgroups(_Layer):
     def names(self) -> Sequence[str]:
-        return sorted(name for name, each in self._members().items() if not isinstance(each, Data))
+        return sorted(name for name, each in self._members() if not isinstance(each, Data))
 
     def lookup(self, name: str) -> Node | None:
         member = self._member(name)
@@ -61,12 +65,19 @@ def _safe(path: str) -> str:
 
 
 class _Files(_Layer):
+    """The files whose ending has so many dots. Of two datasets, the longer name has the fewer."""
+
+    def __init__(self, group: Group, view: View, cache: MemoryCache, dots: int) -> None:
+        super().__init__(group, view, cache)
+        self._dots = dots
+
     def names(self) -> Sequence[str]:
         names = {
             f"{name}.{extension}"
-            for name, member in self._members().items()
+            for name, member in self._members()
             if isinstance(member, Data)
             for extension in self._listed_extensions(self._subject(member))
+            if extension.count(".") + 1 == self._dots
         }
         return sorted(names)
 
@@ -82,23 +93,33 @@ class _Files(_Layer):
         return Subject(data.array, Scope.DATASET, self._cache)
 
     def lookup(self, name: str) -> Node | None:
-        for stem, format in splits(name):
-            if isinstance(data := self._member(stem), Data):
-                return array_file(data.origin, self._subject(data), format)
-        stem, _, extension = name.rpartition(".")
+        stem = name.rsplit(".", self._dots)[0]
+        extension = name[len(stem) + 1 :]
+        if not extension or extension.count(".") + 1 != self._dots:
+            return None
         member = self._member(stem)
-        if member is None or isinstance(member, Alias):
-            return None
-        if extension == "json":
+        if isinstance(member, Group) and extension == "json":
             return json_file(member.origin, member.describe)
-        if isinstance(member, Group):
+        if not isinstance(member, Data):
             return None
-        subject, cache = self._subject(member), self._cache
-        if extension in DIALECTS and fits_table(subject.array):
-            dialect, array = DIALECTS[extension], subject.array
-            return GeneratedFile(
-                member.origin, lambda: array_table(dialect, array, cache, key=array)
-            )
+        node = self._form(member, extension)
+        if node and member.fault:
+            return GeneratedFile(member.origin, partial(_fail, member.fault))
+        return node
+
+    def _form(self, data: Data, extension: str) -> Node | None:
+        subject, cache = self._subject(data), self._cache
+        if format := FORMATS.get(extension):
+            return array_file(data.origin, subject, format)
+        if extension == "json":
+            return json_file(data.origin, data.describe)
+        if extension in DIALECTS and fits_table(data.array):
+            table = partial(array_table, DIALECTS[extension], data.array, cache, key=data.identity)
+            return GeneratedFile(data.origin, table)
         if extension == "frames" and has_frames(subject):
-            return FramesDirectory(member.origin, self._view, lambda: subject)
+            return FramesDirectory(data.origin, self._view, lambda: subject)
         return None
+
+
+def _fail(fault: InputError) -> NoReturn:
+    raise fault.with_traceback(None)

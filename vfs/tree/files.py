@@ -4,6 +4,7 @@ import contextlib
 import json
 from collections.abc import Callable, Iterable
 
+from vfs.arrays.base import Array
 from vfs.arrays.content import Content, Literal
 from vfs.errors import InputError
 from vfs.formats.base import Format, Subject
@@ -18,6 +19,11 @@ class ArrayFile(File):
         self.subject = subject
         self._format = format
         self._content: Content | None = None
+
+    @property
+    def array(self) -> Array:
+        """What the file holds, which its format may have cast."""
+        return self._format.shown(self.subject)
 
     def content(self) -> Content:
         if self._content is None:

@@ -15,7 +15,7 @@ from vfs.errors import InputError
 from vfs.hdf5 import inventory
 from vfs.hdf5.skeleton import Piece, Shell, Skeleton, build_skeleton
 from vfs.hdf5.types import Outline
-from vfs.layouts.hierarchy import Alias, Data, Group, Member
+from vfs.layouts.hierarchy import Alias, Data, Group, Member, type_name
 from vfs.layouts.split.plan import Entry, Plan
 from vfs.layouts.split.sets import SplitSet
 from vfs.limits import MAX_LINK_HOPS
@@ -130,7 +130,9 @@ class MergedGroup(Group):
                 members[name] = MergedGroup(split, path) if path == link else Alias(path)
             elif item.outline:
                 describe = partial(_describe_one, split, path)
-                members[name] = Data(self.origin, _array(split, plan, path), describe)
+                members[name] = Data(
+                    self.origin, _array(split, plan, path), describe, (split, path)
+                )
         return members
 
 
@@ -192,9 +194,8 @@ def _describe_entry(entry: Entry, attributes: dict[str, Any]) -> dict[str, Any]:
     described: dict[str, Any] = {}
     if entry.item.kind == inventory.DATASET:
         outline = entry.item.outline
-        is_text = outline and outline.has_variable_text and not outline.dtype.names
         inner_axes = outline.shape[len(entry.item.shape) :] if outline else ()
-        dtype = "text" if is_text else entry.item.type_name
+        dtype = type_name(outline) if outline else entry.item.type_name
         described = {"shape": entry.shape + inner_axes, "dtype": dtype, "rule": entry.rule}
         if entry.differs is not False:
             described["differs_by_rank"] = entry.differs or "not compared"
