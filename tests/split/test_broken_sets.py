@@ -20,7 +20,9 @@ from tests.support.splits import (
     write_dedalus2,
     write_gadget,
 )
-from vfs.errors import InputChanged
+from vfs.errors import InputChanged, InputUnavailable
+from vfs.layouts import folder
+from vfs.storage.store import Storage
 
 DEDALUS = Path(__file__).parent / "data/dedalus3/parts/snap"
 WRITERS = {
@@ -122,6 +124,77 @@ def test_stale_higher_ranks_are_left_out(tmp_path, old_step):
         ares, gadget = tree.problems()
         assert "restart.h5_2: warning" in ares and "restart.h5_4" in ares
         assert "snap_010.2.hdf5: warning" in gadget
+
+
+def test_no_family_is_guessed_while_the_parts_do_not_answer(tmp_path, monkeypatch):
+    def run(self, file, job, *args):
+        if job.__name__ == "first_marked":
+            raise InputUnavailable(file.path, "no answer")
+        return real(self, file, job, *args)
+
+    real = Storage.run
+    (tmp_path / "sim").mkdir()
+    write_gadget(tmp_path / "sim", [(4, 2), (6, 2)], swift=True)
+    offsets = "sim/snap_010.hdf5.d/Cells/OffsetsInFile/PartType0"
+    monkeypatch.setattr(folder, "_RETRY_SECONDS", 0)
+    with opened(tmp_path) as tree:
+        with monkeypatch.context() as patch:
+            patch.setattr(Storage, "run", run)
+            with pytest.raises(InputUnavailable):
+                tree.array(offsets)
+            assert "no answer" in tree.problems()[0]
+        assert tree.array(offsets).tolist() == [4, 7, 0, 2]
+
+
+def add_to_each_rank(directory, path, shapes):
+    for rank, shape in enumerate(shapes):
+        with h5py.File(directory / f"restart.h5_{rank}", "r+") as file:
+            file[path] = counting(shape, start=rank)
+
+
+@pytest.mark.parametrize(("path", "shape"), [("final_density", (2, 9, 9)), ("u_pos", (2, 3))])
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (new("scalars/MCMC_STEP", [8]), "is 8 here but 7"),
+        (new("scalars/MCMC_STEP", [6]), "is 6 here but 7"),
+        (truncate, "truncated"),
+        (os.remove, "part 3 is missing"),
+    ],
+)
+def test_rank_without_planes_is_needed_for_its_other_data(tmp_path, path, shape, damage, cause):
+    write_ares(tmp_path, 5, grid=(3, 4, 6))
+    add_to_each_rank(tmp_path, path, [shape] * 5)
+    damage(tmp_path / "restart.h5_3")
+    with opened(tmp_path) as tree:
+        [problem] = tree.problems()
+        assert problem.startswith(f"{tmp_path}/restart.h5_3: ") and cause in problem
+        assert "restart.h5" not in tree.names()
+
+
+@pytest.mark.parametrize(
+    ("planes", "is_doubtful"), [((2, 2, 2), True), ((3, 3, 2), False), ((4, 3, 3), False)]
+)
+def test_output_field_of_unknown_size_is_reported(tmp_path, planes, is_doubtful):
+    write_ares(tmp_path, 3)
+    add_to_each_rank(tmp_path, "final_density", [(count, 8, 8) for count in planes])
+    with opened(tmp_path) as tree:
+        assert len(tree.array("restart.h5.d/final_density")) == sum(planes)
+        assert ["would go unnoticed" in each for each in tree.problems()] == [True] * is_doubtful
+
+
+@pytest.mark.parametrize("is_truncated", [False, True])
+def test_stale_rank_without_planes_is_left_out_of_a_whole_output(tmp_path, is_truncated):
+    write_ares(tmp_path, 4, step=9)
+    add_to_each_rank(tmp_path, "final_density", [(2, 8, 8)] * 4)
+    write_ares(tmp_path, 3)
+    add_to_each_rank(tmp_path, "final_density", [(3, 8, 8), (3, 8, 8), (2, 8, 8)])
+    if is_truncated:
+        truncate(tmp_path / "restart.h5_3")
+    with opened(tmp_path) as tree:
+        assert len(tree.array("restart.h5.d/final_density")) == 8
+        [warning] = tree.problems()
+        assert "restart.h5_3: warning" in warning and "stale" in warning
 
 
 def test_stale_rank_never_stands_in_for_a_missing_one(tmp_path):

@@ -21,6 +21,7 @@ from tests.support.splits import (
     write_gadget,
 )
 from vfs.errors import UsageError
+from vfs.storage.store import Storage
 
 DEDALUS = Path(__file__).parent / "data" / "dedalus3"
 
@@ -220,6 +221,50 @@ def test_parts_and_split_options(tmp_path, pattern, name_of, first, merged):
     with opened(tmp_path) as tree:
         assert merged not in tree.names()
         assert f"{name_of.format(1)}.d" in tree.names()
+
+
+def test_array_that_no_split_names_is_reported(tmp_path):
+    for rank in range(2):
+        with h5py.File(tmp_path / f"out.h5_{rank}", "w") as file:
+            file["rho"] = counting((8, 64, 64), start=rank)
+            file["vx"] = counting((8, 64, 64), start=rank)
+            file.update({"ids": counting((50,), start=rank), "axis": counting((50,))})
+    with opened(tmp_path, parts="out.h5_{}", split="rho:0") as tree:
+        ids, vx = tree.problems()
+        assert "/ids differs by rank" in ids and "/vx may differ by rank" in vx
+
+
+@pytest.mark.parametrize("numbers", [(0, 1, 2), (1, 2), (7,)])
+def test_series_of_whole_snapshots_is_no_set(tmp_path, numbers):
+    for number in numbers:
+        write_gadget(tmp_path, [(4 + number, 2)])
+        (tmp_path / "snap_010.0.hdf5").rename(tmp_path / f"snap.{number}.hdf5")
+    with opened(tmp_path) as tree:
+        wanted = [f"snap.{number}.hdf5{end}" for number in numbers for end in ("", ".d")]
+        assert tree.names()[2:] == wanted and tree.problems() == []
+
+
+def test_inventories_are_kept_for_each_set_until_a_part_changes(tmp_path, monkeypatch):
+    def run(self, file, job, *args):
+        if job.__name__ == "run_tracked":
+            indexed.append(file.name)
+        return real(self, file, job, *args)
+
+    real, input = Storage.run, tmp_path / "sim"
+    monkeypatch.setattr(Storage, "run", run)
+    input.mkdir()
+    write_ares(input, 3)
+    write_cholla(input, [(0, 2, 5), (0, 4), (0, 6)])
+    set_attribute(input / "3.h5.0", "/", "odd", np.array([np.nan, 1], np.longdouble))
+    counts, merged = [], []
+    for visit in range(3):
+        if visit == 2:
+            set_attribute(input / "restart.h5_1", "scalars", "more", 1)
+        indexed = []
+        with opened(input, no_cache=False, cache_dir=str(tmp_path / "cache")) as tree:
+            merged.append([tree.read(name) for name in ("restart.h5", "3.h5", "3.h5.json")])
+        counts.append(len(indexed))
+    assert counts == [5, 0, 1] and merged[0] == merged[1]
 
 
 @pytest.mark.parametrize("option", [{"parts": "out.h5"}, {"split": "u"}, {"split": "u:x"}])

@@ -1,9 +1,11 @@
 """Jobs that tell what one part of a split set holds, in a form that compares with other parts'."""
 
 import hashlib
+import json
 import sys
+import zlib
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from math import prod
 from typing import Any, NamedTuple
 
@@ -16,10 +18,12 @@ from vfs.hdf5.links import LinkPolicy
 from vfs.hdf5.types import Outline, outline_of
 from vfs.hdf5.values import Shape, load_filters, read_attributes
 from vfs.hdf5.walk import DAMAGE, member_names
-from vfs.limits import MAX_NESTING, MAX_OBJECTS_PER_WALK
-from vfs.storage.library import H5, damage_cause, h5py, reraise_if_passing
+from vfs.limits import MAX_NESTING
+from vfs.storage.index_codec import decode, encode
+from vfs.storage.library import H5, damage_cause, h5py, note_other_file, reraise_if_passing
 
 MAX_COMPARED_BYTES = 64 * 2**10
+MAX_OBJECTS_PER_PART = 50_000  # so that a plan fits the default memory budget
 _MAX_NUMBERS = 64
 
 GROUP, DATASET, TYPE, SOFT_LINK, EXTERNAL_LINK, HARD_LINK = (
@@ -60,9 +64,9 @@ def take_inventory(file: H5) -> dict[str, Item]:
     pending = ["/"]
     while pending:
         path = pending.pop()
-        if len(items) >= MAX_OBJECTS_PER_WALK or path.count("/") > MAX_NESTING:
+        if len(items) >= MAX_OBJECTS_PER_PART or path.count("/") > MAX_NESTING:
             raise Refused(
-                f"it is past the limit of {MAX_OBJECTS_PER_WALK} objects, {MAX_NESTING} deep"
+                f"it is past the limit of {MAX_OBJECTS_PER_PART} objects, {MAX_NESTING} deep"
             )
         try:
             if path != "/" and (link := _link(file, path)):
@@ -83,6 +87,23 @@ def take_inventory(file: H5) -> dict[str, Item]:
             reraise_if_passing(error)
             raise Refused(f"{path}: {damage_cause(error)}") from None
     return items
+
+
+def packed_inventory(file: H5, set_name: str) -> bytes:
+    """For the index cache, which keeps the sets of a directory apart by `set_name`."""
+    return zlib.compress(b"\n".join(map(_line, take_inventory(file).items())), 1)
+
+
+@lru_cache(maxsize=1024)
+def _line(entry: tuple[str, Item]) -> bytes:
+    return json.dumps(encode(entry)).encode()
+
+
+def unpack_inventory(packed: bytes, known: dict[bytes, tuple[str, Item]]) -> dict[str, Item]:
+    """Most objects are alike in all parts. Through `known`, each is decoded and kept once."""
+    lines = zlib.decompress(packed).split(b"\n")
+    known.update((line, decode(json.loads(line))) for line in lines if line not in known)
+    return dict(known[line] for line in lines)
 
 
 def _in_order(group: H5) -> list[str]:
@@ -150,6 +171,7 @@ def _read(source: H5, shape: Shape, read_into: Callable[[NDArray[Any], H5], None
             read_into(values, memory_type)
     except DAMAGE as error:
         reraise_if_passing(error)
+        note_other_file()  # a filter may be installed later, so this result must not be kept
         return Value()  # whoever reads these values gets the error; the others don't need them
     return _value(source, values)
 
@@ -162,7 +184,7 @@ def _value(source: H5, values: NDArray[Any]) -> Value:
         dtype = values.dtype
     if not dtype.hasobject and dtype.itemsize == values.itemsize:
         values = values.reshape(-1).view(dtype.base)
-        if dtype.kind in "iuf" and values.size <= _MAX_NUMBERS:
+        if dtype.kind in "iuf" and dtype.itemsize <= 8 and values.size <= _MAX_NUMBERS:
             numbers = tuple(values.tolist())
     data = values.tobytes()
     if dtype.hasobject or dtype.names:  # addresses and padding are no part of a value

@@ -22,13 +22,13 @@ def _plan(found: Parts) -> Plan:
     parts = _whole_set(found, totals) if totals else found.all()
     for path in (_STEP, _N0, _N1, _NDATA0):
         require_agreement(parts, path)
+    _refuse_if_tail_is_lost(found, parts, totals)
     _check_starts(parts, totals)
     _refuse_if_half_renamed(found, parts)
     plan = Plan(found, parts)
     for path in [path for path in plan.entries if path.startswith("/random_generator/")]:
         if path not in parts[0].items:  # rank 0's `num_generators` doesn't count it
             plan.drop(path)
-    usual = {parts[0].integer(path) for path in (_N0, _NDATA0) if path in parts[0].items}
     for path, item in plan.datasets():
         if path in _PARTICLE_LISTS:
             plan.join(path, 0)
@@ -38,13 +38,16 @@ def _plan(found: Parts) -> Plan:
                 raise parts[-1].fault(
                     f"{path} has {planes} planes up to this part, but should have {totals[path]}"
                 )
-            if usual and planes not in usual and path not in _OUTPUT_FIELDS:
-                cause = f"{path} has {planes} planes in all, which is neither N0 nor Ndata0"
-                found.warn(parts[0].file.path, cause, "it is joined, but can't be checked")
+            if totals and path not in totals and not _is_accounted_for(parts, path):
+                cause = f"{path} has {planes} planes in all, which fits neither N0 nor Ndata0"
+                consequence = "it is joined, but a missing last part would go unnoticed"
+                found.warn(parts[-1].file.path, cause, consequence)
         elif path.startswith("/scalars/") and item.outline and item.outline.dtype.kind != "S":
             _require_same_form(parts, path)
         elif path.count("/") == 1 and _varies(parts, path):
             plan.leave_out(path, "it differs by rank, and no rule tells how it is split")
+        elif path.count("/") == 1:
+            plan.warn_if_split(path, "no rule tells how it is split")
     if not totals:
         cause = "no grid size tells how many planes there should be"
         found.warn(parts[0].file.path, cause, "a missing last part would go unnoticed")
@@ -98,6 +101,53 @@ def _whole_set(found: Parts, totals: dict[str, int]) -> list[Part]:
     ):
         parts.append(part)
     return parts or [found[0]]
+
+
+def _has_run_out(parts: list[Part], path: str) -> bool:
+    """Whether the last part was dealt fewer planes than the first, so that none were left."""
+    is_slab = _is_slab(path, item_in(parts[0], path).shape)
+    return is_slab and _planes(parts[-1], path) < _planes(parts[0], path)
+
+
+def _is_accounted_for(parts: list[Part], path: str) -> bool:
+    """Whether an array whose total no part states is evidently whole."""
+    first, planes = parts[0], sum(_planes(part, path) for part in parts)
+    if planes in {first.integer(size) for size in (_N0, _NDATA0) if size in first.items}:
+        return True
+    if path not in _OUTPUT_FIELDS:
+        return False
+    # The model's output is usually the same box on a finer or coarser grid.
+    across = first.items[path].shape[1]
+    is_scaled = _N1 in first.items and planes * first.integer(_N1) == across * first.integer(_N0)
+    return is_scaled or _has_run_out(parts, path)
+
+
+def _refuse_if_tail_is_lost(found: Parts, parts: list[Part], totals: dict[str, int]) -> None:
+    """A rank with no planes of the grid may still hold particles, or planes of a finer grid."""
+    later = [number for number in found.found if number >= len(parts)]
+    uncounted = [
+        path
+        for path, item in parts[0].items.items()
+        if path not in totals and (path in _PARTICLE_LISTS or _is_slab(path, item.shape))
+    ]
+    if not later or not uncounted:
+        return
+    tail = found.found[min(later)]
+    if isinstance(tail, InputError):
+        is_whole = all(p not in _PARTICLE_LISTS and _is_accounted_for(parts, p) for p in uncounted)
+        if min(later) == len(parts) and not is_whole:
+            raise tail
+        return
+    held = [path for path in (*totals, *uncounted) if path in tail.items and _planes(tail, path)]
+    if not held or any(path in totals or _has_run_out(parts, path) for path in held):
+        return  # it adds nothing, or it was dealt planes that these parts have: it is stale
+    if tail.number == len(parts):
+        require_agreement([*parts, tail], _STEP)
+        for path in totals:
+            item_in(tail, path)
+    elif tail.value(_STEP) == parts[0].value(_STEP):
+        cause = f"part {len(parts)} is missing: {tail.file.name} holds more of {held[0]}"
+        raise InputError(found.path_of(len(parts)), cause)
 
 
 def _check_starts(parts: list[Part], totals: dict[str, int]) -> None:

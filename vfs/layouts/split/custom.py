@@ -61,11 +61,8 @@ def _plan(first: int, splits: Sequence[tuple[str, int]], found: Parts) -> Plan:
         if rule := next(rules, None):
             used.add(rule)
             plan.join(path, rule[1] % rank)
-            continue
-        items = [part.items[path] for part in parts if path in part.items]
-        if len({(each.shape, rank > 1 and each.value.digest) for each in items}) > 1:
-            cause = f"{path} differs by rank, but no --split names it"
-            found.warn(parts[0].file.path, cause, f"{found.name} has only the first part's")
+        else:
+            plan.warn_if_split(path, "no --split names it")
     if not used:
         raise parts[0].fault("no --split names a dataset of it and an axis that the dataset has")
     for glob, axis in splits:

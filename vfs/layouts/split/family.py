@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from vfs.layouts.split.parts import Parts
+from vfs.layouts.split.parts import Part, Parts
 from vfs.layouts.split.plan import Plan
 
 NUMBER = r"(?P<number>0|[1-9][0-9]{0,8})"
@@ -21,3 +21,5 @@ class Family(NamedTuple):
     exclusion: Callable[[str], str] = lambda name: ""
     # Whether the plan reads the real file that has the merged name.
     reads_joint_file: bool = False
+    # Whether a file says that it is whole, where a series of such files is named as parts are.
+    is_whole: Callable[[Part], bool] | None = None

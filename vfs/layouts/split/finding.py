@@ -3,10 +3,10 @@
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from vfs.errors import InputError
-from vfs.hdf5.inventory import first_marked
+from vfs.hdf5.inventory import first_marked, take_inventory
 from vfs.layouts.context import Context
 from vfs.layouts.split.ares import ARES
 from vfs.layouts.split.cholla import CHOLLA
@@ -14,6 +14,7 @@ from vfs.layouts.split.custom import Naming, custom_family, parse_parts, parse_s
 from vfs.layouts.split.dedalus import DEDALUS_2, DEDALUS_3, SET_DIRECTORY
 from vfs.layouts.split.family import Family
 from vfs.layouts.split.gadget import GADGET
+from vfs.layouts.split.parts import Part, Parts
 from vfs.layouts.split.sets import Entries, SplitSet
 from vfs.layouts.split.swift import SWIFT, SWIFT_WITHOUT_CELLS
 from vfs.problems import Problem
@@ -125,6 +126,8 @@ def _add(
     context: Context, found: Findings, directory: str, candidate: _Candidate, beside: Entries
 ) -> bool:
     family = _recognise(context, candidate, found.failures)
+    if family and _is_series(context, family, candidate, found.failures):
+        return False
     path = os.path.join(directory, candidate.name)
     if family is None:
         reason = "its parts are of no code that runfs knows; see --parts and --split"
@@ -159,11 +162,40 @@ def _recognise(
         if choice is not None:
             return families[choice]
     failures += errors
-    if candidate.is_given:
-        return custom
-    if candidate.has_part_0 and len(errors) == len(files[:_PARTS_PROBED]):
-        return families[-1]  # nothing can be told from them, and checking the set will say why
-    return custom if splits and candidate.is_likely_a_set else None
+    if len(errors) == len(files[:_PARTS_PROBED]) and (candidate.has_part_0 or candidate.is_given):
+        return _unrecognised(candidate.naming, errors)
+    return custom if candidate.is_given or (splits and candidate.is_likely_a_set) else None
+
+
+def _unrecognised(naming: Naming, errors: list[InputError]) -> Family:
+    """For parts that tell nothing: no rule is guessed, and checking the set says why.
+
+    The directory is examined anew once a part that was only unavailable answers.
+    """
+
+    def refuse(found: Parts) -> NoReturn:
+        found[naming.first]
+        raise errors[0].with_traceback(None)
+
+    return Family("unknown", naming.pattern, (), refuse)
+
+
+def _is_series(
+    context: Context, family: Family, candidate: _Candidate, failures: list[InputError]
+) -> bool:
+    """Whether these are whole files, numbered by step. A lone part 0 is a set of one."""
+    first = [(int(match["number"]), entry) for match, entry in candidate.parts[:2]]
+    if family.is_whole is None or first[-1][0] == 0:
+        return False
+    try:
+        return all(
+            isinstance(file, InputFile)
+            and family.is_whole(Part(number, file, context.storage.run(file, take_inventory)))
+            for number, file in first
+        )
+    except InputError as error:
+        failures.append(error)
+        return False
 
 
 def check_options(context: Context, sets: Mapping[str, SplitSet], top: str) -> None:

@@ -20,6 +20,11 @@ def snapshot_parts(found: Parts) -> list[Part]:
     return parts
 
 
+def _is_whole(part: Part) -> bool:
+    value = part.value(HEADER, _FILES)
+    return value is not None and value.numbers == (1,)
+
+
 def particles_in(part: Part, kind: int) -> int:
     counts = part.integers(HEADER, _HERE)
     return counts[kind] if kind < len(counts) else 0
@@ -64,4 +69,5 @@ GADGET = Family(
     re.compile(rf"(?P<head>.+)\.{NUMBER}(?P<tail>\.(?:hdf5|h5))"),
     ((HEADER, _FILES), (HEADER, _HERE)),
     lambda found: plan_snapshot(found, snapshot_parts(found)),
+    is_whole=_is_whole,
 )

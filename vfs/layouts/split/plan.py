@@ -178,6 +178,20 @@ class Plan:
         self._found.warn(file.path, f"{path}: {why}", f"it is left out of {self._found.name}")
         self.drop(path)
 
+    def warn_if_split(self, path: str, why: str) -> None:
+        """For an array that no rule joins. One number for each rank is taken for no array."""
+        entry = self.entries[path]
+        items = [part.items[path] for part in self._parts if path in part.items]
+        if len(items) < 2 or (len(entry.shape) < 2 and {prod(i.shape) for i in items} == {1}):
+            return
+        if len({(item.shape, item.value.digest) for item in items}) > 1:
+            cause = f"{path} differs by rank, but {why}"
+        elif entry.item.value.digest is None:
+            cause = f"{path} may differ by rank (it was not compared), and {why}"
+        else:
+            return
+        self._found.warn(entry.template.path, cause, f"{self._found.name} has only this part's")
+
     def finish(self) -> None:
         """Note what differs between the parts, and let go of their inventories."""
         ranks = {file: number for number, file in self.files.items()}

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from vfs.errors import InputError
-from vfs.hdf5.inventory import Item, take_inventory
+from vfs.hdf5.inventory import Item, packed_inventory, take_inventory, unpack_inventory
 from vfs.layouts.context import Context
 from vfs.layouts.split.family import Family
 from vfs.layouts.split.parts import Part, Parts, name_of
@@ -105,9 +105,9 @@ class SplitSet:
         return plan
 
     def _inventories(self) -> dict[int, Part | InputError]:
-        outcomes = self.context.storage.run_on_each(self.files, take_inventory)
+        outcomes = self.context.storage.index_each(self.files, packed_inventory, self.name)
         results = iter(self.context.progress(outcomes, len(self.files), f"Checking {self.name}"))
-        shared: dict[Any, Any] = {}  # most objects are alike in all parts: keep one of each
+        known: dict[bytes, tuple[str, Item]] = {}
         found: dict[int, Part | InputError] = {}
         for number, entry in self._numbered:
             if number in found:
@@ -117,11 +117,7 @@ class SplitSet:
             elif isinstance(result := next(results), InputError):
                 found[number] = result
             else:
-                items: dict[str, Item] = {
-                    shared.setdefault(path, path): shared.setdefault(item, item)
-                    for path, item in result.items()
-                }
-                found[number] = Part(number, entry, items)
+                found[number] = Part(number, entry, unpack_inventory(result, known))
         return found
 
     def _path_of(self, number: int) -> str:

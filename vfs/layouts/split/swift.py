@@ -9,7 +9,6 @@ import numpy as np
 
 from vfs.arrays.base import Array, DType, bytes_of
 from vfs.errors import InputError
-from vfs.layouts.split.family import Family
 from vfs.layouts.split.gadget import GADGET, HEADER, particles_in, plan_snapshot, snapshot_parts
 from vfs.layouts.split.parts import Part, Parts, require_agreement
 from vfs.layouts.split.plan import Plan, item_in
@@ -92,6 +91,6 @@ class _Offsets(Array):
         out[:] = bytes_of(values.astype(self.dtype))[skip : skip + len(out)]
 
 
-SWIFT = Family("SWIFT", GADGET.pattern, (*GADGET.marks, ("/Cells", "")), _plan)
+SWIFT = GADGET._replace(name="SWIFT", marks=(*GADGET.marks, ("/Cells", "")), plan=_plan)
 # A snapshot without the index is still known by its header.
 SWIFT_WITHOUT_CELLS = SWIFT._replace(marks=(*GADGET.marks, (HEADER, "ThisFile")))
