@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from vfs.api.cuts import bounded_cuts, lengths, running_total
 from vfs.api.extras import needs_extra
 from vfs.api.pinned import Pinned, pin
-from vfs.api.reading import find_array, identity_of, key_in, read_block, seams_of
+from vfs.api.reading import entries_meant, find_array, key_in, read_block, seams_of
 from vfs.api.request import StrPath
 from vfs.api.snapshot import Snapshot, digest_of
 from vfs.api.tree import Tree
@@ -69,7 +69,7 @@ class _Plan:
         self._key = key = found[1] if found else None
         self._entries_before = running_total(key.rows.counts if key else np.zeros(0, np.int64))
         meant = ascii((path, self.array.shape, self.array.nominal_dtype)).encode()
-        self.digest = digest_of(self._files, meant, identity_of(key) if key else b"")
+        self.digest = digest_of(self._files, meant, entries_meant(key) if key else b"")
         self.weight = 2000 + 200 * len(self._files) + 6 * self._entries_before.nbytes
 
     def chunks(self, limit: int) -> Chunks:

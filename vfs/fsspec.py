@@ -110,9 +110,17 @@ class RunfsFileSystem(AbstractFileSystem):  # type: ignore[misc]
         on_error: str | Callable[[OSError], None] = _raise_unless_absent,
         **kwargs: Any,
     ) -> Iterator[Any]:
+        """As in `os.walk`, a link to a directory is listed, and entered only as the top."""
+        if kwargs.get("_skips_links") and self.info(path)["islink"]:
+            return
         # The base class doesn't hand `on_error` down to subdirectories, but does other keywords.
         kwargs["_on_error"] = on_error = kwargs.get("_on_error", on_error)
+        kwargs.setdefault("_skips_links", True)
         yield from super().walk(path, maxdepth, topdown, on_error, **kwargs)
+
+    def glob(self, path: str, maxdepth: int | None = None, **kwargs: Any) -> Any:
+        """As in a shell, `*` leads through links. A pattern with `**` doesn't."""
+        return super().glob(path, maxdepth, _skips_links="**" in path, **kwargs)
 
     def exists(self, path: str, **kwargs: Any) -> bool:
         return self.tree.exists(self._strip_protocol(path))

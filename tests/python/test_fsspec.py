@@ -75,6 +75,18 @@ def test_a_recursive_copy_equals_the_mount(run, mount, tmp_path):
     assert fs.info("SPB/OLD/1:out")["islink"] and fs.isdir("SPB/OLD/1:out")
 
 
+def test_walks_list_links_to_directories_without_entering_them(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["g/x"] = [1]
+        file["g/up"], file["other"] = h5py.SoftLink("/g"), h5py.SoftLink("/g")
+    fs = fsspec.filesystem("runfs", fo=tmp_path)
+    assert fs.find("a.h5.d") == fs.glob("**/x.txt") == ["a.h5.d/g/x.txt"]
+    walked = [("a.h5.d", ["g", "other"], []), ("a.h5.d/g", ["up"], ["x.txt"])]
+    assert list(fs.walk("a.h5.d")) == walked
+    assert fs.find("a.h5.d/other") == ["a.h5.d/other/x.txt"]
+    assert fs.glob("a.h5.d/*/x.txt") == ["a.h5.d/g/x.txt", "a.h5.d/other/x.txt"]
+
+
 def test_byte_ranges(run):
     fs = fsspec.filesystem("runfs", fo=run)
     data = expected_whole(XGM, "flux.value", TRAINS).tobytes()

@@ -269,3 +269,11 @@ def test_the_documented_example(demo_run):
     found = run_examples("vfs.open", demo_run)
     theirs = extra_data.RunDirectory(demo_run)[found["XGM"], "pulseEnergy.photonFlux"].ndarray()
     assert theirs.dtype.type(found["text"]) == theirs[10:20].max()
+
+
+def test_only_a_format_casts_to_float32(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.update({"rho": [1.0], "rho.f32_err": [0.1], "u": [1.0], "u.f32": [0.1]})
+    tree = vfs.open(tmp_path)
+    sizes = {"rho": 8, "rho.f32_err": 8, "u.f32": 8, "rho.f32": 4, "rho.f32_err.f32.raw": 4}
+    assert {name: tree.array(f"a.h5.d/{name}").itemsize for name in sizes} == sizes

@@ -10,11 +10,10 @@ from numpy.typing import NDArray
 from vfs.arrays.base import Array, Shape, bytes_of
 from vfs.arrays.blocks import BlockArray
 from vfs.arrays.content import Content
-from vfs.arrays.views import cast
 from vfs.layouts.euxfel.key import Key
 from vfs.layouts.euxfel.run import Run
 from vfs.tree.files import ArrayFile
-from vfs.tree.nodes import Node
+from vfs.tree.nodes import File, Node
 from vfs.tree.run.trains import KeyDirectory
 from vfs.tree.tree import NoSuchPath, Tree
 
@@ -52,34 +51,24 @@ def find_array(tree: Tree, path: str) -> tuple[ArrayFile, Array]:
     except FileNotFoundError:
         node = resolve(tree, path)
     if not isinstance(node, ArrayFile):
+        if isinstance(node, File):
+            node.content()  # a dataset that can't be read says why
         raise ValueError(f"{path!r} is no array; give a key, one of its trains, or a dataset")
-    array = node.subject.array
-    if ".f32" in path.rpartition("/")[2] and _is_cast(tree, path):
-        array = cast(array, np.dtype(np.float32))
-    return node, array
-
-
-def _is_cast(tree: Tree, path: str) -> bool:
-    """Whether `.f32` is a format's here, and not part of a name. The bytes tell."""
-    try:
-        node = tree.resolve(f"{path.rpartition('.f32')[0]}.f32.npy")
-    except FileNotFoundError:
-        return False
-    return isinstance(node, ArrayFile) and b"{'descr': '<f4'" in node.content().read_bytes(0, 64)
+    return node, node.array
 
 
 def seams_of(array: Array) -> list[int]:
     """Where along the first axis a merged dataset's parts begin, and then its length."""
-    blocks = array._tiling.blocks if isinstance(array, BlockArray) else []
+    blocks = array.tiling.blocks if isinstance(array, BlockArray) else []
     return sorted({0, array.shape[0], *(block.corner[0] for block in blocks if block.corner)})
 
 
 def key_in(node: Node) -> tuple[Run, Key] | None:
     if not isinstance(node, KeyDirectory):
         return None
-    key = node._key()
+    key = node.key()
     key.check_complete()
-    return node._run, key
+    return node.run, key
 
 
 def find_key(tree: Tree, path: str) -> tuple[Run, Key]:
@@ -89,6 +78,6 @@ def find_key(tree: Tree, path: str) -> tuple[Run, Key]:
     return found
 
 
-def identity_of(key: Key) -> bytes:
-    """Which entries are meant, given the files."""
+def entries_meant(key: Key) -> bytes:
+    """For a digest: what tells this selection from others of the same files."""
     return b"".join([ascii(key.path).encode(), *(column.tobytes() for column in key.rows[:4])])

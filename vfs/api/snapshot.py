@@ -6,6 +6,7 @@ import os
 import re
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 from vfs.api.request import Request
 from vfs.errors import InputChanged, InputError, InputUnavailable, RunfsError
@@ -53,11 +54,14 @@ class _NotingStorage(Storage):
     """A process's storage, with all its caches and bounds, that notes what a tree has seen."""
 
     def __init__(self, shared: Storage) -> None:
-        vars(self).update(vars(shared))
         self.shared = shared
         self.decoders = _Decoders(shared.decoders)
         self.listings: dict[str, int] = {}
         self.statuses: dict[str, InputFile | None] = {}
+
+    def __getattr__(self, name: str) -> Any:
+        """All other state stays the shared storage's."""
+        return getattr(self.shared, name)
 
     def list_directory(self, path: str) -> dict[str, InputFile | InputError]:
         entries = self.shared.list_directory(path)

@@ -118,7 +118,7 @@ class BlockArray(Array):
         has_variable_text: bool = False,
     ) -> None:
         self.shape = tiling.shape + inner_axes
-        self._tiling = tiling
+        self.tiling = tiling
         self._open_block = open_block
         self._nominal_dtype = dtype
         self._dtype = None if has_variable_text else dtype
@@ -131,7 +131,7 @@ class BlockArray(Array):
     @property
     def dtype(self) -> DType:
         if self._dtype is None:
-            dtypes = [self._open_block(block).dtype for block in self._tiling.blocks]
+            dtypes = [self._open_block(block).dtype for block in self.tiling.blocks]
             self._dtype = max(dtypes, key=lambda d: d.itemsize, default=self._nominal_dtype)
         return self._dtype
 
@@ -170,9 +170,9 @@ class BlockArray(Array):
         target = out if is_aligned else memoryview(bytearray((stop - start) * cell))
         rest = np.frombuffer(target, np.uint8)
         count = 0
-        for corner, shape in boxes_of_range(self._tiling.shape, start, stop):
+        for corner, shape in boxes_of_range(self.tiling.shape, start, stop):
             box, rest = rest[: prod(shape) * cell].reshape(*shape, cell), rest[prod(shape) * cell :]
-            for block, low, lengths in self._tiling.pieces(corner, shape):
+            for block, low, lengths in self.tiling.pieces(corner, shape):
                 if (count := count + 1) == _MAX_PIECES_WITHOUT_THREAD:
                     about_to_block()
                 where = zip(low, corner, lengths, strict=True)

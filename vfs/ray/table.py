@@ -9,7 +9,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from vfs.api.cuts import bounded_cuts, running_total
-from vfs.api.reading import find_key, identity_of
+from vfs.api.reading import entries_meant, find_key
 from vfs.api.snapshot import Snapshot, digest_of
 from vfs.ray.columns import Column
 from vfs.storage.files import InputFile
@@ -38,7 +38,7 @@ class TrainTable:
             except TypeError as error:
                 raise ValueError(f"{path}: {error}; read it with vfs.dask or vfs.open") from None
         files = [file for key in keys for file in key.origin.files]
-        self.digest = digest_of(files, ids.tobytes(), *map(identity_of, keys))
+        self.digest = digest_of(files, ids.tobytes(), *map(entries_meant, keys))
         self.weight = (2000 + _INDEX_BYTES_PER_CELL * len(ids)) * len(keys) + 200 * len(files)
 
     def schema(self, names: Sequence[str]) -> pa.Schema:
