@@ -125,7 +125,7 @@ def test_ordinary_programs_read_it(small_run, mount, tmp_path):
 def test_the_files_that_describe_the_run(small_run, mount):
     top = mount(small_run).path
     about = json.loads((top / "run.json").read_text())
-    facts = [about[name] for name in ("instrument", "cycle", "proposal", "storageClass", "run")]
+    facts = [about[name] for name in ("instrument", "cycle", "proposal", "storage_class", "run")]
     assert facts == ["SPB", "202401", 1234, "raw", 7]
     assert about["trains"] == {"count": 6, "first": FIRST, "last": FIRST + 5, "suspect": 1}
     files = [(file["category"], file["aggregator"], file["sequence"]) for file in about["files"]]

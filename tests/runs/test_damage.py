@@ -196,7 +196,7 @@ def test_a_file_on_tape_never_shortens_a_key(see, run, monkeypatch, job):
     for whole in (f"{path}.npy", f"{path}.trains.txt"):
         with pytest.raises(InputError, match="no answer"):
             seen.read(whole)
-    with pytest.raises(FileNotFoundError if job == "summarize" else InputError):
+    with pytest.raises(InputError, match="no answer"):
         seen.array(f"{path}/{T + 5}")
     assert {each.file for each in seen.problems(deep=True)} == {str(run / NAME)}
     see(run, trains=f"{T + 8}:").assert_holds(DETECTOR, "image.data", TRAINS[8:])

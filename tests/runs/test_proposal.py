@@ -38,8 +38,8 @@ def test_as_extra_data_opens_a_run(see, proposal, run):
     seen = see(proposal)
     described = json.loads(seen.read(f"{run}/run.json"))
     theirs = extra_data.open_run(proposal, run, aliases=None, parallelize=False)
-    assert {*described["sources"], *described["legacySources"]} == theirs.all_sources
-    assert described["legacySources"] == theirs.legacy_sources
+    assert {*described["sources"], *described["legacy_sources"]} == theirs.all_sources
+    assert described["legacy_sources"] == theirs.legacy_sources
     for source in theirs.all_sources:
         about = json.loads(seen.read(f"{run}/{source}.json"))
         assert about["files"] == sorted(file.filename for file in theirs[source].files)
@@ -125,3 +125,32 @@ def test_a_directory_closed_to_the_user(see, proposal, monkeypatch, closed):
     else:
         seen.assert_holds(DETECTOR, "image.data", TRAINS[:4], "r0002/")
     assert {problem.file for problem in seen.problems()} == {str(proposal / closed)}
+
+
+@pytest.mark.parametrize("lost", ["tape", "tape/r0002", "tape/r0002/RAW-R0002-AGIPD00-S00000.h5"])
+def test_a_dangling_link_never_lets_proc_stand_in_for_raw(see, proposal, tmp_path, lost):
+    (tmp_path / lost).rename(tmp_path / "elsewhere")
+    (tmp_path / lost).symlink_to("nowhere")
+    seen = see(proposal)
+    with pytest.raises(FileNotFoundError if lost.endswith(".h5") else InputError):
+        seen.array(f"r0002/{DETECTOR.name}/image.data")
+    assert lost.replace("tape", "raw").encode() in seen.read("problems.txt")
+    seen.assert_holds(SAME_NAME, "image.data", TRAINS[:4], "proc/r0002/")
+
+
+def test_a_dangling_proc_leaves_raw(see, proposal, tmp_path):
+    (proposal / "proc/r0002").rename(tmp_path / "elsewhere")
+    (proposal / "proc/r0002").symlink_to("nowhere")
+    seen = see(proposal)
+    seen.assert_holds(DETECTOR, "image.data", TRAINS[:4], "r0002/")
+    assert b"only raw is shown" in seen.read("problems.txt")
+
+
+@pytest.mark.parametrize("run", ["r0001", "raw/r0001"])
+def test_each_run_has_a_readme_whose_paths_open(see, proposal, run):
+    seen = see(proposal)
+    assert "README.txt" in seen.names(run)
+    lines = seen.read(f"{run}/README.txt").decode().splitlines()
+    paths = [line.strip() for line in lines if line.startswith("  ") and "." in line]
+    assert paths
+    assert all(seen.read(f"{run}/{path}") for path in paths)

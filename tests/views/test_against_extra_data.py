@@ -67,7 +67,7 @@ def test_whole_keys(both):
         assert about["trains"] == np.count_nonzero(key.data_counts())
         assert (about["units"], about["units_name"]) == (key.units, key.units_name)
         assert set(about["attributes"]) == set(key.attributes())
-        assert about["dtype"] == ("bytes" if key.dtype.hasobject else str(key.dtype))
+        assert about["dtype"] == ("text" if key.dtype.hasobject else str(key.dtype))
         if key.shape[0]:
             assert about["files"] == sorted(map(str, key.source_file_paths))
 

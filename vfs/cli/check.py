@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from vfs.cli.arguments import options_of
 from vfs.cli.logs import log_to_stderr
 from vfs.cli.opening import add_input, started_storage
-from vfs.errors import RunfsError, one_line
+from vfs.errors import one_line
 from vfs.options import Options
 from vfs.problems import Problem
 from vfs.storage.store import Storage
@@ -60,27 +60,15 @@ def run(args: argparse.Namespace) -> int:
 
 def _open(input: str, options: Options, storage: Storage) -> "Folder":
     """Also an input that no mount would take because all of it is damaged."""
-    from vfs.hdf5.links import LinkPolicy
-    from vfs.layouts.context import Context
-    from vfs.layouts.folder import Folder
-    from vfs.tree.tree import open_tree
+    from vfs.tree.tree import NothingToShow, check_input, index_input
 
+    folder = index_input(input, options, storage)
     try:
-        return open_tree(input, options, storage).folder
-    except RunfsError as refusal:
-        if type(refusal) is not RunfsError:
-            raise
-        try:
-            found = storage.stat(input)
-            directory = found if found.is_directory else storage.stat(os.path.dirname(input))
-            entries = storage.list_directory(input) if found.is_directory else {found.name: found}
-        except RunfsError:
-            raise refusal from None
-        policy = LinkPolicy(os.path.realpath(directory.path), options.follow_external)
-        folder = Folder(Context(storage, options, policy), directory, entries)
+        check_input(input, folder)
+    except NothingToShow:
         if not folder.unreadable:
             raise
-        return folder
+    return folder
 
 
 def _described(problem: Problem) -> dict[str, Any]:

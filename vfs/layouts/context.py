@@ -8,6 +8,7 @@ from typing import TypeVar
 from vfs.arrays.dataset import Dataset
 from vfs.hdf5.links import LinkPolicy
 from vfs.hdf5.types import Outline
+from vfs.layouts.listings import Listings
 from vfs.options import Options
 from vfs.problems import Problems
 from vfs.storage.files import InputFile
@@ -27,6 +28,10 @@ class Context:
     policy: LinkPolicy
     mountpoint: str | None = None  # which may lie inside the input, and must not be entered
     problems: Problems = field(default_factory=Problems)
+    listings: Listings = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.listings = Listings(self.storage)
 
     def dataset(
         self, file: InputFile, path: str, outline: Outline, *, as_stored: bool = False

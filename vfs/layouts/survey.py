@@ -24,21 +24,22 @@ class Survey:
 
 def subfolders(folder: Folder) -> Iterator[InputFile]:
     """The directories that the tree lists in this one."""
-    for name in folder.listed:
-        entry = folder.shown[name]
+    index = folder.index
+    for name in index.listed:
+        entry = index.shown[name]
         if isinstance(entry, InputFile) and entry.is_directory:
             yield entry
 
 
 def survey(folder: Folder) -> Survey:
     """Examine every split set and lone HDF5 file. What is wrong goes to `context.problems`."""
-    found = Survey()
-    for name, split in folder.sets.items():
+    found, index = Survey(), folder.index
+    for name, split in index.sets.items():
         found.sets.append(summary := _examine(split))
         if summary["whole"]:
             found.arrays += _arrays_below(folder, name, MergedGroup(split))
-    for name in folder.listed:
-        if file := folder.hdf5_file(name, for_listing=True):
+    for name in index.listed:
+        if file := index.hdf5_file(name, for_listing=True):
             found.arrays += _arrays_below(folder, name, LoneGroup(folder.context, file))
     return found
 

@@ -1,12 +1,14 @@
 """A directory of the input, as the tree shows it."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 from vfs.arrays.content import Content
 from vfs.errors import InputError
-from vfs.layouts.folder import Folder, open_folder
+from vfs.layouts.context import Context
+from vfs.layouts.folder import open_folder
+from vfs.layouts.folder_index import FolderIndex
 from vfs.layouts.hierarchy import Group
 from vfs.layouts.lone import LoneGroup
 from vfs.layouts.split.merged import MergedGroup, describe_set, merged_file
@@ -15,50 +17,34 @@ from vfs.storage.store import Storage
 from vfs.tree.datasets import group_directory
 from vfs.tree.files import json_file
 from vfs.tree.nodes import Directory, File, GeneratedFile, Node
-from vfs.tree.run.top import run_layers
-from vfs.tree.union import Union
+from vfs.tree.proposal import proposal_layers
+from vfs.tree.run.top import readme_layer, run_layers
+from vfs.tree.union import Deferred, Union
 from vfs.tree.view import View
 
-_LAYERS_BYTES = 4000
 _MAX_NAME_BYTES = 255
 
 
-def folder_layers(folder: Folder, view: View) -> list[Directory]:
+def folder_layers(folder: FolderIndex, view: View) -> list[Directory]:
     """From the input's own names to ours, as `Union` takes them."""
-    # Imported here since a proposal's runs are folders in their turn.
-    from vfs.tree.proposal import proposal_layers
-
     theirs, ours = run_layers(folder.run, view) if folder.run else ([], [])
     real = [_MergedFiles(folder), _RealEntries(folder, view)]
     return [*theirs, *real, *proposal_layers(folder, view), _Contents(folder, view), *ours]
 
 
-class FolderDirectory(Directory):
+def _subdirectory(context: Context, directory: InputFile, view: View) -> Directory:
     """Nothing is indexed until it is listed or searched."""
+    origin = Origin.of([directory])
 
-    def __init__(self, origin: Origin, open: Callable[[], Folder], view: View) -> None:
-        self.origin = origin
-        self._open = open
-        self._view = view
+    def union(folder: FolderIndex) -> Union:
+        readme = [readme_layer(folder.run)] if folder.run else []
+        return Union(origin, [*folder_layers(folder, view), *readme])
 
-    def names(self) -> Sequence[str]:
-        return self._union().names()
-
-    def lookup(self, name: str) -> Node | None:
-        return self._union().lookup(name)
-
-    def _union(self) -> Union:
-        folder = self._open()
-        return folder.context.storage.cache.get(
-            (folder.context, folder.version, self._view),
-            lambda: Union(self.origin, folder_layers(folder, self._view)),
-            lambda _: _LAYERS_BYTES,
-            index=True,
-        )
+    return Deferred(origin, lambda: open_folder(context, directory).derived(view, union))
 
 
 class _RealEntries(Directory):
-    def __init__(self, folder: Folder, view: View) -> None:
+    def __init__(self, folder: FolderIndex, view: View) -> None:
         self.origin = Origin.of([folder.directory])
         self._folder = folder
         self._view = view
@@ -73,13 +59,12 @@ class _RealEntries(Directory):
         if isinstance(entry, InputError):
             return _Unreachable(self.origin, entry)
         if entry.is_directory:
-            open = partial(open_folder, context, entry)
-            return FolderDirectory(Origin.of([entry]), open, self._view)
+            return _subdirectory(context, entry, self._view)
         return PassedFile(context.storage, entry)
 
 
 class _MergedFiles(Directory):
-    def __init__(self, folder: Folder) -> None:
+    def __init__(self, folder: FolderIndex) -> None:
         self.origin = Origin.of([folder.directory])
         self._sets = folder.sets
 
@@ -96,7 +81,7 @@ class _MergedFiles(Directory):
 class _Contents(Directory):
     """NAME.d and NAME.json, for each set and each other HDF5 file."""
 
-    def __init__(self, folder: Folder, view: View) -> None:
+    def __init__(self, folder: FolderIndex, view: View) -> None:
         self.origin = Origin.of([folder.directory])
         self._folder = folder
         self._view = view

@@ -1,45 +1,43 @@
 """A proposal's runs, each merged from raw/ and proc/."""
 
-import errno
-import re
 from collections.abc import Sequence
-from operator import itemgetter
+from functools import partial
 
 from vfs.errors import InputError
+from vfs.layouts.context import Context
 from vfs.layouts.euxfel.merge import merge_runs
-from vfs.layouts.folder import Folder, open_folder
-from vfs.problems import Problem
+from vfs.layouts.euxfel.naming import is_named_as_run
+from vfs.layouts.euxfel.run import Run
+from vfs.layouts.folder import open_folder
+from vfs.layouts.folder_index import OUT_OF_REACH, FolderIndex
 from vfs.storage.files import InputFile, Origin
 from vfs.tree.nodes import Directory, Node
-from vfs.tree.run.top import run_layers
-from vfs.tree.union import Union
+from vfs.tree.run.top import readme_layer, run_layers
+from vfs.tree.union import Deferred, Union
 from vfs.tree.view import View
 
 _CLASSES = ("raw", "proc")
-_RUN_NAME = re.compile(r"r[0-9]{4,}")
-_DENIED = (errno.EACCES, errno.EPERM)
-_LAYERS_BYTES = 4000
 
 Place = InputFile | InputError
 
 
-def proposal_layers(folder: Folder, view: View) -> list[Directory]:
+def proposal_layers(folder: FolderIndex, view: View) -> list[Directory]:
     """The merged rNNNN directories, if this folder is a proposal."""
-    if any(_directory_in(folder, name) for name in _CLASSES):
+    if any(name in folder.shown and _directory_in(folder, name) for name in _CLASSES):
         return [_Runs(folder, view)]
     return []
 
 
-def _directory_in(folder: Folder, name: str) -> Place | None:
-    """An error where there may be a directory that can't be reached."""
-    entry = folder.entries.get(name)
+def _directory_in(folder: FolderIndex, name: str) -> Place | None:
+    """An error where there may be a directory that can't be reached, as behind a dangling link."""
+    entry = folder.shown.get(name) or folder.entries.get(name)
     if isinstance(entry, InputError):
-        return entry if name in folder.shown or entry.code in _DENIED else None
+        return entry
     return entry if entry and entry.is_directory and name in folder.shown else None
 
 
 class _Runs(Directory):
-    def __init__(self, proposal: Folder, view: View) -> None:
+    def __init__(self, proposal: FolderIndex, view: View) -> None:
         self.origin = Origin.of([proposal.directory])
         self._proposal = proposal
         self._view = view
@@ -49,14 +47,14 @@ class _Runs(Directory):
             {
                 name
                 for folder in self._classes().values()
-                if isinstance(folder, Folder)
+                if isinstance(folder, FolderIndex)
                 for name in folder.entries
-                if _RUN_NAME.fullmatch(name) and _directory_in(folder, name)
+                if is_named_as_run(name) and _directory_in(folder, name)
             }
         )
 
     def lookup(self, name: str) -> Node | None:
-        if not _RUN_NAME.fullmatch(name):
+        if not is_named_as_run(name):
             return None
         places: dict[str, Place] = {}
         on_the_way = []
@@ -70,76 +68,64 @@ class _Runs(Directory):
             return None
         directories = [place for place in places.values() if isinstance(place, InputFile)]
         origin = Origin.of([*directories, *on_the_way])
-        return _MergedRun(origin, self._proposal, places, self._view)
-
-    def _classes(self) -> dict[str, Folder | InputError]:
-        """Only a denial is an answer: any other failure may pass, and would hide runs."""
         context = self._proposal.context
-        classes: dict[str, Folder | InputError] = {}
+        return Deferred(origin, partial(_merged_run, context, origin, places, self._view))
+
+    def _classes(self) -> dict[str, FolderIndex | InputError]:
+        """Only a denial or a dangling link is an answer: another failure may pass."""
+        context = self._proposal.context
+        classes: dict[str, FolderIndex | InputError] = {}
         for name in _CLASSES:
             if place := _directory_in(self._proposal, name):
                 try:
-                    classes[name] = _open(self._proposal, place)
+                    classes[name] = _open(context, place)
                 except InputError as error:
-                    if error.code not in _DENIED:
+                    if error.code not in OUT_OF_REACH:
                         raise
                     context.problems.add_error(error, "its runs can't be read")
                     classes[name] = error
-            elif isinstance(link := self._proposal.entries.get(name), InputError):
-                consequence = f"runs are shown without {name}"
-                context.problems.add(Problem(link.path, link.cause, consequence, is_warning=True))
         return classes
 
 
-def _open(proposal: Folder, place: Place) -> Folder:
+def _open(context: Context, place: Place) -> FolderIndex:
     if isinstance(place, InputError):
         raise place.with_traceback(None)
-    return open_folder(proposal.context, place)
+    return open_folder(context, place).index
 
 
-class _MergedRun(Directory):
-    """Nothing is indexed until it is listed or searched."""
+def _merged_run(context: Context, origin: Origin, places: dict[str, Place], view: View) -> Union:
+    raw, proc = (_folder(context, places, storage_class) for storage_class in _CLASSES)
+    runs = context.storage.cache.get(
+        (context, "merged", raw and raw.version, proc and proc.version),
+        lambda: _merge(raw, proc),
+        lambda runs: sum(run.nbytes for run in runs),
+        index=True,
+    )
+    for run in runs:
+        theirs, ours = run_layers(run, view)
+        return Union(origin, [*theirs, *ours, readme_layer(run)])
+    return Union(origin, [])
 
-    def __init__(
-        self, origin: Origin, proposal: Folder, places: dict[str, Place], view: View
-    ) -> None:
-        self.origin = origin
-        self._proposal = proposal
-        self._places = places
-        self._view = view
 
-    def names(self) -> Sequence[str]:
-        return self._union().names()
+def _merge(raw: FolderIndex | None, proc: FolderIndex | None) -> list[Run]:
+    """The run, if there is one. The cache can't keep None."""
+    lost = raw.unreadable if raw else {}
+    if run := merge_runs(raw.run if raw else None, proc.run if proc else None, lost):
+        return [run]
+    for folder in filter(None, (raw, proc)):
+        for error in folder.unreadable.values():
+            raise error.with_traceback(None)
+    return []
 
-    def lookup(self, name: str) -> Node | None:
-        return self._union().lookup(name)
 
-    def _union(self) -> Union:
-        raw, proc = map(self._folder, _CLASSES)
-        cache = self._proposal.context.storage.cache
-        key = ("merged", raw and raw.version, proc and proc.version, self._view)
-        return cache.get(key, lambda: self._merge(raw, proc), itemgetter(1), index=True)[0]
-
-    def _merge(self, raw: Folder | None, proc: Folder | None) -> tuple[Union, int]:
-        """With its weight in the cache."""
-        lost = raw.unreadable if raw else {}
-        run = merge_runs(raw.run if raw else None, proc.run if proc else None, lost)
-        if run is None:
-            for folder in filter(None, (raw, proc)):
-                for error in folder.unreadable.values():
-                    raise error.with_traceback(None)
-            return Union(self.origin, []), _LAYERS_BYTES
-        theirs, ours = run_layers(run, self._view)
-        return Union(self.origin, [*theirs, *ours]), _LAYERS_BYTES + run.nbytes
-
-    def _folder(self, storage_class: str) -> Folder | None:
-        if (place := self._places.get(storage_class)) is None:
-            return None
-        try:
-            return _open(self._proposal, place)
-        except InputError as error:
-            # Without raw, nobody can tell which of proc's names would mean raw data.
-            if storage_class == "raw" or error.code not in _DENIED or "raw" not in self._places:
-                raise
-            self._proposal.context.problems.add_error(error, "only raw is shown")
-            return None
+def _folder(context: Context, places: dict[str, Place], storage_class: str) -> FolderIndex | None:
+    if (place := places.get(storage_class)) is None:
+        return None
+    try:
+        return _open(context, place)
+    except InputError as error:
+        # Without raw, nobody can tell which of proc's names would mean raw data.
+        if storage_class == "raw" or error.code not in OUT_OF_REACH or "raw" not in places:
+            raise
+        context.problems.add_error(error, "only raw is shown")
+        return None

@@ -9,6 +9,7 @@ from vfs.hdf5.links import LinkPolicy
 from vfs.layouts.context import Context
 from vfs.layouts.euxfel.selection import check_selection
 from vfs.layouts.folder import Folder
+from vfs.layouts.split.finding import check_options
 from vfs.options import Options, nearest
 from vfs.storage.files import InputFile
 from vfs.storage.store import Storage
@@ -23,6 +24,10 @@ _MAX_NAMES_FOR_HINT = 5000
 
 class InputMissing(RunfsError):
     """The input is absent, empty or unreachable, as it is before its filesystem is mounted."""
+
+
+class NothingToShow(RunfsError):
+    """The input is there, but none of its entries can be shown."""
 
 
 @dataclass(frozen=True)
@@ -77,17 +82,37 @@ def open_tree(
     """Index the top of `input`, a directory or one file. Raises `RunfsError`."""
     view = View.of(options)
     input = os.path.abspath(input)
+    folder = index_input(input, options, storage, mountpoint)
+    check_input(input, folder)
+    return Tree(input, folder.context, folder, root_directory(folder, view))
+
+
+def index_input(
+    input: str, options: Options, storage: Storage, mountpoint: str | None = None
+) -> Folder:
+    """`input` is an absolute path."""
     directory, entries = _look_at(input, storage)
     policy = LinkPolicy(
         os.path.realpath(directory.path), options.follow_external, options.allow_other
     )
     storage.index_cache.keep_out_of(policy.root)
     context = Context(storage, options, policy, mountpoint)
-    folder = Folder(context, directory, entries)
-    folder.check_has_content(input)
+    return Folder(context, directory, entries, is_one_file=input != directory.path)
+
+
+def check_input(input: str, top: Folder) -> None:
+    """Refuse an input that has nothing to show, and options that don't suit it."""
+    context, folder = top.context, top.index
+    check_options(context, folder.sets, input)
+    for split in folder.sets.values():
+        split.is_broken()  # so that whoever mounts is told
+    is_bare = not (folder.run or folder.sets)
+    if is_bare and all(folder.shown[name] in folder.unreadable for name in folder.listed):
+        for error in folder.unreadable.values():
+            raise NothingToShow(f"{error}; the input has nothing else to show")
+        raise NothingToShow(f"{input}: nothing to show here; give a directory of HDF5 files")
     check_selection(context, folder.run)
     check_aliases(context, folder.run)
-    return Tree(input, context, folder, root_directory(folder, view))
 
 
 def _look_at(input: str, storage: Storage) -> tuple[InputFile, dict[str, InputFile | InputError]]:

@@ -1,8 +1,9 @@
 """Several directories shown as one, with no name hidden."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from vfs.layouts.names import SECOND_NAME
+from vfs.storage.blocking import about_to_block
 from vfs.storage.files import Origin
 from vfs.tree.nodes import Directory, Node
 
@@ -17,6 +18,7 @@ class Union(Directory):
         self._layers = layers
 
     def names(self) -> Sequence[str]:
+        about_to_block()  # how many names there are is known only once the work is done
         names = []
         for depth, layer in enumerate(self._layers):
             for name in layer.names():
@@ -52,3 +54,31 @@ class Union(Directory):
             while self._first(name):
                 name += SECOND_NAME
             yield name, layer, node
+
+
+class Deferred(Directory):
+    """Calls `open` whenever it is listed or searched, and not before. It keeps nothing alive."""
+
+    def __init__(self, origin: Origin, open: Callable[[], Directory]) -> None:
+        self.origin = origin
+        self._open = open
+
+    def names(self) -> Sequence[str]:
+        return self._open().names()
+
+    def lookup(self, name: str) -> Node | None:
+        return self._open().lookup(name)
+
+
+class Unlisted(Directory):
+    """A layer whose names open, but aren't listed."""
+
+    def __init__(self, layer: Directory) -> None:
+        self.origin = layer.origin
+        self._layer = layer
+
+    def names(self) -> Sequence[str]:
+        return []
+
+    def lookup(self, name: str) -> Node | None:
+        return self._layer.lookup(name)

@@ -14,7 +14,7 @@ from vfs.errors import InputError
 from vfs.hdf5.types import Outline
 from vfs.layouts.context import Context
 from vfs.layouts.euxfel.rows import Rows
-from vfs.layouts.euxfel.run_file import RunFile
+from vfs.layouts.euxfel.run_file import RunFile, UnreadFile
 from vfs.layouts.euxfel.wanted import wanted_in
 from vfs.storage.files import Origin
 
@@ -68,7 +68,7 @@ class Key:
         row = int(copies.train_ids.searchsorted(wanted)) + copy - 1
         if row >= len(copies.train_ids) or copies.train_ids[row] != wanted:
             for file, error in self._unreachable:
-                if wanted in self._trains_in(file):
+                if self._may_hold(file, train_id):
                     raise error.with_traceback(None)
             return None
         owner = copies.owners.item(row)
@@ -90,12 +90,12 @@ class Key:
         entry, rows = self.entry_outline, self.rows
         for owner, kind in self._kinds.items():
             if kind.shape != entry.shape or not _are_joinable(kind.dtype, entry.dtype):
-                raise InputError(
-                    self.files[owner].file.path,
-                    f"{self.path} has entries of {kind.dtype} {kind.shape} here but of "
-                    f"{entry.dtype} {entry.shape} in other files, so it can only be read by train",
-                )
+                raise self._misfit(owner)
         nominal = _common_dtype([kind.dtype for kind in self._kinds.values()])
+        # Types that each suit the commonest one may still not suit each other.
+        for owner, kind in self._kinds.items():
+            if not _holds(nominal, kind.dtype):
+                raise self._misfit(owner)
         is_variable = any(kind.has_variable_text for kind in self._kinds.values())
         measure = self._measure_dtype if is_variable else None
         ranges = (rows.owners, rows.firsts, rows.counts)
@@ -108,8 +108,22 @@ class Key:
             last = self._last_dataset = (owner, dataset)
         return last[1]
 
+    def _misfit(self, owner: int) -> InputError:
+        kind = self._kinds[owner]
+        other = next(each for each in (self.entry_outline, *self._kinds.values()) if each != kind)
+        return InputError(
+            self.files[owner].file.path,
+            f"{self.path} has entries of {kind.dtype} {kind.shape} here but of "
+            f"{other.dtype} {other.shape} in other files, so it can only be read by train",
+        )
+
     def _trains_in(self, file: RunFile) -> NDArray[np.uint64]:
         return wanted_in(self._context).trains_in(file.summary)
+
+    def _may_hold(self, file: RunFile, train_id: int) -> bool:
+        if isinstance(file, UnreadFile):
+            return file.may_hold(train_id, wanted_in(self._context))
+        return np.uint64(train_id) in self._trains_in(file)
 
     def _outline(self, owner: int) -> Outline:
         outline = self.outlines[owner]
@@ -125,13 +139,23 @@ def _entry_outline(outline: Outline) -> Outline:
 
 
 def _are_joinable(one: DType, other: DType) -> bool:
-    """Whether a common type holds the values of both exactly."""
+    """Whether they have a common type, short of turning numbers into text."""
     if one.names and one.names == other.names:
         return all(
             one[name].shape == other[name].shape and _are_joinable(one[name].base, other[name].base)
             for name in one.names
         )
-    return one == other or (one.kind == other.kind and one.kind != "V")
+    are_numbers = one.kind in "biufc" and other.kind in "biufc"
+    return one == other or are_numbers or (one.kind == other.kind and one.kind != "V")
+
+
+def _holds(common: DType, dtype: DType) -> bool:
+    """Whether no value changes: numpy also promotes integers to floats with too few digits."""
+    if dtype.names:
+        return all(_holds(common[name].base, dtype[name].base) for name in dtype.names)
+    if dtype.kind in "iu" and common.kind in "fc":
+        return 8 * dtype.itemsize <= np.finfo(common.name).nmant + 1
+    return True
 
 
 def _common_dtype(dtypes: Sequence[DType]) -> DType:

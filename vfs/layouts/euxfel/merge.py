@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from vfs.layouts.euxfel.naming import file_facts
 from vfs.layouts.euxfel.run import Run
-from vfs.layouts.euxfel.run_file import RunFile
+from vfs.layouts.euxfel.run_file import RunFile, UnreadFile
 from vfs.problems import Problem
 from vfs.storage.files import InputFile
 
@@ -27,6 +27,8 @@ def merge_runs(raw: Run | None, proc: Run | None, lost: Iterable[InputFile]) -> 
         legacy = tuple(link for link in summary.legacy if taken.isdisjoint(link))
         if sources:
             extra.append(file.with_summary(summary._replace(sources=sources, legacy=legacy)))
+    if raw or extra:
+        extra += [file for file in proc.unread if not file.summary.sources]
     if not extra:
         return raw
     return Run(proc.context, (raw or proc).directory, [*raw_files, *extra]) if taken else proc
@@ -36,7 +38,8 @@ def _names_in_doubt(proc: Run, readable: Iterable[RunFile], lost: Iterable[Input
     """Corrected data must not take a raw source's place because all its files are unreadable."""
     silent = {_aggregator(file): file for file in lost}
     for each in readable:
-        silent.pop(_aggregator(each.file), None)
+        if not isinstance(each, UnreadFile):
+            silent.pop(_aggregator(each.file), None)
     silent.pop(None, None)
     in_doubt = set()
     for file, _, summary in proc.recorded:

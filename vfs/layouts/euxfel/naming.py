@@ -7,8 +7,9 @@ _FILE_NAME = re.compile(
     r"\.(?i:h5|hdf5)",
     re.ASCII,
 )
+_RUN_NAME = re.compile(r"r[0-9]{4,}")
 _PROPOSAL = r"(?P<instrument>\w+)/(?P<cycle>\d{6})/p(?P<proposal>\d{6})"
-_CLASS = r"(?P<storageClass>raw|proc)"
+_CLASS = r"(?P<storage_class>raw|proc)"
 # Any prefix will do, so that a copy of a proposal on another disk keeps its facts.
 _RUN_PATHS = (
     re.compile(rf"/{_PROPOSAL}/{_CLASS}/r(?P<run>\d+)$", re.ASCII),
@@ -18,6 +19,10 @@ _RUN_PATHS = (
 
 def is_named_as_run_file(name: str) -> bool:
     return _FILE_NAME.fullmatch(name) is not None
+
+
+def is_named_as_run(name: str) -> bool:
+    return _RUN_NAME.fullmatch(name) is not None
 
 
 def series_of(name: str) -> str | None:

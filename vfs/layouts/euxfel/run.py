@@ -17,8 +17,6 @@ from vfs.layouts.euxfel.summary import read_metadata, read_times
 from vfs.layouts.euxfel.wanted import Wanted, wanted_in
 from vfs.storage.files import Origin
 
-__all__ = ["Run", "SourceEntry", "Trains", "all_trains"]
-
 _RESCAN_SECONDS = 2
 
 
@@ -55,6 +53,11 @@ class Run:
         self.origin = Origin.of(file.file for file in self.files)
         trains = all_trains(shown)
         self.trains = Trains._make(column[wanted.takes(*trains)] for column in trains)
+        # Files that may hold more of what is selected, but couldn't be read.
+        self.unread = [f for f in files if isinstance(f, UnreadFile) and f.may_hold_any(wanted)]
+        if wanted.patterns:
+            selected = {file.file for entry in self.sources.values() for file in entry.unread}
+            self.unread = [file for file in self.unread if file.file in selected]
 
     @property
     def nbytes(self) -> int:
@@ -62,6 +65,12 @@ class Run:
         lists = {id(file.summary.train_ids): file.summary.train_ids for file in self.recorded}
         trains = len(self.trains.ids) + sum(map(len, lists.values()))
         return 1200 * (len(self.recorded) + len(self.recorded_sources)) + 32 * places + 18 * trains
+
+    def check_complete(self, train_id: int | None = None) -> None:
+        """Raise if `trains` may lack any train, or this one, because a file couldn't be read."""
+        for file in self.unread:
+            if train_id is None or file.may_hold(train_id, self._wanted):
+                raise file.error.with_traceback(None)
 
     def source(self, name: str) -> Source:
         entry = self.sources[name]
@@ -144,7 +153,7 @@ def _narrowed(entry: SourceEntry, wanted: Wanted) -> SourceEntry:
     if wanted.takes_all_trains:
         return entry
     files = [file for file in entry.files if len(wanted.trains_in(file.summary))] or entry.files[:1]
-    unread = [f for f in entry.unread if wanted.trains is None or wanted.trains.touches(*f.span)]
+    unread = [f for f in entry.unread if f.may_hold_any(wanted)]
     origin = Origin.of(file.file for file in files)
     return entry._replace(files=files, origin=origin, unread=tuple(unread))
 

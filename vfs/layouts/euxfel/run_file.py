@@ -2,7 +2,7 @@
 
 import os
 from bisect import bisect_left
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -12,7 +12,7 @@ from vfs.layouts.context import Context
 from vfs.layouts.euxfel.naming import is_named_as_run_file, series_of
 from vfs.layouts.euxfel.summary import Summary, guess_suspect, summarize
 from vfs.layouts.euxfel.train_set import LAST_ID, Range, train_ranges
-from vfs.layouts.euxfel.wanted import wanted_in
+from vfs.layouts.euxfel.wanted import Wanted, wanted_in
 from vfs.problems import Problem
 from vfs.storage.files import InputFile, Origin
 from vfs.storage.library import TRUNCATED
@@ -33,7 +33,7 @@ class RunFile(NamedTuple):
 
 class UnreadFile(RunFile):
     """A file that didn't answer, and so isn't known to be damaged. It has its neighbour's sources,
-    so that none of their keys passes for complete, and no trains.
+    if it has a neighbour, so that none of their keys passes for complete, and no trains.
     """
 
     error: InputError
@@ -43,6 +43,13 @@ class UnreadFile(RunFile):
         copy = UnreadFile(self.file, self.origin, summary)
         copy.error, copy.span = self.error, self.span
         return copy
+
+    def may_hold_any(self, wanted: Wanted) -> bool:
+        return wanted.trains is None or wanted.trains.touches(*self.span)
+
+    def may_hold(self, train_id: int, wanted: Wanted) -> bool:
+        is_wanted = wanted.trains is None or wanted.trains.touches(train_id, train_id)
+        return is_wanted and self.span[0] <= train_id <= self.span[1]
 
 
 class SourceEntry(NamedTuple):
@@ -55,12 +62,15 @@ class SourceEntry(NamedTuple):
 
 
 def index_run_files(
-    context: Context, files: Sequence[InputFile]
+    context: Context, files: Sequence[InputFile], unreachable: Mapping[InputFile, InputError]
 ) -> tuple[list[RunFile], dict[InputFile, InputError]]:
-    """The run files among these HDF5 files, and the unreadable ones, which are reported."""
+    """The run files among these HDF5 files, and the unreadable ones, which are reported.
+
+    `unreachable` are further run files, of which not even the status is known.
+    """
     wanted_in(context)  # a mistyped option is refused before the long part
     run_files = []
-    unreadable = {}
+    unreadable = dict(unreachable)
     shared: dict[Hashable, Any] = {}
     files = _in_order_of_trust(files)
     label = f"Indexing {os.path.dirname(files[0].path)}" if files else ""
@@ -151,14 +161,18 @@ def _account_for(
     series.pop(None, None)
     unread = []
     for file, error in unreadable.items():
-        if not (siblings := series.get(series_of(file.name))):
+        if siblings := series.get(series_of(file.name)):
+            at = bisect_left(siblings, file.name, key=lambda each: each.file.name)
+            after = _vouched_span(siblings[at - 1].summary)[1] if at else 0
+            before = _vouched_span(siblings[at].summary)[0] if at < len(siblings) else LAST_ID
+            model = siblings[max(at - 1, 0)].summary
+            guess = _guess(model, after, before)
+            context.problems.add_error(error, f"the file is left out; {guess}")
+        else:
             context.problems.add_error(error, "the file is left out")
-            continue
-        at = bisect_left(siblings, file.name, key=lambda each: each.file.name)
-        after = _vouched_span(siblings[at - 1].summary)[1] if at else 0
-        before = _vouched_span(siblings[at].summary)[0] if at < len(siblings) else LAST_ID
-        model = siblings[max(at - 1, 0)].summary
-        context.problems.add_error(error, f"the file is left out; {_guess(model, after, before)}")
+            if not (readable and is_named_as_run_file(file.name)):
+                continue
+            after, before, model = 0, 0, readable[0].summary._replace(sources=(), legacy=())
         if not error.is_damage:
             empty = model._replace(train_ids=model.train_ids[:0], suspect=model.suspect[:0])
             unread.append(stand_in := UnreadFile(file, Origin.of([file]), empty))

@@ -11,9 +11,6 @@ from vfs.formats.table import CSV, Table
 from vfs.layouts.euxfel.naming import directory_facts, file_facts
 from vfs.layouts.euxfel.run import Run
 from vfs.storage.blocking import about_to_block
-from vfs.tree.run.readme import readme_lines
-
-__all__ = ["describe_run", "readme_lines", "run_identity", "trains_table"]
 
 
 def run_identity(run: Run, name: str) -> Hashable:
@@ -22,6 +19,7 @@ def run_identity(run: Run, name: str) -> Hashable:
 
 
 def describe_run(run: Run) -> dict[str, Any]:
+    run.check_complete()
     ids = run.trains.ids
     first_file = run.files[0].file
     spellings = (run.directory, os.path.dirname(os.path.realpath(first_file.path)))
@@ -32,7 +30,7 @@ def describe_run(run: Run) -> dict[str, Any]:
     return {
         "path": run.directory,
         **facts,
-        "formatVersion": run.files[0].summary.version,
+        "format_version": run.files[0].summary.version,
         "metadata": metadata,
         "trains": {
             "count": len(ids),
@@ -44,14 +42,14 @@ def describe_run(run: Run) -> dict[str, Any]:
             name: {"kind": entry.sections[0].lower(), "files": [f.file.path for f in entry.files]}
             for name, entry in run.sources.items()
         },
-        "legacySources": dict(sorted(run.legacy.items())),
+        "legacy_sources": dict(sorted(run.legacy.items())),
         "files": [
             {
                 "name": file.name,
                 "path": file.path,
                 "size": file.size,
                 **file_facts(file.name),
-                "formatVersion": summary.version,
+                "format_version": summary.version,
                 "trains": int(np.count_nonzero(summary.train_ids)),
             }
             for file, _, summary in run.files
@@ -60,6 +58,7 @@ def describe_run(run: Run) -> dict[str, Any]:
 
 
 def trains_table(run: Run) -> Content:
+    run.check_complete()
     about_to_block()
     ids, suspect = run.trains
     cache, identity = run.context.storage.cache, run_identity(run, "trains.csv")

@@ -12,10 +12,9 @@ from vfs.tree.files import array_file
 from vfs.tree.nodes import Directory, LazyNames, Node
 from vfs.tree.run.branches import Branch, root_branch
 from vfs.tree.run.keys import MOST_DOTS
-from vfs.tree.run.layers import SourceLayer, full_key
+from vfs.tree.run.layers import SourceLayer, SourceUnion, full_key
 from vfs.tree.run.sources import Children, LegacyLinks
 from vfs.tree.run.trains import parse_train_name, train_extensions
-from vfs.tree.union import Union
 from vfs.tree.view import View
 
 
@@ -33,7 +32,10 @@ class ByTrainDirectory(Directory):
         train_id, copy = parse_train_name(name) or (0, 0)
         ids = self._run.trains.ids
         at = int(ids.searchsorted(np.uint64(train_id)))
-        if copy != 1 or at == len(ids) or ids.item(at) != train_id:
+        if copy != 1:
+            return None
+        if at == len(ids) or ids.item(at) != train_id:
+            self._run.check_complete(train_id)
             return None
         return _directory(self._run, self._view, train_id, root_branch(self._run))
 
@@ -42,11 +44,10 @@ def _directory(run: Run, view: View, train_id: int, branch: Branch) -> Directory
     """Every source is there: only indexing them all would tell which have data for the train."""
     children = Children(run, view, branch, partial(_directory, run, view, train_id))
     layers: list[Directory] = [children, LegacyLinks(run, view, branch)]
-    if not (source := branch.source):
-        return Union(run.origin, layers)
-    layers += [_TrainKeys(run, view, source, train_id, n) for n in range(1, MOST_DOTS + 1)]
-    layers.append(_TrainKeys(run, view, source, train_id, None))
-    return Union(run.sources[source].origin, layers)
+    if source := branch.source:
+        layers += [_TrainKeys(run, view, source, train_id, n) for n in range(1, MOST_DOTS + 1)]
+        layers.append(_TrainKeys(run, view, source, train_id, None))
+    return SourceUnion(run, source, layers)
 
 
 class _TrainKeys(SourceLayer):

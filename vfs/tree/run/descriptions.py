@@ -62,7 +62,7 @@ def _outline(key: Key) -> dict[str, Any]:
     entry = key.entry_outline
     is_text = entry.has_variable_text and not entry.dtype.names
     return {
-        "dtype": "bytes" if is_text else str(entry.dtype),  # its width would take reading it all
+        "dtype": "text" if is_text else str(entry.dtype),  # its width would take reading it all
         "entry_shape": entry.shape,
         "entries": int(key.rows.counts.sum()),
         "trains": len(key.rows.train_ids),

@@ -11,6 +11,7 @@ from vfs.storage.files import Origin
 from vfs.tree.files import array_file
 from vfs.tree.nodes import Directory, Node
 from vfs.tree.run.keys import KeyForms, endings, lists_trains, split_ending
+from vfs.tree.union import Union
 from vfs.tree.view import View
 
 
@@ -19,6 +20,23 @@ def full_key(source: Source, name: str) -> str | None:
     if source.has_key(name):
         return name
     return f"{name}.value" if source.is_control and source.has_key(f"{name}.value") else None
+
+
+class SourceUnion(Union):
+    """A directory that may be a source's. While a file of the source can't be read, a name that no
+    layer has may be a key in that file. The layers can't say so, as the union probes them.
+    """
+
+    def __init__(self, run: Run, source: str | None, layers: Sequence[Directory]) -> None:
+        super().__init__(run.sources[source].origin if source else run.origin, layers)
+        self._run = run
+        self._source = source
+
+    def lookup(self, name: str) -> Node | None:
+        node = super().lookup(name)
+        if node is None and self._source and not name.startswith("."):
+            self._run.source(self._source).check_complete()
+        return node
 
 
 class SourceLayer(Directory):

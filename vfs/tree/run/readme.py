@@ -35,6 +35,10 @@ class _Example(NamedTuple):
     key: Key
 
 
+def heading_lines(directory: str) -> list[str]:
+    return [f"This is {one_line(directory)}, shown by runfs as plain files.", ""]
+
+
 def readme_lines(run: Run) -> Iterator[str]:
     ids = run.trains.ids
     span = f" ({ids[0]} to {ids[-1]})" if len(ids) else ""
@@ -42,6 +46,8 @@ def readme_lines(run: Run) -> Iterator[str]:
         f"A European XFEL run: {len(ids)} trains{span}, {len(run.sources)} sources, "
         f"{len(run.files)} files."
     )
+    if run.unread:
+        yield "It may have more, in files that can't be read just now; problems.txt names them."
     for name in list(run.sources)[:_SOURCES_NAMED]:
         yield f"  {one_line(source_path(name))}/"
     if len(run.sources) > _SOURCES_NAMED:

@@ -9,10 +9,9 @@ from vfs.tree.nodes import Directory, GeneratedFile, Link, Node
 from vfs.tree.run.branches import Branch, branch_of, source_path
 from vfs.tree.run.descriptions import describe_source, kept_json
 from vfs.tree.run.keys import MOST_DOTS
-from vfs.tree.run.layers import KeysLayer, RunLayer, ShortKeysLayer
+from vfs.tree.run.layers import KeysLayer, RunLayer, ShortKeysLayer, SourceUnion
 from vfs.tree.run.tables import source_table
 from vfs.tree.run.whole import identity_of
-from vfs.tree.union import Union
 from vfs.tree.view import View
 
 SOURCE_ENDINGS = (".csv", ".json", ".tsv")
@@ -85,21 +84,20 @@ def real_layers(run: Run, view: View, branch: Branch) -> list[Directory]:
     return [children, LegacyLinks(run, view, branch)]
 
 
-class BranchDirectory(Union):
+class BranchDirectory(SourceUnion):
     """Deeper sources come first, then keys, legacy names, and names of ours."""
 
     def __init__(self, run: Run, view: View, branch: Branch) -> None:
         children, links = real_layers(run, view, branch)
         self.source_files = SourceFiles(run, view, branch)
         self.key_layers: list[Directory] = []
-        layers, origin = [children, links, self.source_files], run.origin
+        layers = [children, links, self.source_files]
         if source := branch.source:
-            origin = run.sources[source].origin
             self.key_layers = [KeysLayer(run, view, source, n) for n in range(MOST_DOTS + 1)]
             keys, *with_endings = self.key_layers
             layers = [children, keys, links, RunLayer(run, view, source), *with_endings]
             layers += [self.source_files, ShortKeysLayer(run, view, source)]
-        super().__init__(origin, layers)
+        super().__init__(run, source, layers)
 
     def name_for(self, layer: Directory, name: str) -> str:
         """What the layer's `name` is called here: itself, or its second name."""

@@ -8,10 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vfs.arrays.joined import Joined
+from vfs.errors import InputError
 from vfs.formats.images import image_shape
 from vfs.formats.table import CSV, Column, Dialect, Table, array_table, fits_column
 from vfs.layouts.euxfel.key import Key
 from vfs.layouts.euxfel.run import Run
+from vfs.problems import Problem
 from vfs.storage.blocking import about_to_block
 from vfs.tree.frames import frame_count
 from vfs.tree.run.whole import WholeKey
@@ -39,8 +41,10 @@ def frames_table(whole: WholeKey) -> Table:
     """A further axis is named by its number in the joined array, whose axis 0 is the entries."""
     subject = whole.subject
     long = [(axis, length) for axis, length in enumerate(subject.image_axes, 1) if length != 1]
-    further = dict(long[:-2])
-    stack = (subject.array.shape[0], *further.values())
+    # As in `image_shape`: short of two long axes, an image is the last two of any length.
+    first_of_image = long[-2][0] if len(long) >= 2 else len(subject.image_axes) - 1
+    further = {axis: length for axis, length in long if axis < first_of_image}
+    stack = [max(1, length) for length in (subject.array.shape[0], *further.values())]
 
     def read(start: int, stop: int) -> list[NDArray[Any]]:
         frames = np.arange(start, stop)
@@ -66,8 +70,7 @@ def side_by_side(
     about_to_block()
     for source in {source for source, _ in keys.values()}:
         run.source(source).check_complete()
-    found = {name: run.source(source).key(key) for name, (source, key) in sorted(keys.items())}
-    columns = {name: _KeyColumn(key) for name, key in found.items() if _has_one_value_a_train(key)}
+    columns = {name: each for name in sorted(keys) if (each := _column(run, *keys[name]))}
     train_ids = np.zeros(0, np.uint64)
     # The keys of a source mostly share one array of trains.
     for ids in {id(each.train_ids): each.train_ids for each in columns.values()}.values():
@@ -79,6 +82,21 @@ def side_by_side(
 
     cache = run.context.storage.cache
     return Table(dialect, ["trainId", *columns], len(train_ids), read, cache, key=identity)
+
+
+def _column(run: Run, source: str, name: str) -> "_KeyColumn | None":
+    key = run.source(source).key(name)
+    if not _has_one_value_a_train(key):
+        return None
+    try:
+        return _KeyColumn(key)
+    except InputError as error:
+        if not error.is_damage:
+            raise
+        consequence = "tables of several keys lack its column"
+        problem = Problem(error.path, error.cause, consequence, source, name, is_warning=True)
+        run.context.problems.add(problem)
+        return None
 
 
 class _KeyColumn:

@@ -1,16 +1,19 @@
 """What a run adds to the directory that holds its files."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 
 from vfs.layouts.euxfel.run import Run
-from vfs.tree.nodes import Directory, FixedDirectory, GeneratedFile, Node
+from vfs.tree.files import text_file
+from vfs.tree.nodes import Directory, FixedDirectory, GeneratedFile
 from vfs.tree.run.about import describe_run, run_identity, trains_table
 from vfs.tree.run.alias_links import AliasLayer
 from vfs.tree.run.branches import root_branch
 from vfs.tree.run.by_train import ByTrainDirectory
 from vfs.tree.run.descriptions import kept_json
 from vfs.tree.run.keys import lists_sources
+from vfs.tree.run.readme import heading_lines, readme_lines
 from vfs.tree.run.sources import SourceFiles, real_layers
+from vfs.tree.union import Unlisted
 from vfs.tree.view import View
 
 
@@ -33,17 +36,16 @@ def run_layers(run: Run, view: View) -> tuple[list[Directory], list[Directory]]:
     return theirs, ours
 
 
+def readme_layer(run: Run) -> Directory:
+    """For a run below the top. The README.txt at the top speaks of other files too."""
+
+    def lines() -> Iterator[str]:
+        yield from heading_lines(run.directory)
+        yield from readme_lines(run)
+        yield "Those, and problems.txt, are at the top of the mount."
+
+    return FixedDirectory(run.origin, {"README.txt": lambda: text_file(run.origin, lines)})
+
+
 def _listed_if(is_listed: bool, layer: Directory) -> Directory:
-    return layer if is_listed else _Unlisted(layer)
-
-
-class _Unlisted(Directory):
-    def __init__(self, layer: Directory) -> None:
-        self.origin = layer.origin
-        self._layer = layer
-
-    def names(self) -> Sequence[str]:
-        return []
-
-    def lookup(self, name: str) -> Node | None:
-        return self._layer.lookup(name)
+    return layer if is_listed else Unlisted(layer)

@@ -3,15 +3,18 @@
 import re
 from collections.abc import Sequence
 
+import numpy as np
+
 from vfs.errors import InputError
 from vfs.formats.base import Scope, Subject
 from vfs.formats.registry import splits
 from vfs.layouts.euxfel.key import Key, Train
 from vfs.layouts.euxfel.run import Run
+from vfs.storage.blocking import about_to_block
 from vfs.storage.cache import MemoryCache
 from vfs.tree.files import array_file
 from vfs.tree.frames import FramesDirectory, has_frames, numbered_names
-from vfs.tree.nodes import Directory, Node
+from vfs.tree.nodes import Directory, LazyNames, Node
 from vfs.tree.view import View
 
 _TRAIN_NAME = re.compile(r"([1-9][0-9]{0,19})(?:~([2-9]|[1-9][0-9]{1,6}))?")
@@ -28,7 +31,7 @@ def parse_train_name(name: str) -> tuple[int, int] | None:
 class KeyDirectory(Directory):
     def __init__(self, run: Run, view: View, source: str, key: str) -> None:
         self.origin = run.sources[source].origin
-        self.run = self._run = run
+        self.run = run
         self._view = view
         self._source_name = source
         self._key_name = key
@@ -39,7 +42,10 @@ class KeyDirectory(Directory):
         key = self.key()
         ids = key.listed_train_ids()
         if not key.is_uniform:
+            about_to_block()
             return [f"{id}.{ext}" for id in ids.tolist() for ext in self._extensions(key, id)]
+        if (key.rows.counts != key.rows.counts[:1]).any():
+            return self._names_by_count(key)
         extensions = self._extensions(key, ids.item(0)) if len(ids) else []
         return numbered_names(len(ids), lambda at: str(ids.item(at)), extensions)
 
@@ -62,7 +68,21 @@ class KeyDirectory(Directory):
             self._complete_key = key
         return key
 
-    _key = key
+    def _names_by_count(self, key: Key) -> Sequence[str]:
+        """Which formats can hold a train depends on how many entries it has."""
+        about_to_block()
+        ids = key.rows.train_ids
+        _, examples, kinds = np.unique(key.rows.counts, return_index=True, return_inverse=True)
+        extensions = [self._extensions(key, id) for id in ids[examples].tolist()]
+        if all(each == extensions[0] for each in extensions):
+            return numbered_names(len(ids), lambda at: str(ids.item(at)), extensions[0])
+        ends = np.cumsum(np.array([len(each) for each in extensions])[kinds])
+
+        def name_at(at: int) -> str:
+            row = int(ends.searchsorted(at, "right"))
+            return f"{ids.item(row)}.{extensions[kinds.item(row)][at - ends.item(row)]}"
+
+        return LazyNames(ends.item(-1), name_at)
 
     def _subject(self, train: Train, train_id: int) -> Subject:
         return Subject(train.array, Scope.TRAIN, self._cache, train_id)
