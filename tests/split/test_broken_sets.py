@@ -32,10 +32,15 @@ WRITERS = {
     "snap_s1.h5": lambda d: shutil.copytree(DEDALUS, d, dirs_exist_ok=True),
 }
 P1 = "snap_s1/snap_s1_p1.h5"
+DATA = "scalars/galaxy_data_0"
 
 
 def truncate(path):
     os.truncate(path, 1000)
+
+
+def copy_part_0(path):
+    shutil.copy(path.with_name("restart.h5_0"), path)
 
 
 def new(name, values):
@@ -64,7 +69,11 @@ FAULTS = [
     ("restart.h5", "restart.h5_0", new("scalars/MCMC_STEP", [8]), "is 8 here but 7"),
     ("restart.h5", "restart.h5_1", new("scalars/s_field", counting((2, 4, 7))), "(2, 4, 7)"),
     ("restart.h5", "restart.h5_1", new("scalars/s_field", counting((2, 4, 6), ">f8")), ">f8"),
-    ("restart.h5", "restart.h5_2", new("scalars/s_field", counting((2, 4, 6))), "6 planes"),
+    ("restart.h5", "restart.h5_2", new("scalars/s_field", counting((2, 4, 6))), "localN0 is 1"),
+    ("restart.h5", "restart.h5_2", new(DATA, counting((2, 4, 6), ">i4")), "6 planes"),
+    ("restart.h5", "restart.h5_1", new("scalars/s_field", counting((1, 4, 6))), "localN0 is 2"),
+    ("restart.h5", "restart.h5_1", new("scalars/s_field", counting((3, 4, 6))), "localN0 is 2"),
+    ("restart.h5", "restart.h5_1", copy_part_0, "startN0 is 0"),
     ("restart.h5", "restart.h5_1", new("scalars/startN0", [1]), "overlap"),
     ("restart.h5", "restart.h5_1", new("scalars/powerspectrum", [1.0]), "shape"),
     ("restart.h5", "restart.h5_1", without("scalars/s_hat_field"), "s_hat_field is missing"),
@@ -144,6 +153,64 @@ def test_no_family_is_guessed_while_the_parts_do_not_answer(tmp_path, monkeypatc
                 tree.array(offsets)
             assert "no answer" in tree.problems()[0]
         assert tree.array(offsets).tolist() == [4, 7, 0, 2]
+
+
+@pytest.mark.parametrize("local_n0", [2, 5])
+def test_parts_that_all_carry_the_slab_of_one_rank(tmp_path, local_n0):
+    whole = write_ares(tmp_path, 4)
+    for part in list(tmp_path.iterdir()):
+        replace(part, "scalars/startN0", [0])
+        replace(part, "scalars/localN0", [local_n0])
+    with opened(tmp_path) as tree:
+        assert np.array_equal(tree.array(f"restart.h5.d/{DATA}"), whole[DATA])
+        assert tree.problems() == []
+    replace(tmp_path / "restart.h5_1", "scalars/s_field", counting((1, 4, 6)))
+    with opened(tmp_path) as tree:
+        assert "restart.h5_1: /scalars/s_field has 1 plane here" in tree.problems()[0]
+
+
+def test_copied_part_is_refused_where_every_start_is_0(tmp_path):
+    write_ares(tmp_path, 3, grid=(4, 4, 6))
+    copy_part_0(tmp_path / "restart.h5_1")
+    with opened(tmp_path) as tree:
+        assert "restart.h5_1: startN0 is 0" in tree.problems()[0]
+        assert "restart.h5" not in tree.names()
+
+
+@pytest.mark.parametrize("path", ["u_pos", "step_0/positions"])
+@pytest.mark.parametrize("rows", [50, 7])
+def test_particles_are_compared_with_np(tmp_path, path, rows):
+    write_ares(tmp_path, 2)
+    add_to_each_rank(tmp_path, path, [(70, 3), (rows, 3)])
+    for rank in range(2):
+        with h5py.File(tmp_path / f"restart.h5_{rank}", "r+") as file:
+            file["scalars/Np"] = [120.0]
+    with opened(tmp_path) as tree:
+        joined = np.concatenate([counting((70, 3)), counting((rows, 3), start=1)])
+        assert np.array_equal(tree.array(f"restart.h5.d/{path}"), joined)
+        warning = f"/{path} has 77 rows in all parts together, but Np is 120;"
+        assert [warning in each for each in tree.problems()] == [True] * (rows == 7)
+
+
+@pytest.mark.parametrize(
+    ("split", "cause"),
+    [
+        (["field/*:0"], "field/*:0 matches no dataset; did you mean fields"),
+        ([], "no --split says"),
+        (["zzz:0"], "zzz:0 matches no dataset; h5ls"),
+        (["fields/*:2"], "has an axis 2 (/fields/a has the axes 0 to 1)"),
+        (["fields:0", "step:0"], "has an axis 0 (/step is a scalar)"),
+        (["fields:0", "fields/a:1"], "fields/a:1 fits only datasets that an earlier"),
+    ],
+)
+def test_split_without_effect_says_why(tmp_path, split, cause):
+    for rank in (1, 2):
+        with h5py.File(tmp_path / f"out.h5_{rank}", "w") as file:
+            file.update({"fields/a": counting((2, 3)), "step": 4})
+    with opened(tmp_path, parts="out.h5_{1}", split=split) as tree:
+        [problem] = tree.problems()
+        assert cause in problem
+        assert ("out.h5" in tree.names()) == (len(split) == 2)
 
 
 def add_to_each_rank(directory, path, shapes):

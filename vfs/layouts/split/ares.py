@@ -4,16 +4,19 @@ import re
 
 from vfs.errors import InputError
 from vfs.hdf5.inventory import DATASET
+from vfs.layouts.split.ares_slabs import check_claims, planes_of, refuse_short_slab
 from vfs.layouts.split.family import NUMBER, Family
 from vfs.layouts.split.parts import Part, Parts, odd_one_out, require_agreement
 from vfs.layouts.split.plan import Plan, item_in
 
-_STEP, _START = "/scalars/MCMC_STEP", "/scalars/startN0"
+_STEP, _NP = "/scalars/MCMC_STEP", "/scalars/Np"
 _N0, _N1, _NDATA0 = "/scalars/N0", "/scalars/N1", "/scalars/Ndata0"
 _MODEL_FIELD = re.compile(r"(/scalars)?/(s_field|s_hat_field|x_field|k_keys)")
 _DATA_FIELD = re.compile(r"/scalars/galaxy_(data|sel_window)_\d+")
 _OUTPUT_FIELDS = ("/scalars/BORG_final_density", "/final_density")  # of the model's own size
-_PARTICLE_LISTS = ("/u_pos", "/u_vel", "/u_lagrangian_id")
+_PARTICLE_LIST = re.compile(
+    r"(/step_\d+)?/u_(pos|vel|lagrangian_id)|/step_\d+/(indices|positions|velocities)"
+)
 _WHOLE_ON_RANK_0 = "/v_field"
 
 
@@ -23,15 +26,15 @@ def _plan(found: Parts) -> Plan:
     for path in (_STEP, _N0, _N1, _NDATA0):
         require_agreement(parts, path)
     _refuse_if_tail_is_lost(found, parts, totals)
-    _check_starts(parts, totals)
+    check_claims(parts, filter(_MODEL_FIELD.fullmatch, totals))
     _refuse_if_half_renamed(found, parts)
     plan = Plan(found, parts)
     for path in [path for path in plan.entries if path.startswith("/random_generator/")]:
         if path not in parts[0].items:  # rank 0's `num_generators` doesn't count it
             plan.drop(path)
     for path, item in plan.datasets():
-        if path in _PARTICLE_LISTS:
-            plan.join(path, 0)
+        if _PARTICLE_LIST.fullmatch(path):
+            _compare_with_np(found, parts, path, plan.join(path, 0)[0])
         elif _is_slab(path, item.shape):
             planes = plan.join(path, 0)[0]
             if planes != totals.get(path, planes):
@@ -76,10 +79,6 @@ def _totals(first: Part) -> dict[str, int]:
     return {path: planes for path, shape in slabs.items() if shape[1] == first.integer(_N1)}
 
 
-def _planes(part: Part, path: str) -> int:
-    return (item_in(part, path).shape or (0,))[0]
-
-
 def _whole_set(found: Parts, totals: dict[str, int]) -> list[Part]:
     """The parts up to the last plane, and then those of the same step that were dealt none."""
     parts: list[Part] = []
@@ -87,17 +86,20 @@ def _whole_set(found: Parts, totals: dict[str, int]) -> list[Part]:
     while short := next((path for path in left if left[path] > 0), None):
         if len(parts) not in found.found:
             require_agreement(parts, _STEP)
+            check_claims(parts, filter(_MODEL_FIELD.fullmatch, totals))
+            if len(parts) > max(found.found):
+                refuse_short_slab(parts, short, totals[short])
             raise InputError(
                 found.path_of(len(parts)),
                 f"part {len(parts)} is missing: those before it have "
                 f"{totals[short] - left[short]} of the {totals[short]} planes of {short}",
             )
         parts.append(found[len(parts)])
-        left = {path: planes - _planes(parts[-1], path) for path, planes in left.items()}
+        left = {path: planes - planes_of(parts[-1], path) for path, planes in left.items()}
     while (
         isinstance(part := found.found.get(len(parts)), Part)
         and part.value(_STEP) == found[0].value(_STEP)
-        and all(path in part.items and not _planes(part, path) for path in totals)
+        and all(path in part.items and not planes_of(part, path) for path in totals)
     ):
         parts.append(part)
     return parts or [found[0]]
@@ -106,12 +108,12 @@ def _whole_set(found: Parts, totals: dict[str, int]) -> list[Part]:
 def _has_run_out(parts: list[Part], path: str) -> bool:
     """Whether the last part was dealt fewer planes than the first, so that none were left."""
     is_slab = _is_slab(path, item_in(parts[0], path).shape)
-    return is_slab and _planes(parts[-1], path) < _planes(parts[0], path)
+    return is_slab and planes_of(parts[-1], path) < planes_of(parts[0], path)
 
 
 def _is_accounted_for(parts: list[Part], path: str) -> bool:
     """Whether an array whose total no part states is evidently whole."""
-    first, planes = parts[0], sum(_planes(part, path) for part in parts)
+    first, planes = parts[0], sum(planes_of(part, path) for part in parts)
     if planes in {first.integer(size) for size in (_N0, _NDATA0) if size in first.items}:
         return True
     if path not in _OUTPUT_FIELDS:
@@ -128,17 +130,19 @@ def _refuse_if_tail_is_lost(found: Parts, parts: list[Part], totals: dict[str, i
     uncounted = [
         path
         for path, item in parts[0].items.items()
-        if path not in totals and (path in _PARTICLE_LISTS or _is_slab(path, item.shape))
+        if path not in totals and (_PARTICLE_LIST.fullmatch(path) or _is_slab(path, item.shape))
     ]
     if not later or not uncounted:
         return
     tail = found.found[min(later)]
     if isinstance(tail, InputError):
-        is_whole = all(p not in _PARTICLE_LISTS and _is_accounted_for(parts, p) for p in uncounted)
+        is_whole = all(
+            not _PARTICLE_LIST.fullmatch(p) and _is_accounted_for(parts, p) for p in uncounted
+        )
         if min(later) == len(parts) and not is_whole:
             raise tail
         return
-    held = [path for path in (*totals, *uncounted) if path in tail.items and _planes(tail, path)]
+    held = [path for path in (*totals, *uncounted) if path in tail.items and planes_of(tail, path)]
     if not held or any(path in totals or _has_run_out(parts, path) for path in held):
         return  # it adds nothing, or it was dealt planes that these parts have: it is stale
     if tail.number == len(parts):
@@ -150,19 +154,12 @@ def _refuse_if_tail_is_lost(found: Parts, parts: list[Part], totals: dict[str, i
         raise InputError(found.path_of(len(parts)), cause)
 
 
-def _check_starts(parts: list[Part], totals: dict[str, int]) -> None:
-    path = next(filter(_MODEL_FIELD.fullmatch, totals), None)
-    start = 0
-    for part in parts:
-        if path is None or _START not in part.items:
-            return
-        # After SPECIAL_RESUME, every rank writes rank 0's start.
-        if _planes(part, path) and (claimed := part.integer(_START)) not in (start, 0):
-            fault = "they overlap" if claimed < start else "that leaves a hole"
-            raise part.fault(
-                f"startN0 is {claimed}, but the parts before have {start} planes: {fault}"
-            )
-        start += _planes(part, path)
+def _compare_with_np(found: Parts, parts: list[Part], path: str, rows: int) -> None:
+    """Only a warning: BORG works Np out from its settings, which a model need not follow."""
+    value = parts[0].value(_NP)
+    if value and value.numbers and abs(value.numbers[0] - rows) >= 1:
+        cause = f"{path} has {rows} rows in all parts together, but Np is {value.numbers[0]:.15g}"
+        found.warn(parts[0].file.path, cause, "it is joined, but may not hold each particle once")
 
 
 def _refuse_if_half_renamed(found: Parts, parts: list[Part]) -> None:

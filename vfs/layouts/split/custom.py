@@ -11,8 +11,10 @@ from vfs.errors import UsageError
 from vfs.layouts.split.family import Family
 from vfs.layouts.split.parts import Parts
 from vfs.layouts.split.plan import Plan
+from vfs.options import nearest
 
 _PLACEHOLDER = re.compile(r"\{(?P<first>[01]?)(?::0?[0-9]*d?)?\}")
+_MAX_NAMES_COMPARED = 5000
 
 
 class Naming(NamedTuple):
@@ -64,12 +66,29 @@ def _plan(first: int, splits: Sequence[tuple[str, int]], found: Parts) -> Plan:
         else:
             plan.warn_if_split(path, "no --split names it")
     if not used:
-        raise parts[0].fault("no --split names a dataset of it and an axis that the dataset has")
+        causes = "; ".join(_why_unused(plan, *rule) for rule in splits)
+        raise parts[0].fault(causes or "no --split says which datasets to join")
     for glob, axis in splits:
         if (glob, axis) not in used:
-            cause = f"--split {glob}:{axis} fits no further dataset"
+            cause = _why_unused(plan, glob, axis)
             found.warn(parts[0].file.path, cause, "it has no effect on this set")
     return plan
+
+
+def _why_unused(plan: Plan, glob: str, axis: int) -> str:
+    option = f"--split {glob}:{axis}"
+    ranks = {path: len(item.shape) for path, item in plan.datasets()}
+    matched = [path for path in ranks if _matches(path, glob)]
+    if not matched:
+        names = [path[1:] for path in plan.entries if path != "/"][:_MAX_NAMES_COMPARED]
+        hint = nearest(glob.strip("/*")[:300], names).removesuffix("?")
+        return f"{option} matches no dataset{hint or '; h5ls -r lists those of a part'}"
+    path = max(matched, key=ranks.__getitem__)
+    if -ranks[path] <= axis < ranks[path]:
+        return f"{option} fits only datasets that an earlier --split takes"
+    axes = {0: "is a scalar", 1: "has only axis 0"}.get(ranks[path])
+    axes = axes or f"has the axes 0 to {ranks[path] - 1}"
+    return f"{option}: no dataset that it matches has an axis {axis} ({path} {axes})"
 
 
 def _matches(path: str, glob: str) -> bool:
