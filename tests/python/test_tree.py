@@ -108,6 +108,33 @@ def test_ways_to_give_trains(run, trains):
     assert vfs.open(run, trains=trains).train_ids(FLUX).tolist() == [10001, 10002, 10005]
 
 
+@pytest.mark.parametrize(
+    "select",
+    [
+        {XGM.name: {"flux", "state.value"}, CAMERA.name: set(), DETECTOR.name: None},
+        [("*/XGM/*", "t*"), ("*", "image.data"), (CAMERA.name, "*"), "*/BURST/*"],
+    ],
+)
+def test_selections_mean_what_they_do_in_extra_data(run, select):
+    tree, theirs = vfs.open(run, select=select), extra_data.RunDirectory(run).select(select)
+    wanted = {f"{source}/{key}" for source in theirs.all_sources for key in theirs[source].keys()}  # noqa: SIM118
+    assert {key for key in KEYS if tree.exists(key)} == wanted & set(KEYS) != set(KEYS)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"alias": {"e": (XGM.name, "flux")}},
+        {"aliases": {"e": FLUX}},
+        {"aliases": {XGM.name: {"e": "flux.value"}}},
+        {"aliases": {"E": IMAGE}, "alias": f"e={FLUX}"},
+    ],
+)
+def test_ways_to_give_aliases(run, options):
+    found = copy_of(vfs.open(run, **options)).array("alias/e")
+    assert np.array_equal(found, expected_whole(XGM, "flux.value", TRAINS))
+
+
 def test_errors(run, tmp_path):
     tree = vfs.open(run)
     for error, text, call in [
@@ -121,6 +148,14 @@ def test_errors(run, tmp_path):
         (ValueError, "only for a mount", lambda: vfs.open(run, scratch=tmp_path)),
         (ValueError, "empty", lambda: vfs.open(run, trains=[])),
         (ValueError, "empty", lambda: vfs.open(run, select=[])),
+        (vfs.UsageError, "empty", lambda: vfs.open(run, select={})),
+        (vfs.UsageError, "no selection", lambda: vfs.open(run, select={XGM.name: True})),
+        (vfs.UsageError, "no selection", lambda: vfs.open(run, select=[(XGM.name, "a", "b")])),
+        (vfs.UsageError, "did you mean", lambda: vfs.open(run, select={XGM.name: {"flx"}})),
+        (vfs.UsageError, "no alias", lambda: vfs.open(run, alias={"e": (XGM.name,)})),
+        (vfs.UsageError, "no alias", lambda: vfs.open(run, alias=[("e", FLUX)])),
+        (vfs.UsageError, "one file", lambda: vfs.open(run, aliases=["a.yml", "b.yml"])),
+        (vfs.UsageError, "not a dict", lambda: vfs.open(run, trains={10001: False})),
         (ValueError, "no path", lambda: vfs.open("")),
     ]:
         with pytest.raises(error, match=text) as caught:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from numbers import Integral
 from typing import NamedTuple
 
+from vfs.api.names import alias_keywords, select_patterns
 from vfs.errors import UsageError
 from vfs.options import OPTIONS, Options, options_from_keywords, parse_options, settings_of
 
@@ -17,15 +18,15 @@ class Request(NamedTuple):
 
     @classmethod
     def of(cls, input: StrPath, keywords: Mapping[str, object]) -> "Request":
-        keywords = dict(keywords)
+        keywords = {**keywords, **alias_keywords(keywords.get("alias"), keywords.get("aliases"))}
         for name, value in keywords.items():
             if name in OPTIONS and OPTIONS[name].mount_only:
                 raise UsageError(f"option {name} is only for a mount; leave it out")
-            if name == "alias" and isinstance(value, Mapping):
-                keywords[name] = [f"{short}={target}" for short, target in value.items()]
-            elif name in ("trains", "select") and _is_several(value):
+            if name == "trains" and isinstance(value, Mapping):
+                raise UsageError("option trains: give train IDs or ranges of them, not a dict")
+            if name in ("trains", "select") and _is_several(value):
                 assert isinstance(value, Iterable)
-                keywords[name] = list(_as_ranges(value) if name == "trains" else value)
+                keywords[name] = list((_as_ranges if name == "trains" else select_patterns)(value))
                 if not keywords[name]:
                     raise UsageError(f"option {name} is empty; give None for no selection")
         path = os.path.expanduser(os.fsdecode(input))
