@@ -3,6 +3,7 @@
 import os
 import random
 import subprocess
+import sys
 
 import h5py
 import numpy as np
@@ -150,6 +151,39 @@ def test_scratch_files_belong_to_their_creator(site):
     assert (site.sh(CAROL, f"touch {here}/hers").returncode == 0) == (site.owner is ROOT)
 
 
+def test_scratch_shows_no_closed_data_and_changes_no_other_users(site):
+    if site.owner is ROOT:
+        site.says(BOB, f"echo >> $m/r0001/{COUNT}/10011.raw")
+        copy = site.scratch / "r0001" / COUNT / "10011.raw"
+        assert copy.stat().st_size == 9
+        for script in (f"cat {copy}", f"ls {site.scratch}/r0001"):
+            assert "Permission denied" in site.sh(CAROL, script).stderr
+        assert "10011.raw" in site.says(BOB, f"ls $m/r0001/{COUNT}")
+        assert "10011.raw" not in site.says(CAROL, f"ls $m/r0001/{COUNT}; cat $m/problems.txt")
+        for user, size in ((BOB, 9), (CAROL, 8), (ROOT, 8), (BOB, 9)):
+            assert site.says(user, f"cat $m/r0001/{COUNT}/10011.raw | wc -c") == f"{size}\n"
+
+    site.says(site.owner, f"echo for all > $m/r0001/{COUNT}/10013.raw")
+    assert site.says(CAROL, f"cat $m/r0001/{COUNT}/10013.raw") == "for all\n"
+    read = "cat $m/out.h5.d/x.csv"
+    data = site.says(BOB, read)
+    site.says(CAROL, f"cd {site.scratch}; mkdir out.h5.d; echo planted > out.h5.d/x.csv")
+    assert site.says(CAROL, read) == "planted\n"
+    assert site.says(BOB, read) == site.says(site.owner, read) == data
+
+
+def test_a_users_mapped_pages_are_not_anothers(site):
+    path = site.mnt / "r0001" / COUNT / "10012.raw"
+    code = (
+        "import mmap, sys; file = open(sys.argv[1], 'r+b'); view = mmap.mmap(file.fileno(), 0);"
+        "view[:] = b'12345678'; print(flush=True); sys.stdin.read()"
+    )
+    command = site.host.command(sys.executable, "-c", code, path)
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as writer:
+        assert writer.stdout.readline()
+        assert site.says(CAROL, f"od -An -td8 {path}").split() == count_text(10012).decode().split()
+
+
 def test_without_allow_other_only_the_owner_gets_in(host):
     run, mnt = host.mkdir("own/run"), host.mkdir("own/mnt", ALICE)
     write_run(run, SOURCES, TRAINS)
@@ -161,7 +195,8 @@ def test_without_allow_other_only_the_owner_gets_in(host):
 def test_a_run_at_the_top_of_a_read_only_mount(host):
     run, mnt = host.mkdir("top/run"), host.mkdir("top/mnt")
     first, _ = write_run(run, SOURCES, TRAINS, trains_per_file=3)
-    assert host.runfs(run, mnt, "-o", "allow_other").returncode == 0
+    log = run.parent / "log"
+    assert host.runfs(run, mnt, "-o", "allow_other", "--log-file", log).returncode == 0
     names = f"README.txt run.json problems.txt .as/npy/trains.csv {COUNT}/10015.txt"
     look = ("sh", "-c", f"ls {mnt}; cd {mnt} && cat {names}")
     assert host.run(*look, user=CAROL).stderr == ""
@@ -174,6 +209,7 @@ def test_a_run_at_the_top_of_a_read_only_mount(host):
     assert host.run("cat", mnt / COUNT / "10010.txt").stdout == TEXT
     write_run(run.parent, SOURCES, TRAINS[:3])[0].rename(first)
     assert "Permission denied" in host.run("cat", mnt / COUNT / "10010.txt", user=CAROL).stderr
+    assert log.read_text().count(f"{first}: replaced or removed") == 1
     assert host.runfs("refresh", mnt, user=CAROL).returncode == 1
     assert host.runfs("refresh", mnt).returncode == 0
     assert host.run("cat", mnt / COUNT / "10010.txt", user=CAROL).stdout == TEXT

@@ -2,15 +2,27 @@ import errno
 import fcntl
 import mmap
 import os
+import shutil
 import stat
 import subprocess
 
+import h5py
 import numpy as np
 import pytest
 
 from tests.support.mounts import is_mounted, mounted, need_program, runfs
 from tests.support.runs import expected, write_run
-from tests.support.sharing import CAMERA, COUNT, IMAGE, SOURCES, TRAINS, count_text, image_bytes
+from tests.support.sharing import (
+    CAMERA,
+    COUNT,
+    IMAGE,
+    SOURCES,
+    TRAINS,
+    add_sequence,
+    count_text,
+    image_bytes,
+    refresh,
+)
 
 
 @pytest.fixture(scope="module")
@@ -138,6 +150,55 @@ def test_an_unlisted_file_does_not_change_under_its_reader(shared):
     with path.open("rb") as reader:
         fails_with(errno.ETXTBSY, path.write_bytes, b"")
         assert np.frombuffer(reader.read(), "<i8") == int(count_text(10012))
+
+
+def test_every_mapped_page_of_an_unlisted_file_is_kept(tmp_path, mount):
+    (tmp_path / "in").mkdir()
+    values = np.arange(2**20)
+    with h5py.File(tmp_path / "in/a.h5", "w") as file:
+        file["x"] = values
+    path = mount(tmp_path / "in", "--scratch", tmp_path / "dir").path / "a.h5.d/x.raw"
+    with path.open("r+b") as file, mmap.mmap(file.fileno(), 0) as view:
+        view[:] = (-values).tobytes()
+        with path.open("rb"):  # a later reader must not stop the writing
+            view.flush()
+    copy = tmp_path / "dir/a.h5.d/x.raw"
+    assert np.array_equal(np.fromfile(copy, values.dtype), -values)
+    assert stat.S_IMODE(copy.stat().st_mode) == 0o600
+
+
+def test_a_mapped_write_that_failed_is_not_read_back(shared):
+    path = shared[0] / COUNT / "10013.raw"
+    with path.open("rb") as reader:
+        data = reader.read()
+        with path.open("r+b") as file, mmap.mmap(file.fileno(), 0) as view:
+            view[:3] = b"new"
+            with pytest.raises(OSError):
+                view.flush()
+    assert path.read_bytes() == data
+
+
+def test_refresh_names_hidden_files_and_finds_a_new_directory(run, tmp_path, mount):
+    directory = tmp_path / "dir"
+    made = mount(run, "--scratch", directory)
+    (made.path / COUNT / "10020.txt").write_text("mine")
+    add_sequence(run, 2, [10020])
+    refresh(made)
+    for _ in range(2):
+        assert os.listdir(made.path / COUNT).count("10020.txt") == 1
+        os.listdir(made.path)
+    (line,) = (made.path / "problems.txt").read_text().splitlines()
+    assert line.startswith(f"{directory / COUNT}/10020.txt: warning: ")
+    assert made.log().count(line) == 1
+
+    shutil.rmtree(directory)
+    directory.touch()
+    assert "--scratch" in runfs("refresh", made.path).stderr
+    directory.unlink()
+    directory.mkdir()
+    assert runfs("refresh", made.path / COUNT).returncode == 0
+    (made.path / "new").write_text("kept")
+    assert (directory / "new").read_text() == "kept"
 
 
 def test_no_link_leads_a_write_outside(shared, tmp_path):

@@ -41,12 +41,14 @@ class Inode:
         "number",
         "parent",
         "size",
+        "viewer",
     )
 
-    def __init__(self, number: int, parent: "Inode | None", name: bytes) -> None:
+    def __init__(self, number: int, parent: "Inode | None", name: bytes, viewer: int = 0) -> None:
         self.number = number
         self.parent = parent
         self.name = name
+        self.viewer = viewer  # the one user that the inode is for, or 0
         self.lookups = 0
         self.is_directory = parent is None
         # The generation that the kernel was last given, and the input files and tree it stood for.
@@ -127,20 +129,21 @@ class Inodes:
         self._shedding: threading.Thread | None = None
         self._shed_above = _MAX_INODES
 
-    def child(self, parent: Inode, name: bytes) -> Inode:
+    def child(self, parent: Inode, name: bytes, viewer: int = 0) -> Inode:
         """The record for a name; a new one counts only once it is passed to `remember`."""
-        number = hash((parent.number, name)) & NUMBER_MASK
+        number = hash((parent.number, name, viewer)) & NUMBER_MASK
         while (known := self.records.get(number)) or number <= ROOT or number in self.reserved:
             if (
                 known
                 and known.name == name
                 and known.parent
                 and known.parent.number == parent.number
+                and known.viewer == viewer
                 and not known.backing
             ):
                 return known
             number += 1
-        return Inode(number, parent, name)
+        return Inode(number, parent, name, viewer)
 
     def remember(self, inode: Inode) -> None:
         """The kernel has been told of the inode once more."""

@@ -81,7 +81,9 @@ class FileOperations(RequestRunner, pyfuse3.Operations):
         parent = self.inodes.records[parent_inode]
         return self._answer_lookup(parent, name, await self.ask(self._find, parent, name, ctx))
 
-    def _answer_lookup(self, parent: Inode, name: bytes, node: Node | None) -> EntryAttributes:
+    def _answer_lookup(
+        self, parent: Inode, name: bytes, node: Node | None, viewer: int = 0
+    ) -> EntryAttributes:
         if node is None:
             if self.miss_seconds:
                 self.misses.append((time.monotonic(), parent.number, name))
@@ -90,7 +92,7 @@ class FileOperations(RequestRunner, pyfuse3.Operations):
             size = size_of(node)
         except (WouldBlock, InputError):
             size = None  # left to getattr: the kernel locks the directory during a lookup
-        inode = self.inodes.child(parent, name)
+        inode = self.inodes.child(parent, name, viewer)
         generation = self.snapshot.generation_of(inode, node)
         if size is None and generation == inode.generation:
             size = inode.size

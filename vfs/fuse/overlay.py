@@ -3,6 +3,10 @@
 A name is first the tree's directory or listed file, then the scratch directory's, and last the
 tree's unlisted file. A scratch file's inode number comes from its inode in the scratch directory,
 so it follows a rename.
+
+No user can change what another reads at a path of the tree. A scratch file stands in for one only
+if it is the reader's, root's or the mounter's. And each user has an inode of their own for an
+unlisted file, since a mapped write changes the kernel's pages before it reaches the daemon.
 """
 
 import errno
@@ -17,14 +21,15 @@ from typing import Any, NamedTuple, TypeVar
 import pyfuse3
 from pyfuse3 import EntryAttributes, FileNameT, FUSEError, ReaddirToken, RequestContext
 
-from vfs.errors import InputError
+from vfs.errors import InputError, RunfsError
 from vfs.fuse.attributes import scratch_attributes
-from vfs.fuse.control import is_control
+from vfs.fuse.control import is_control, is_owner
 from vfs.fuse.inodes import NUMBER_MASK, ROOT, Inode
 from vfs.fuse.listings import Entry, Listing
 from vfs.fuse.requests import guarded
 from vfs.fuse.shared import SharedOperations, user_of
 from vfs.fuse.snapshot import Snapshot
+from vfs.problems import Problem
 from vfs.storage.blocking import about_to_block
 from vfs.storage.users import REFUSALS
 from vfs.tree.nodes import Directory, LazyNames, Node
@@ -32,6 +37,8 @@ from vfs.tree.scratch import Identity, Scratch, identity_of
 from vfs.tree.tree import Tree
 
 T = TypeVar("T")
+
+_MAX_HIDDEN_NAMED = 100  # for each refresh, so that they leave room for real problems
 
 
 class Meaning(NamedTuple):
@@ -76,6 +83,7 @@ class OverlayOperations(SharedOperations):
         self._taken_over: dict[Identity, int] = {}  # the numbers of unlisted files, once written
         # An unlisted file that a thread has just removed, in order to create it with O_EXCL.
         self._removed: dict[tuple[int, int, bytes], float] = {}
+        self._hidden: set[str] = set()
 
     def in_scratch(self, work: Callable[[], T]) -> T:
         """Run work that goes by paths. Blocks."""
@@ -98,7 +106,8 @@ class OverlayOperations(SharedOperations):
             return self._answer_scratch(parent, name, status)
         if self._removed.get((ctx.pid, parent_inode, name), 0) > time.monotonic():
             node = None
-        attributes = self._answer_lookup(parent, name, node)
+        viewer = 0 if is_fixed or is_owner(ctx) else ctx.uid
+        attributes = self._answer_lookup(parent, name, node, viewer)
         if not is_fixed:
             attributes.entry_timeout = 0
         return attributes
@@ -150,6 +159,14 @@ class OverlayOperations(SharedOperations):
         found.f_namemax = room.f_namemax
         return found
 
+    def _refresh(self) -> dict[str, Any]:
+        try:
+            self.in_scratch(self.scratch.reopen)
+        except RunfsError as error:
+            return {"error": str(error)}
+        self._hidden.clear()
+        return super()._refresh()
+
     def _meaning(
         self, snapshot: Snapshot, parent: Inode, name: bytes, ctx: RequestContext
     ) -> Meaning:
@@ -166,7 +183,25 @@ class OverlayOperations(SharedOperations):
                     raise
                 return None  # a closed counterpart must not shut the tree's own files away
 
-        return Meaning(node, False, self.in_scratch(status))
+        found = self.in_scratch(status)
+        if node and found and not self._may_stand_in(parent, text, found, ctx):
+            found = None
+        return Meaning(node, False, found)
+
+    def _may_stand_in(
+        self, parent: Inode, name: str, status: os.stat_result, ctx: RequestContext
+    ) -> bool:
+        if status.st_uid in (ctx.uid, os.geteuid(), 0):
+            return True
+        cause = f"the tree has a file of this name, and this one belongs to user {status.st_uid}"
+        self._warn_of_hidden(parent, name, cause, "other users get the tree's")
+        return False
+
+    def _warn_of_hidden(self, parent: Inode, name: str, cause: str, consequence: str) -> None:
+        path = os.path.join(self.scratch.path, *parent.parts, name)
+        if len(self._hidden) < _MAX_HIDDEN_NAMED:
+            self._hidden.add(path)
+            self.problems.add(Problem(path, cause, consequence, is_warning=True))
 
     def _stays(self, snapshot: Snapshot, parent: Inode, name: bytes, node: Node) -> bool:
         if isinstance(node, Directory) or is_control(parent, name):
@@ -186,20 +221,28 @@ class OverlayOperations(SharedOperations):
             return _MergedNames([], set(names))
         of_tree = super()._names(snapshot, inode, ctx)
         try:
-            names = self.in_scratch(lambda: self.scratch.names(user, inode.parts))
+            names = self.in_scratch(lambda: self.scratch.names_in_counterpart(user, inode.parts))
         except FUSEError as error:
             if error.errno not in REFUSALS:
                 raise
             return of_tree
-
-        def is_own(name: bytes) -> bool:
-            node = snapshot.nodes.find(inode, name)
-            return not (
-                is_control(inode, name) or (node and self._stays(snapshot, inode, name, node))
-            )
-
-        own = {name for name in names if is_own(os.fsencode(name))}
+        own = {name for name in names if self._is_shown(snapshot, inode, name, ctx)}
         return _MergedNames(of_tree, own) if own else of_tree
+
+    def _is_shown(self, snapshot: Snapshot, parent: Inode, text: str, ctx: RequestContext) -> bool:
+        """Whether a name in a counterpart is a scratch file to the caller."""
+        name = os.fsencode(text)
+        node = snapshot.nodes.find(parent, name)
+        if node is None:
+            return not is_control(parent, name)
+        status = self.in_scratch(lambda: self.scratch.status(None, (*parent.parts, text)))
+        if status is None or (isinstance(node, Directory) and stat.S_ISDIR(status.st_mode)):
+            return False
+        if self._stays(snapshot, parent, name, node):
+            cause = "the tree has this name itself"
+            self._warn_of_hidden(parent, text, cause, "the scratch file is hidden until renamed")
+            return False
+        return self._may_stand_in(parent, text, status, ctx)
 
     def _entry(self, listing: Listing, directory: Directory | None, name: str) -> Entry:
         if isinstance(listing.names, _MergedNames) and name in listing.names.own:

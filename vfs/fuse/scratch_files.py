@@ -9,6 +9,7 @@ import errno
 import os
 import resource
 import secrets
+import threading
 import time
 from typing import Any, NamedTuple
 
@@ -40,7 +41,8 @@ class ScratchFileOperations(OverlayOperations):
     def __init__(self, tree: Tree, scratch: Scratch) -> None:
         super().__init__(tree, scratch)
         self._writable: dict[int, Handle] = {}
-        self._being_copied: set[Inode] = set()
+        self._being_copied: dict[Inode, threading.Event] = {}
+        self._spoilt: set[int] = set()  # inodes whose cached pages may hold a write that failed
         # Programs' scratch files must leave descriptors for the input.
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
@@ -50,6 +52,7 @@ class ScratchFileOperations(OverlayOperations):
     async def open(self, inode: int, flags: int, ctx: RequestContext) -> pyfuse3.FileInfo:
         record = self.inodes.records[inode]
         changes = flags & (os.O_ACCMODE | os.O_TRUNC)
+        await self._wait_for_copy(record)
         if record.backing:
             self._check_room()
             await self.ask(self._admitted, record, ctx)
@@ -61,10 +64,16 @@ class ScratchFileOperations(OverlayOperations):
         if changes and not await self.access(inode, os.W_OK, ctx):
             raise FUSEError(errno.EACCES)
         info = await super().open(inode, os.O_RDONLY, ctx)
+        if record.backing or record in self._being_copied:
+            del self.files[info.fh]
+            return await self.open(inode, flags, ctx)
+        if inode in self._spoilt:
+            self._spoilt.discard(inode)
+            info.keep_cache = False
         try:
-            if record.backing or record in self._being_copied:
-                raise FUSEError(errno.ESTALE)
-            if changes:
+            # A reader who comes after a writer follows it to the copy: mapped pages may have
+            # changed already.
+            if changes or any(handle.inode is record for handle in self._writable.values()):
                 self._writable[info.fh] = Handle(
                     record, user_of(ctx), umask_of_process(ctx.pid), None
                 )
@@ -87,8 +96,12 @@ class ScratchFileOperations(OverlayOperations):
 
     @guarded
     async def write(self, fh: int, off: int, buf: bytes) -> int:
-        file = self._writable[fh].file or await self._take_over(fh, None)
-        user = self._writable[fh].user
+        inode, user, _, file = self._writable[fh]
+        try:
+            file = file or await self._take_over(fh, None)
+        except BaseException:
+            self._spoilt.add(inode.number)
+            raise
         await self.pump.on_thread(passing_errors_on, file.write, user, off, buf)
         return len(buf)
 
@@ -133,6 +146,7 @@ class ScratchFileOperations(OverlayOperations):
         ctx: RequestContext,
     ) -> EntryAttributes:
         record, user = self.inodes.records[inode], user_of(ctx)
+        await self._wait_for_copy(record)
         if not record.backing:
             await self._take_over_for_setattr(record, attr, fields, ctx)
         opened = self._descriptor_of(record)
@@ -200,16 +214,23 @@ class ScratchFileOperations(OverlayOperations):
         finally:
             await self.release(fh)
 
+    async def _wait_for_copy(self, inode: Inode) -> None:
+        while done := self._being_copied.get(inode):
+            await self.pump.on_thread(done.wait)
+
     async def _take_over(self, fh: int, length: int | None) -> Descriptor:
         """Put a copy of an unlisted file, of at most `length` bytes, in its place."""
-        inode, user, umask, _ = self._writable[fh]
+        await self._wait_for_copy(self._writable[fh].inode)  # mapped pages come several at once
+        inode, user, umask, copied = self._writable[fh]
+        if copied:
+            return copied
         content, size, _, _ = self.files[fh]
         length = size if length is None else min(length, size)
         if length > MAX_COPIED_BYTES:
             raise FUSEError(errno.EFBIG)
         sharing = [other for other, file in self.files.items() if file.inode is inode]
         # A reader shares the inode's pages, and must not see them change.
-        if inode in self._being_copied or not all(
+        if not all(
             other in self._writable and self._writable[other].user == user for other in sharing
         ):
             raise FUSEError(errno.ETXTBSY)
@@ -220,7 +241,8 @@ class ScratchFileOperations(OverlayOperations):
             self.scratch.make_counterparts(user, tuple(parents))
             with self.scratch.writing(user, tuple(parents)) as directory:
                 file = directory.child(draft, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
-                file.set_mode(0o666 & ~umask)
+                # The input's bytes must reach nobody whom its permissions keep out.
+                file.set_mode((0o600 if length else 0o666) & ~umask)
                 return directory, file
 
         def finish(directory: Descriptor, file: Descriptor) -> None:
@@ -243,11 +265,11 @@ class ScratchFileOperations(OverlayOperations):
                 raise
             return file
 
-        self._being_copied.add(inode)
+        self._being_copied[inode] = threading.Event()
         try:
             file: Descriptor = await self.pump.on_thread(passing_errors_on, copy)
         finally:
-            self._being_copied.discard(inode)
+            self._being_copied.pop(inode).set()
         for other in sharing:
             if self.files.pop(other, None):
                 self._writable[FileHandleT(other)] = Handle(inode, user, umask, file)

@@ -20,6 +20,7 @@ Parts = tuple[str, ...]
 Identity = tuple[int, int]
 
 _STEP = os.O_PATH | os.O_NOFOLLOW
+_LISTABLE_BY_OTHERS = stat.S_IRGRP | stat.S_IROTH
 _SHOWN_TYPES = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
 
 
@@ -78,21 +79,31 @@ class Scratch:
 
     def __init__(self, path: str, input: str, mountpoint: str, *, is_shared: bool) -> None:
         self._mountpoint = mountpoint
-        real = os.path.realpath(path)
+        self._given = path
+        self._is_shared = is_shared
+        self.path = real = os.path.realpath(path)
         for name, other in (("input", os.path.realpath(input)), ("mount point", mountpoint)):
             if _is_within(real, other) or _is_within(other, real):
                 how = "is inside" if _is_within(real, other) else "holds"
                 raise UsageError(f"--scratch {path}: it {how} the {name}; give another directory")
+        self.reopen()
+
+    def reopen(self) -> None:
+        """The directory may have been removed, or made anew."""
+        path, real = self._given, self.path
+        if os.path.realpath(real) != real:
+            raise RunfsError(f"--scratch {path}: it now leads elsewhere; unmount, and mount again")
         try:
             if not os.path.lexists(real):
                 os.makedirs(real)
-                if is_shared and can_act_for_others():
-                    os.chmod(real, 0o1777)
-            self.top = Descriptor(os.open(real, _STEP | os.O_DIRECTORY))
+                if self._is_shared and can_act_for_others():
+                    os.chmod(real, 0o1777 & ~_LISTABLE_BY_OTHERS)
+            top = Descriptor(os.open(real, _STEP | os.O_DIRECTORY))
         except OSError as error:
             raise RunfsError(f"--scratch {path}: {cause_of(error)}; give a directory") from None
         if not os.access(real, os.W_OK | os.X_OK):
             raise RunfsError(f"--scratch {path}: not writable by you; give a directory that is")
+        self.top = top
 
     @contextlib.contextmanager
     def reading(self, user: User | None, parts: Parts) -> Iterator[Descriptor]:
@@ -154,6 +165,16 @@ class Scratch:
             readable = directory.child(".", os.O_RDONLY)
             return os.listdir(readable.fd)
 
+    def names_in_counterpart(self, user: User | None, parts: Parts) -> list[str]:
+        """For one who may list the tree's directory, it is enough to be able to enter."""
+        with self.reading(user, parts) as found:
+            directory = found
+        if os.fstat(directory.fd).st_uid not in (os.geteuid(), os.fstat(self.top.fd).st_uid):
+            return self.names(user, parts)  # a user made it
+        self.require(user, directory, os.X_OK)
+        readable = directory.child(".", os.O_RDONLY)
+        return os.listdir(readable.fd)
+
     def may_write_in(self, user: User | None, parts: Parts) -> bool:
         """For a directory of the tree, which need not have its counterpart yet."""
         try:
@@ -171,7 +192,11 @@ class Scratch:
         return True
 
     def make_counterparts(self, user: User | None, parts: Parts) -> None:
-        """Of the tree's directories. They belong to no one user, so they copy the top's rights."""
+        """Of the tree's directories. They belong to no one user, so they copy the top's rights.
+
+        In a shared mount only their owner may list them, as their names are the input's.
+        """
+        withheld = _LISTABLE_BY_OTHERS if self._is_shared else 0
         here, top = self.top, os.fstat(self.top.fd)
         for name in parts:
             try:
@@ -186,7 +211,7 @@ class Scratch:
             here = here.child(name, _STEP | os.O_DIRECTORY)
             with contextlib.suppress(PermissionError):
                 os.chown(here.path, top.st_uid if os.geteuid() == 0 else -1, top.st_gid)
-            here.set_mode(top.st_mode | stat.S_IRWXU)
+            here.set_mode(top.st_mode & ~withheld | stat.S_IRWXU)
 
     def check_link(self, parts: Parts, target: str) -> None:
         """Refuse a link that leaves the mount, as a write through it would."""

@@ -5,12 +5,16 @@ that it rests on changes on this machine, and no longer than it takes a network 
 a change made on another.
 """
 
+import contextlib
+import errno
+import logging
 import os
 import time
 from collections.abc import Hashable, Iterable
 from functools import cache, partial
 from typing import NamedTuple
 
+from vfs.errors import one_line
 from vfs.storage.blocking import about_to_block
 from vfs.storage.files import Origin
 from vfs.storage.store import Storage
@@ -25,7 +29,10 @@ from vfs.storage.users import (
 )
 from vfs.tree.access.changes import Changes
 
+log = logging.getLogger("runfs")
+
 _KEEP_SECONDS = 2
+_MAX_LOGGED_FILES = 1000
 _KEPT_ANSWERS = 20_000
 _LIST = os.R_OK | os.X_OK
 
@@ -45,6 +52,7 @@ class Gate:
         self._inside = os.path.join(input, "")
         self._changes = Changes()
         self._answers: dict[Hashable, tuple[bool, int, float]] = {}
+        self._logged: set[Need] = set()
 
     def may_read(self, user: User, origin: Origin) -> bool:
         links_met = sum(map(len, self._storage.linked.values()))
@@ -95,14 +103,29 @@ class Gate:
                 on_the_way, real = walk_to(directory)
                 searched |= on_the_way | walk(real, name)[0]
             is_watched = all(map(self._changes.watch, searched))
-            if any(need.inode not in (None, os.stat(need.path).st_ino) for need in needs):
+            if any(map(self._is_replaced, needs)):
                 return False, is_watched
             needs = [*(Need(directory, os.X_OK) for directory in searched), *needs]
             return allows(user, needs), is_watched
         except OSError as error:
+            if error.errno == errno.ENOENT:
+                any(map(self._is_replaced, needs))  # for the log
             if error.errno in REFUSALS:
                 return False, False
             raise
+
+    def _is_replaced(self, need: Need) -> bool:
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            if need.inode is None or need.inode == os.stat(need.path).st_ino:
+                return False
+        if need not in self._logged and len(self._logged) < _MAX_LOGGED_FILES:
+            self._logged.add(need)
+            log.warning(
+                "%s: replaced or removed, so other users are denied what was read from it; "
+                "run runfs refresh",
+                one_line(need.path),
+            )
+        return True
 
 
 def allows(user: User, needs: list[Need]) -> bool:

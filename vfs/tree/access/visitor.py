@@ -69,7 +69,11 @@ class Visitor:
 
     def _may_know_of(self, path: str) -> bool:
         """A problem of a directory, or of a file that isn't there, may quote any file beside."""
-        storage = self._tree.context.storage
+        storage, scratch = self._tree.context.storage, self._tree.context.options.scratch
+        if scratch and path.startswith(
+            storage.call(scratch, lambda: os.path.realpath(scratch)) + "/"
+        ):
+            return self._is_owner_of(path)
         try:
             found = storage.stat(path)
             if not found.is_directory:
@@ -82,6 +86,12 @@ class Visitor:
             return False
         files = [file for file in beside if isinstance(file, InputFile)]
         return self._gate.may_read(self._user, Origin.of(files))
+
+    def _is_owner_of(self, path: str) -> bool:
+        try:
+            return self._tree.context.storage.stat(path).uid == self._user.uid
+        except InputError:
+            return False
 
     def _may_list(self, directory: Directory, name: str) -> bool:
         try:
