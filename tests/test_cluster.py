@@ -128,6 +128,7 @@ def test_a_user_mounts_what_fstab_allows(m, mnt, either_helper):
         assert {process.uids().real for process in m.processes()} == {ALICE.uid}
         assert "Permission denied" in m.run("ls", mnt, user=BOB).stderr
         assert_one_line(m.runfs(m.input, mnt, user=BOB), 1, "busy", "another user")
+        assert_one_line(m.runfs("unmount", mnt, user=BOB), 1, "mounted by another user")
         assert_reads_and_unmounts(m, mnt, ALICE)
     finally:
         m.path("/etc/fstab").write_text("")

@@ -19,6 +19,7 @@ from tests.support.mounts import (
     is_running,
     mount_points,
     need_fuse,
+    need_program,
     runfs,
     wait_until,
 )
@@ -102,6 +103,48 @@ def test_a_bad_mount_point_is_one_line(run, mnt):
     assert_one_line(runfs(run, run), 1, "hide the input")
 
 
+def test_data_is_never_covered_and_other_files_not_silently(run, mnt, tmp_path):
+    data = write_small_run(tmp_path / "above/data")
+    (mnt / "notes").touch()
+    assert_one_line(runfs(data, mnt), 0, mnt, "not empty")
+    try:
+        assert_one_line(runfs(mnt, data), 1, "hide the input of the mount at", mnt)
+        assert_one_line(runfs(run, data.parent), 1, "hide the input of the mount at", mnt)
+        assert_one_line(runfs(data, run), 1, "hide HDF5 files")
+    finally:
+        for path in (data, data.parent, run):
+            detach(path)
+    assert str(data) in runfs("status", mnt / "SA1").stdout
+    assert_one_line(runfs("unmount", mnt / "SA1"), 1, "but inside", mnt)
+
+
+@contextlib.contextmanager
+def stopped_filesystem(directory, path):
+    path.mkdir()
+    command = [need_program("bindfs"), "-f", "-o", "attr_timeout=0", directory, path]
+    with subprocess.Popen(command) as server:
+        try:
+            wait_until(lambda: is_mounted(path), "bindfs")
+            server.send_signal(signal.SIGSTOP)
+            yield
+        finally:
+            server.kill()
+            detach(path)
+
+
+def test_an_input_that_blocks_holds_no_command_up(run, mnt, start, tmp_path):
+    with stopped_filesystem(run, tmp_path / "slow"):
+        given = (tmp_path / "slow", "--io-timeout", "0.3")
+        commands = {
+            start(*given, mnt, "--wait", "0.5", "--log-file", tmp_path / "log"): 1,
+            start("exec", *given, "--", "true"): 1,
+            start("fstab", *given, mnt): 0,
+        }
+        for process, status in commands.items():
+            assert process.wait(30) == status
+            assert "no answer within 0.3 s" in process.stderr.read()
+
+
 @pytest.mark.parametrize(
     ("arguments", "said"),
     [
@@ -113,6 +156,8 @@ def test_a_bad_mount_point_is_one_line(run, mnt):
         (["in", "mnt", "--memroy", "1G"], "did you mean --memory"),
         (["in", "mnt", "--memory", "lots"], "512M"),
         (["in", "mnt", "-o", "max_open_file=9"], "did you mean max_open_files"),
+        (["in", "mnt", "-o", "uid=5"], "owners and modes are the input's"),
+        (["in", "mnt", "-o", "vers=4"], "input's own filesystem"),
         (["in", "mnt", "-o", "ro,scratch=dir"], "ro forbids"),
         (["in", "mnt", "--log-file", "in/log"], "inside the input"),
         (["server:/data", "mnt"], "mount that filesystem first"),
@@ -167,6 +212,26 @@ def test_wait_backs_off_until_the_input_is_there(mnt, start, tmp_path):
     assert process.wait(60) == 0
     assert os.getsid(daemon.pid) == daemon.pid
     assert (mnt / FILE).read_text() == TEXT
+
+
+@pytest.mark.parametrize("name", ["RAW-R0001-DA01-S00000.h5", "lone.h5"])
+def test_wait_outlasts_a_placeholder_and_a_file_being_copied(run, mnt, start, tmp_path, name):
+    (late := tmp_path / "late").mkdir()
+    (late / ".keep").touch()
+    log, data = tmp_path / "log", next(run.iterdir()).read_bytes()
+    process = start(late, mnt, "--wait", "60", "--log-file", log)
+
+    def attempts():
+        return log.read_text().count("trying again") if log.exists() else 0
+
+    wait_until(attempts, "an attempt")
+    (late / name).write_bytes(data[: len(data) // 2])
+    before = attempts()
+    wait_until(lambda: attempts() >= before + 2, "two more attempts")
+    (tmp_path / "whole").write_bytes(data)
+    (tmp_path / "whole").rename(late / name)
+    assert (process.wait(60), process.stderr.read()) == (0, "")
+    assert {"SA1", "lone.h5.d"} & set(os.listdir(mnt))
 
 
 def test_wait_ends_at_its_deadline_or_on_a_signal(mnt, start, tmp_path):

@@ -75,8 +75,12 @@ def whole_job(process):
 
 def test_the_program_gets_the_mount_stdin_and_its_own_status(run):
     script = f'cat - "$1" "$RUNFS_MOUNT/{FILE}"; echo "$2"; exit 42'
-    result = runfs("exec", run, "--", "sh", "-c", script, "-", "{}/" + FILE, "--", input="in\n")
-    assert (result.returncode, result.stdout, result.stderr) == (42, f"in\n{TEXT}{TEXT}--\n", "")
+    result = runfs("exec", run, "--", "sh", "-c", script, "-", "{}/" + FILE, "--{{}}", input="in\n")
+    assert (result.returncode, result.stdout, result.stderr) == (
+        42,
+        f"in\n{TEXT}{TEXT}--{{}}\n",
+        "",
+    )
 
 
 def test_environment_directory_signals_and_descriptors_are_unchanged(run, tmp_path):

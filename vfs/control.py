@@ -6,17 +6,14 @@ import os
 from typing import Any
 
 from vfs.errors import RunfsError, cause_of
-from vfs.mounts import FS_TYPE, canonical, mount_at
+from vfs.mounts import runfs_mount_holding
 
 STATUS_NAME = ".runfs-status"
 REFRESH_NAME = ".runfs-refresh"
 
 
 def ask_mount(mountpoint: str, name: str) -> dict[str, Any]:
-    mountpoint = canonical(mountpoint)
-    mount = mount_at(mountpoint)
-    if mount is None or mount.fs_type != FS_TYPE:
-        raise RunfsError(f"{mountpoint}: not a runfs mount; findmnt -t {FS_TYPE} lists them")
+    mountpoint = runfs_mount_holding(mountpoint).mountpoint
     try:
         with open(os.path.join(mountpoint, name), "rb") as file:
             answer: dict[str, Any] = json.load(file)

@@ -5,11 +5,13 @@ import re
 import shutil
 import stat
 import subprocess
+import threading
 from typing import NamedTuple
 
 from vfs.errors import RunfsError, UsageError
 
 FS_TYPE = "fuse.runfs"
+_RESOLVE_SECONDS = 1.0
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
@@ -51,9 +53,33 @@ def canonical(mountpoint: str) -> str:
     return path if name and mount_at(path) else os.path.realpath(mountpoint)
 
 
+def real_path(path: str, timeout: float) -> str | None:
+    """None where a filesystem on the way doesn't answer in time."""
+    found: list[str] = []
+    thread = threading.Thread(target=lambda: found.append(os.path.realpath(path)), daemon=True)
+    thread.start()
+    thread.join(timeout)
+    return found[0] if found else None
+
+
+def spellings(path: str) -> tuple[str, str]:
+    """As given, and where it leads if that is soon known. Reading it will say if it is stuck."""
+    return path, real_path(path, _RESOLVE_SECONDS) or path
+
+
+def runfs_mount_holding(path: str) -> Mount:
+    """The one at `path`, or above it."""
+    path = canonical(path)
+    holding = [m for m in reversed(all_mounts()) if is_within(path, m.mountpoint)]
+    mount = max(holding, key=lambda m: len(m.mountpoint), default=None)
+    if mount is None or mount.fs_type != FS_TYPE:
+        raise RunfsError(f"{path}: not a runfs mount; findmnt -t {FS_TYPE} lists them")
+    return mount
+
+
 def is_within(path: str, directory: str) -> bool:
     """By name alone; both are absolute."""
-    return os.path.commonpath([path, directory]) == directory
+    return f"{path}/".startswith(directory.rstrip("/") + "/")
 
 
 def fusermount() -> str:

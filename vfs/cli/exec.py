@@ -8,6 +8,7 @@ import argparse
 import ctypes
 import errno
 import os
+import re
 import signal
 import sys
 from collections.abc import Iterable
@@ -30,7 +31,7 @@ _CANNOT_RUN, _NOT_FOUND = 126, 127
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [options] INPUT -- PROGRAM [ARG ...]"
-    parser.epilog = "{} in an ARG, and $RUNFS_MOUNT, are the path of the mount."
+    parser.epilog = "{} in an ARG, and $RUNFS_MOUNT, are the path of the mount. {{}} is a plain {}."
     parser.add_argument("--at", metavar="DIR", help="mount here, not in a temporary directory")
     add_input(parser, mounts=True)
 
@@ -77,7 +78,7 @@ def _run_when_mounted(keeper: Keeper, program: list[str], mask: Iterable[int]) -
         try:
             ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
             if os.getppid() == parent:
-                _become([word.replace("{}", mountpoint) for word in program], mountpoint, mask)
+                _become([_filled_in(word, mountpoint) for word in program], mountpoint, mask)
         finally:
             os._exit(_CANNOT_RUN)
     while True:
@@ -88,6 +89,10 @@ def _run_when_mounted(keeper: Keeper, program: list[str], mask: Iterable[int]) -
                 return os.waitstatus_to_exitcode(status)
         elif sent.si_pid != pid and not (sent.si_signo in _FROM_KEYBOARD and sent.si_code > 0):
             os.kill(pid, sent.si_signo)
+
+
+def _filled_in(word: str, mountpoint: str) -> str:
+    return re.sub(r"\{\{\}\}|\{\}", lambda found: mountpoint if found[0] == "{}" else "{}", word)
 
 
 def _become(program: list[str], mountpoint: str, mask: Iterable[int]) -> NoReturn:

@@ -9,7 +9,7 @@ import sys
 from vfs.cli.arguments import add_options
 from vfs.cli.option_list import Setting, is_generic, join_option_list, octal, options_from
 from vfs.errors import UsageError, one_line
-from vfs.mounts import FS_TYPE, canonical, is_within
+from vfs.mounts import FS_TYPE, canonical, is_within, real_path
 from vfs.options import Options, settings_of
 
 _SYSTEMD_MOUNT_SECONDS = 90  # its default limit, which --wait must not use up
@@ -52,7 +52,15 @@ def _needed_paths(input: str, options: Options) -> list[str]:
     """systemd follows no links, so both the path and where it leads."""
     lists = [trains[1:] for trains in options.trains if trains.startswith("@")]
     paths = [input, options.scratch, options.cache_dir, options.log_file, options.aliases, *lists]
-    return [form for path in paths if path for form in (path, os.path.realpath(path))]
+    return [form for path in paths if path for form in (path, _target(path, options.io_timeout))]
+
+
+def _target(path: str, timeout: float) -> str:
+    real = real_path(path, timeout)
+    if real is None:
+        note = f"{path}: no answer within {timeout:g} s, so links in it were not followed"
+        print(f"runfs: {one_line(note)}", file=sys.stderr)
+    return real or path
 
 
 def _for_systemd(path: str) -> str:

@@ -77,7 +77,7 @@ def _dispatch(arguments: list[str]) -> int:
     command = "unmount" if first == "umount" else first
     if command in COMMANDS:
         arguments = arguments[1:]
-    elif first.isalpha() and not os.path.lexists(first) and (hint := nearest(first, COMMANDS)):
+    elif first.isalpha() and (hint := nearest(first, COMMANDS)) and not os.path.lexists(first):
         raise UsageError(f"{first}: no such command or input{hint}")
     else:
         command = "mount"

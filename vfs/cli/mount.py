@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import logging
 import os
 import time
 from collections.abc import Callable
@@ -11,10 +12,10 @@ from typing import TYPE_CHECKING
 from vfs.cli.arguments import options_of
 from vfs.cli.daemon import run_in_background
 from vfs.cli.logs import log, log_for_daemon, log_to_stderr
-from vfs.cli.mountpoint import is_mounted_already, turn_at
+from vfs.cli.mountpoint import covered_names, is_mounted_already, turn_at
 from vfs.cli.opening import add_input, started_storage
-from vfs.errors import RunfsError, UsageError, cause_of, one_line
-from vfs.mounts import canonical, fusermount, is_within
+from vfs.errors import InputError, RunfsError, UsageError, cause_of, one_line
+from vfs.mounts import canonical, fusermount, is_within, real_path, spellings
 from vfs.options import Options
 from vfs.storage.retry import backoff_delays
 from vfs.storage.store import Storage
@@ -85,7 +86,7 @@ def mount_and_serve(
         return True
 
     if options.log_file:
-        _check_log_file(options.log_file, input, mountpoint)
+        _check_log_file(options.log_file, input, mountpoint, options.io_timeout)
     if options.log_file or not foreground:
         log_for_daemon(options.log_file)
     with turn_at(mountpoint):
@@ -93,7 +94,7 @@ def mount_and_serve(
             return
     with started_storage(options) as storage, contextlib.ExitStack() as turn:
         # Handed over, not kept, so that a refresh can free it.
-        trees = [_open_when_there(input, mountpoint, options, storage)]
+        trees = [_open_when_there(input, mountpoint, options, storage, terminal)]
 
         from vfs.fuse.session import serve
 
@@ -107,32 +108,70 @@ def mount_and_serve(
         # Indexing and waiting take no turn, so another command may have mounted meanwhile.
         turn.enter_context(turn_at(mountpoint))
         if not is_there():
+            if covered_names(mountpoint):
+                log.warning(
+                    "%s: not empty; its files are hidden until the unmount", one_line(mountpoint)
+                )
             serve(trees.pop(), mountpoint, ready)
             log.info("%s", one_line(f"unmounted {mountpoint}"))
 
 
-def _check_log_file(log_file: str, input: str, mountpoint: str) -> None:
-    if is_within(log_file, mountpoint) or any(
-        is_within(os.path.realpath(log_file), place)
-        for place in (mountpoint, os.path.realpath(input))
-    ):
+def _check_log_file(log_file: str, input: str, mountpoint: str, timeout: float) -> None:
+    real = log_file if is_within(log_file, mountpoint) else real_path(log_file, timeout)
+    if real is None:
+        raise RunfsError(f"{log_file}: no answer within {timeout:g} s; give another --log-file")
+    if any(is_within(real, place) for place in (mountpoint, *spellings(input))):
         raise UsageError(f"{log_file}: inside the input or the mount; give another --log-file")
 
 
-def _open_when_there(input: str, mountpoint: str, options: Options, storage: Storage) -> "Tree":
-    from vfs.tree.tree import InputMissing, open_tree
+def _open_when_there(
+    input: str, mountpoint: str, options: Options, storage: Storage, terminal: logging.Handler
+) -> "Tree":
+    from vfs.tree.tree import open_tree
 
+    if not options.wait:
+        return open_tree(input, options, storage, mountpoint)
     deadline = time.monotonic() + options.wait
     delays = backoff_delays()
+    log.removeHandler(terminal)  # it gets the problems of the last attempt only
+    log.addHandler(logging.NullHandler())
     while True:
         try:
-            return open_tree(input, options, storage, mountpoint)
-        except InputMissing as missing:
+            tree = open_tree(input, options, storage, mountpoint)
+            if _has_data(tree):
+                break
+            raise RunfsError(f"{input}: no readable HDF5 file or subdirectory is there")
+        except UsageError:
+            raise
+        except RunfsError as error:
             left = deadline - time.monotonic()
-            if not options.wait:
-                raise
             if left <= 0:
-                raise RunfsError(f"{missing} (waited {options.wait:g} s)") from None
+                raise RunfsError(f"{error} (waited {options.wait:g} s)") from None
             delay = min(next(delays), left)
-            log.info("%s; trying again in %.2f s", missing, delay)
+            log.info("%s; trying again in %.2f s", error, delay)
             time.sleep(delay)
+    log.addHandler(terminal)
+    for problem in tree.context.problems.so_far():
+        terminal.handle(logging.makeLogRecord({"msg": str(problem)}))
+    return tree
+
+
+def _has_data(tree: "Tree") -> bool:
+    """More than the placeholders of a bare mount point, or a file that is still being copied."""
+    folder = tree.folder.index
+
+    def is_data(name: str) -> bool:
+        entry = folder.shown[name]
+        if isinstance(entry, InputError) or name.startswith(".") or name == "lost+found":
+            return False
+        if entry.is_directory:
+            return True
+        if not folder.hdf5_file(name, for_listing=True):
+            return False
+        try:
+            return tree.context.storage.run(entry, bool)  # whether HDF5 opens it
+        except InputError:
+            return False
+
+    has_set = any(not split.is_broken() for split in folder.sets.values())
+    return bool(folder.run) or has_set or any(map(is_data, folder.listed))

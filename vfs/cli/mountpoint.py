@@ -4,23 +4,27 @@ import contextlib
 import errno
 import hashlib
 import os
+import re
 import socket
 import stat
 import threading
 import time
 from collections.abc import Iterator
+from itertools import islice
 
 from vfs.cli.logs import log
 from vfs.cli.option_list import Setting, join_option_list
 from vfs.control import STATUS_NAME, ask_mount
 from vfs.errors import RunfsError, cause_of, one_line
-from vfs.mounts import FS_TYPE, Mount, detach, is_within, mount_at
+from vfs.mounts import FS_TYPE, Mount, all_mounts, detach, is_within, mount_at, spellings
 from vfs.options import Options, parse_options, settings_of
 
 ANSWER_SECONDS = 10.0  # for a mount that is there already
 _TURN_SECONDS = 30.0
 # These say how to get a mount, not what it is.
 _NOT_COMPARED = ("wait", "log_file")
+_MAX_NAMES_SEEN = 10_000  # of a mount point that isn't empty
+_HDF5_NAME = re.compile(r"\.(h5|hdf5|nxs|cxi)([._-]?\d+)?$", re.IGNORECASE)
 
 
 @contextlib.contextmanager
@@ -98,7 +102,9 @@ def is_mounted_already(mountpoint: str, input: str, options: Options, *, share: 
 
 
 def _difference(existing: Mount, input: str, options: Options) -> str | None:
-    if existing.fs_type != FS_TYPE or os.path.realpath(existing.source) != os.path.realpath(input):
+    if existing.fs_type != FS_TYPE or (
+        existing.source != input and spellings(existing.source)[1] != spellings(input)[1]
+    ):
         return ""
     try:
         theirs = ask_mount(existing.mountpoint, STATUS_NAME)["options"]
@@ -114,6 +120,18 @@ def _compared(options: Options) -> list[Setting]:
     return [setting for setting in settings_of(options) if setting[0] not in _NOT_COMPARED]
 
 
+def covered_names(mountpoint: str) -> list[str]:
+    if mount_at(mountpoint):  # an automount point, which a listing would set off
+        return []
+    with contextlib.suppress(OSError), os.scandir(mountpoint) as entries:
+        return [entry.name for entry in islice(entries, _MAX_NAMES_SEEN)]
+    return []
+
+
+def _would_hide(mountpoint: str, input: str) -> bool:
+    return any(is_within(path, mountpoint) for path in spellings(input))
+
+
 def _check_directory(mountpoint: str, input: str) -> None:
     try:
         is_directory = stat.S_ISDIR(os.stat(mountpoint).st_mode)
@@ -122,9 +140,20 @@ def _check_directory(mountpoint: str, input: str) -> None:
         raise RunfsError(f"{mountpoint}: {cause_of(error)}; {remedy}") from None
     if not is_directory:
         raise RunfsError(f"{mountpoint}: not a directory; give a directory as the mount point")
-    if is_within(os.path.realpath(input), mountpoint) or is_within(input, mountpoint):
+    if _would_hide(mountpoint, input):
         raise RunfsError(
             f"{mountpoint}: mounting here would hide the input; give another directory"
+        )
+    for other in all_mounts():
+        if other.fs_type == FS_TYPE and _would_hide(mountpoint, other.source):
+            raise RunfsError(
+                f"{mountpoint}: mounting here would hide the input of the mount at "
+                f"{other.mountpoint}; give INPUT first, then an empty directory"
+            )
+    if name := next(filter(_HDF5_NAME.search, covered_names(mountpoint)), None):
+        raise RunfsError(
+            f"{mountpoint}: mounting here would hide HDF5 files such as {name}; "
+            "give INPUT first, then an empty directory"
         )
     if os.geteuid() and not os.access(mountpoint, os.W_OK):
         raise RunfsError(f"{mountpoint}: not writable by you; mount on a directory of your own")

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Iterable
 
 from vfs.errors import UsageError
@@ -19,6 +20,17 @@ _GENERIC = frozenset(
     default_permissions helper uhelper
     """.split()  # noqa: SIM905
 )
+# Other filesystems' options, whose nearest names here mean something else.
+_FOREIGN = {
+    **dict.fromkeys(
+        ("uid", "gid", "umask", "fmask", "dmask", "mode", "file_mode", "dir_mode"),
+        "; owners and modes are the input's, and allow_other lets other users in",
+    ),
+    **dict.fromkeys(
+        ("vers", "nfsvers", "proto", "port", "rsize", "wsize", "timeo", "retrans", "sec"),
+        "; it belongs on the mount of the input's own filesystem",
+    ),
+}
 _ITEM = re.compile(r'(?:\\.|"[^"]*"|[^,])+', re.DOTALL)
 _ESCAPE = re.compile(rb'\\([0-3][0-7]{2})|\\([,"\\])|"')
 _TRAINS = re.compile(r"[0-9:-]+")
@@ -97,9 +109,13 @@ def options_from(settings: list[Setting]) -> Options:
         if name.replace("-", "_") in OPTIONS:
             ours.append((name, value))
         elif not is_generic(name) and "sloppy" not in names:
-            hint = nearest(name, OPTIONS) or nearest(name, _GENERIC) or "; see runfs mount --help"
-            raise UsageError(f"unknown option {name}{hint}")
+            hint = _FOREIGN.get(name) or nearest(name, OPTIONS) or nearest(name, _GENERIC)
+            raise UsageError(f"unknown option {name}{hint or '; see runfs mount --help'}")
     options = parse_options(ours)
     if options.scratch and [name for name in names if name in ("ro", "rw")][-1:] == ["ro"]:
         raise UsageError("ro forbids the writing that scratch is for; leave out one of them")
+    if options.scratch and [name for name in names if name in ("exec", "noexec")][-1:] == [
+        "noexec"
+    ]:
+        print("runfs: noexec has no effect: scratch files can be run", file=sys.stderr)
     return options

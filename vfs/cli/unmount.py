@@ -1,9 +1,10 @@
 """runfs unmount"""
 
 import argparse
+import os
 
 from vfs.errors import RunfsError
-from vfs.mounts import FS_TYPE, canonical, detach, mount_at
+from vfs.mounts import canonical, detach, runfs_mount_holding
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -12,8 +13,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     mountpoint = canonical(args.mountpoint)
-    mount = mount_at(mountpoint)
-    if mount is None or mount.fs_type != FS_TYPE:
-        raise RunfsError(f"{mountpoint}: not a runfs mount; findmnt -t {FS_TYPE} lists them")
+    mount = runfs_mount_holding(mountpoint)
+    if mount.mountpoint != mountpoint:
+        raise RunfsError(
+            f"{mountpoint}: not a runfs mount, but inside {mount.mountpoint}; give that"
+        )
+    if os.getuid() not in (0, mount.owner):
+        raise RunfsError(
+            f"{mountpoint}: mounted by another user (uid {mount.owner}); "
+            "only they or root can unmount it"
+        )
     detach(mountpoint)
     return 0
