@@ -1,24 +1,22 @@
 """What the entries of one directory turn out to be."""
 
-import errno
 import os
 import re
 import stat
 from functools import partial
 
-from vfs.errors import InputError, InputUnavailable
+from vfs.errors import InputError
 from vfs.layouts.context import Context
 from vfs.layouts.euxfel.naming import is_named_as_run, is_named_as_run_file, may_be_run_file
 from vfs.layouts.euxfel.run import Run
 from vfs.layouts.euxfel.run_file import index_run_files
+from vfs.layouts.failures import OUT_OF_REACH, may_pass
 from vfs.layouts.listings import Entries
 from vfs.layouts.lone import has_signature, is_named_as_hdf5, may_be_hdf5
 from vfs.layouts.split.finding import Findings, find_sets
 from vfs.problems import Problem
 from vfs.storage.files import InputFile
 
-# Asking again soon won't help with these, unlike with a timeout.
-OUT_OF_REACH = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EACCES, errno.EPERM)
 _UP_TO_HDF5_EXTENSION = re.compile(r"\.?(.*?\.(?:h5|hdf5))", re.IGNORECASE | re.DOTALL)
 
 
@@ -58,7 +56,7 @@ class FolderIndex:
             )
         ]
         failures = [*self.unreadable.values(), *entries.values(), *found.failures]
-        self.awaited = {each.path for each in failures if isinstance(each, InputUnavailable)}
+        self.awaited = {e.path for e in failures if isinstance(e, InputError) and may_pass(e)}
 
     @property
     def nbytes(self) -> int:

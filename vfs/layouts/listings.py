@@ -4,7 +4,8 @@ import pickle
 import zlib
 from collections.abc import Mapping
 
-from vfs.errors import InputError, InputUnavailable
+from vfs.errors import InputError
+from vfs.layouts.failures import may_pass
 from vfs.storage.blocking import about_to_block
 from vfs.storage.files import InputFile
 from vfs.storage.store import Storage
@@ -30,7 +31,9 @@ class Listings:
             if (packed := self._packed.setdefault(path, ours)) is ours:
                 return listed
         entries: dict[str, InputFile | InputError] = pickle.loads(zlib.decompress(packed))
-        awaited = {name: e.path for name, e in entries.items() if isinstance(e, InputUnavailable)}
+        awaited = {
+            n: e.path for n, e in entries.items() if isinstance(e, InputError) and may_pass(e)
+        }
         for name, entry_path in awaited.items():
             try:
                 entries[name] = self._storage.stat(entry_path)

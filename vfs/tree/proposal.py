@@ -8,8 +8,9 @@ from vfs.layouts.context import Context
 from vfs.layouts.euxfel.merge import merge_runs
 from vfs.layouts.euxfel.naming import is_named_as_run
 from vfs.layouts.euxfel.run import Run
+from vfs.layouts.failures import OUT_OF_REACH
 from vfs.layouts.folder import open_folder
-from vfs.layouts.folder_index import OUT_OF_REACH, FolderIndex
+from vfs.layouts.folder_index import FolderIndex
 from vfs.storage.files import InputFile, Origin
 from vfs.tree.nodes import Directory, Node
 from vfs.tree.run.top import readme_layer, run_layers

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from vfs.errors import InputUnavailable
 from vfs.layouts.context import Context
 from vfs.layouts.euxfel.matching import match_sources
 from vfs.layouts.euxfel.run_file import RunFile, SourceEntry, UnreadFile
 from vfs.layouts.euxfel.source import Source
 from vfs.layouts.euxfel.summary import read_metadata, read_times
 from vfs.layouts.euxfel.wanted import Wanted, wanted_in
+from vfs.layouts.failures import may_pass
 from vfs.storage.files import Origin
 
 _RESCAN_SECONDS = 2
@@ -119,8 +119,9 @@ class Run:
             return False
         stuck = self.context.storage.watchdog.stuck_paths
         return any(
-            isinstance(error, InputUnavailable) and error.path not in stuck
-            for _, error in source.unreachable
+            may_pass(error) and error.path not in stuck
+            for file, error in source.unreachable
+            if not isinstance(file, UnreadFile)  # only indexing the folder anew takes that in
         )
 
 
