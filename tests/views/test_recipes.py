@@ -121,6 +121,7 @@ def test_tar_and_rsync(home, run):
     expected = run[AGIPD, "image.data"][2:8].ndarray()
     np.testing.assert_array_equal(np.load(home / f"copy/{AGIPD}/image.data.npy"), expected)
     assert not (home / "copy" / XGM).exists()
+    assert not list((home / "copy").glob("*.h5*"))
     with tarfile.open(home / "part.tar.gz") as archive:
         packed = {each.name: archive.extractfile(each).read() for each in archive if each.isfile()}
     copied = [path for path in (home / "copy").rglob("*") if path.is_file()]

@@ -17,6 +17,7 @@ from vfs.layouts.euxfel.examine import (
     warnings_of,
 )
 from vfs.layouts.euxfel.run import Run
+from vfs.layouts.euxfel.selection import warn_of_selection
 from vfs.layouts.folder import Folder, open_folder
 from vfs.layouts.survey import subfolders, survey
 from vfs.problems import Problem
@@ -38,7 +39,9 @@ def inspect(top: Folder, *, deep: bool) -> Findings:
     for folder in _folders(top):
         if folder.run:
             findings.warnings += warnings_of(folder.run, list(folder.entries))
-            findings.runs.append(_inspect_run(folder.run, deep))
+            if folder is not top:
+                warn_of_selection(folder.run)
+            _inspect_run(folder.run, findings, deep)
         _inspect_others(folder, findings, deep)
     return findings
 
@@ -64,7 +67,7 @@ def _folders(top: Folder) -> Iterator[Folder]:
         pending += list(subfolders(folder))[::-1]
 
 
-def _inspect_run(run: Run, deep: bool) -> dict[str, Any]:
+def _inspect_run(run: Run, findings: Findings, deep: bool) -> None:
     keys = total = 0
     with _bar(f"Checking {run.directory}", len(run.sources), " sources") as advance:
         for name in run.sources:
@@ -75,14 +78,14 @@ def _inspect_run(run: Run, deep: bool) -> dict[str, Any]:
     if deep:
         with _bar(f"Reading {run.directory}", total, "B") as advance:
             for name in run.sources:
-                read_source(run, run.source(name), advance)
+                findings.warnings += read_source(run, run.source(name), advance)
         try:
             run.metadata()
             run.times()
         except InputError as error:
             run.context.problems.add_error(error, "run.json or trains.csv can't be read")
     ids = run.trains.ids
-    return {
+    described = {
         "path": run.directory,
         "files": len(run.files),
         "sources": len(run.sources),
@@ -92,6 +95,7 @@ def _inspect_run(run: Run, deep: bool) -> dict[str, Any]:
         "last_train": ids.item(-1) if len(ids) else None,
         "suspect_trains": int(run.trains.suspect.sum()),
     }
+    findings.runs.append(described)
 
 
 def _inspect_others(folder: Folder, findings: Findings, deep: bool) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 SECOND_NAME = "~2"
 # Of the 255 bytes that a name may have, the rest is left for extensions.
-_MAX_NAME_BYTES = 230
+_MAX_STEM_BYTES = 230
 
 
 def safe_name(name: str) -> str:
@@ -14,7 +14,7 @@ def safe_name(name: str) -> str:
         return name.replace(".", "%2E") or "%"
     name = name.replace("/", "%2F").replace("\0", "%00")
     raw = name.encode("utf-8", "surrogateescape")
-    if len(raw) <= _MAX_NAME_BYTES:
+    if len(raw) <= _MAX_STEM_BYTES:
         return name
     return f"{raw[:200].decode('utf-8', 'ignore')}~{hashlib.sha256(raw).hexdigest()[:16]}"
 

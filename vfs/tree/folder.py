@@ -18,7 +18,7 @@ from vfs.tree.datasets import group_directory
 from vfs.tree.files import json_file
 from vfs.tree.nodes import Directory, File, GeneratedFile, Node
 from vfs.tree.proposal import proposal_layers
-from vfs.tree.run.top import readme_layer, run_layers
+from vfs.tree.run.top import readme_layer, run_layers, warn_on_entry
 from vfs.tree.union import Deferred, Union
 from vfs.tree.view import View
 
@@ -37,6 +37,8 @@ def _subdirectory(context: Context, directory: InputFile, view: View) -> Directo
     origin = Origin.of([directory])
 
     def union(folder: FolderIndex) -> Union:
+        if folder.run:
+            warn_on_entry(folder.run)
         readme = [readme_layer(folder.run)] if folder.run else []
         return Union(origin, [*folder_layers(folder, view), *readme])
 

@@ -1,6 +1,6 @@
 """A proposal's runs, each merged from raw/ and proc/."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from vfs.errors import InputError
@@ -13,7 +13,7 @@ from vfs.layouts.folder import open_folder
 from vfs.layouts.folder_index import FolderIndex
 from vfs.storage.files import InputFile, Origin
 from vfs.tree.nodes import Directory, Node
-from vfs.tree.run.top import readme_layer, run_layers
+from vfs.tree.run.top import readme_layer, run_layers, warn_on_entry
 from vfs.tree.union import Deferred, Union
 from vfs.tree.view import View
 
@@ -24,9 +24,33 @@ Place = InputFile | InputError
 
 def proposal_layers(folder: FolderIndex, view: View) -> list[Directory]:
     """The merged rNNNN directories, if this folder is a proposal."""
-    if any(name in folder.shown and _directory_in(folder, name) for name in _CLASSES):
-        return [_Runs(folder, view)]
-    return []
+    return [_Runs(folder, view)] if _classes_in(folder) else []
+
+
+def runs_readme_lines(folder: FolderIndex) -> Iterator[str]:
+    """From this directory's listing alone: its reader may have no right to those below."""
+    runs = sorted(n for n in folder.listed if is_named_as_run(n) and _directory_in(folder, n))
+    classes = _classes_in(folder)
+    if runs:
+        span = f"{len(runs)} directories, {runs[0]} to {runs[-1]}" if runs[1:] else runs[0]
+        yield f"European XFEL runs, going by their names: {span}."
+    if classes:
+        where = " or ".join(f"{name}/" for name in classes)
+        yield f"As in a European XFEL proposal, each run rNNNN in {where} is also listed here."
+        yield "  rNNNN/ has each source from raw if it is there, else from proc."
+        yield from (f"  {name}/rNNNN/ has {name} alone." for name in classes)
+    if runs or classes:
+        run = runs[0] if runs else "rNNNN"
+        yield "A run is indexed when it is first entered. In each:"
+        yield f"  {run}/README.txt             its sources, with paths to try"
+        yield f"  {run}/SOURCE/KEY/TRAIN.npy   one train; also .txt, .raw, .unf, .tif or .edf"
+        yield f"  {run}/SOURCE/KEY.npy         all trains of a key; .csv for a table"
+        yield f"  {run}/run.json               its metadata and files"
+        yield ""
+
+
+def _classes_in(folder: FolderIndex) -> list[str]:
+    return [name for name in _CLASSES if name in folder.shown and _directory_in(folder, name)]
 
 
 def _directory_in(folder: FolderIndex, name: str) -> Place | None:
@@ -103,6 +127,7 @@ def _merged_run(context: Context, origin: Origin, places: dict[str, Place], view
         index=True,
     )
     for run in runs:
+        warn_on_entry(run)
         theirs, ours = run_layers(run, view)
         return Union(origin, [*theirs, *ours, readme_layer(run)])
     return Union(origin, [])

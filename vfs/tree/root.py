@@ -13,6 +13,7 @@ from vfs.storage.files import Origin
 from vfs.tree.files import text_file
 from vfs.tree.folder import folder_layers
 from vfs.tree.nodes import Directory, File, FixedDirectory
+from vfs.tree.proposal import runs_readme_lines
 from vfs.tree.run.readme import heading_lines, readme_lines
 from vfs.tree.union import Deferred, Union, Unlisted
 from vfs.tree.view import View, ViewsDirectory
@@ -48,6 +49,8 @@ def _readme_lines(folder: FolderIndex) -> Iterator[str]:
     yield from heading_lines(folder.directory.path)
     if folder.run:
         yield from readme_lines(folder.run)
+    else:
+        yield from runs_readme_lines(folder)
     yield from _hdf5_lines(folder)
     yield "problems.txt names the damage met so far. What can't be read right is an I/O error."
     yield ".as/npy/ is this tree listed as .npy files; other formats work likewise."

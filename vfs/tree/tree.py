@@ -4,18 +4,21 @@ import errno
 import os
 from dataclasses import dataclass
 
-from vfs.errors import InputError, RunfsError
+from vfs.errors import InputError, RunfsError, UsageError
 from vfs.hdf5.links import LinkPolicy
 from vfs.layouts.context import Context
+from vfs.layouts.euxfel.naming import is_named_as_run_file
 from vfs.layouts.euxfel.selection import check_selection
 from vfs.layouts.folder import Folder
 from vfs.layouts.split.finding import check_options
+from vfs.layouts.survey import subfolders
 from vfs.options import Options, nearest
 from vfs.storage.files import InputFile
 from vfs.storage.store import Storage
 from vfs.tree.nodes import Directory, Link, Node
 from vfs.tree.root import root_directory
 from vfs.tree.run.aliases import check_aliases
+from vfs.tree.run.top import flags_for_runs
 from vfs.tree.view import View
 
 _MAX_LINKS = 40
@@ -111,8 +114,17 @@ def check_input(input: str, top: Folder) -> None:
         for error in folder.unreadable.values():
             raise NothingToShow(f"{error}; the input has nothing else to show")
         raise NothingToShow(f"{input}: nothing to show here; give a directory of HDF5 files")
+    if (flags := flags_for_runs(context.options)) and not _may_hold_runs(top):
+        raise UsageError(
+            f"{flags[0]} applies to European XFEL runs, and {input} holds none; leave it out"
+        )
     check_selection(context, folder.run)
     check_aliases(context, folder.run)
+
+
+def _may_hold_runs(top: Folder) -> bool:
+    has_lost_run = any(is_named_as_run_file(file.name) for file in top.unreadable)
+    return bool(top.run or top.index.awaited or has_lost_run or any(subfolders(top)))
 
 
 def _look_at(input: str, storage: Storage) -> tuple[InputFile, dict[str, InputFile | InputError]]:

@@ -8,12 +8,13 @@ import numpy as np
 
 from vfs.arrays.base import Array
 from vfs.errors import InputError
+from vfs.hdf5.unwritten import unwritten_entries
 from vfs.layouts.euxfel.key import Key
 from vfs.layouts.euxfel.naming import file_facts, series_of
 from vfs.layouts.euxfel.rows import Rows
 from vfs.layouts.euxfel.run import Run
 from vfs.layouts.euxfel.source import Source
-from vfs.layouts.euxfel.train_set import train_ranges
+from vfs.layouts.euxfel.train_set import Range, train_ranges
 from vfs.layouts.euxfel.wanted import wanted_in
 from vfs.problems import Problem
 
@@ -68,9 +69,13 @@ def examine_source(run: Run, source: Source) -> int:
     return total
 
 
-def read_source(run: Run, source: Source, advance: Advance) -> None:
-    """Read every entry of every train, further copies included, and the RUN values."""
+def read_source(run: Run, source: Source, advance: Advance) -> list[Problem]:
+    """Read every entry of every train, further copies included, and the RUN values.
+
+    Returns the warnings.
+    """
     report = run.context.problems.add
+    warnings = []
     for name in source.key_names:
         key = source.key(name)
         for owner, rows in key.copies.by_owner():
@@ -78,14 +83,38 @@ def read_source(run: Run, source: Source, advance: Advance) -> None:
                 error, trains = lost[0][1], train_ranges(np.array([id for id, _ in lost], "u8"))
                 cause = error.cause.removeprefix(f"{key.path}: ")
                 report(Problem(error.path, cause, "they can't be read", source.name, name, trains))
+            is_answering = all(error.is_damage for _, error in lost)
+            if is_answering and (trains := _never_written(run, key, owner, rows)):
+                path, cause = key.files[owner].file.path, "values of these were never written"
+                consequence = "the fill value is read in their place"
+                warnings.append(
+                    Problem(path, cause, consequence, source.name, name, trains, is_warning=True)
+                )
     try:
         values = {name: source.run_value(name) for name in source.run_value_names()}
     except InputError:
-        return  # `examine_source` has reported it
+        return warnings  # `examine_source` has reported it
     for name, value in values.items():
         if value and (failure := first_failure(value.array)):
             cause = failure.cause
             report(Problem(failure.path, cause, "it can't be read", source.name, f"RUN/{name}"))
+    return warnings
+
+
+def _never_written(run: Run, key: Key, owner: int, rows: Rows) -> tuple[Range, ...]:
+    """Of one file's rows: the trains that the index claims, but of which a chunk isn't stored."""
+    storage, policy = run.context.storage, run.context.policy
+    try:
+        gaps = storage.run(key.files[owner].file, unwritten_entries, key.path, policy)
+    except InputError:
+        return ()  # reading has reported the trains that this costs
+    starts, stops = np.array(gaps, np.uint64).reshape(-1, 2).T
+    firsts, ends = rows.firsts.astype(np.uint64), (rows.firsts + rows.counts).astype(np.uint64)
+    begun_before_end, over_before_first = (
+        starts.searchsorted(ends),
+        stops.searchsorted(firsts, "right"),
+    )
+    return train_ranges(rows.train_ids[begun_before_end > over_before_first])
 
 
 def first_failure(

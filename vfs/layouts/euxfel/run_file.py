@@ -9,7 +9,7 @@ import numpy as np
 
 from vfs.errors import InputError
 from vfs.layouts.context import Context
-from vfs.layouts.euxfel.naming import is_named_as_run_file, series_of
+from vfs.layouts.euxfel.naming import file_facts, is_named_as_run_file, series_of
 from vfs.layouts.euxfel.summary import Summary, guess_suspect, summarize
 from vfs.layouts.euxfel.train_set import LAST_ID, Range, train_ranges
 from vfs.layouts.euxfel.wanted import Wanted, wanted_in
@@ -20,6 +20,7 @@ from vfs.storage.library import TRUNCATED
 T = TypeVar("T")
 
 _ROGUE_JUMP = 1_000_000  # more trains than a day has
+_RUNS_NAMED = 5
 
 
 class RunFile(NamedTuple):
@@ -86,9 +87,21 @@ def index_run_files(
             run_files.append(RunFile(file, Origin.of([file]), _share_parts(found, shared)))
             for problem in _damage_in(file.path, found):
                 context.problems.add(problem)
+    _warn_of_several_runs(context, run_files)
     if unreadable:
         run_files += _account_for(context, unreadable, run_files)
     return run_files, unreadable
+
+
+def _warn_of_several_runs(context: Context, files: Sequence[RunFile]) -> None:
+    numbers = {file_facts(each.file.name)["run"] for each in files}
+    runs = [f"R{number:04}" for number in sorted(n for n in numbers if isinstance(n, int))]
+    if len(runs) > 1:
+        named = ", ".join(runs[:_RUNS_NAMED]) + ", ..." * (len(runs) > _RUNS_NAMED)
+        cause = f"it has files of {len(runs)} runs ({named})"
+        consequence = "they are shown as one run; give each its own directory to keep them apart"
+        directory = os.path.dirname(files[0].file.path)
+        context.problems.add(Problem(directory, cause, consequence, is_warning=True))
 
 
 def _salvage(

@@ -1,8 +1,9 @@
-"""Refusing a selection that takes nothing from the run that is mounted."""
+"""A selection that misses: an error for the run that is mounted, a warning for one below."""
 
 from difflib import SequenceMatcher
 
 import numpy as np
+from numpy.typing import NDArray
 
 from vfs.errors import UsageError
 from vfs.layouts.context import Context
@@ -10,7 +11,9 @@ from vfs.layouts.euxfel.matching import keys_by_file
 from vfs.layouts.euxfel.patterns import Pattern
 from vfs.layouts.euxfel.run import Run, all_trains
 from vfs.layouts.euxfel.wanted import Wanted, wanted_in
+from vfs.problems import Problem
 
+_IDS_NAMED = 5
 _NAMES_OFFERED = 3
 _MAX_NAMES_COMPARED = 5000
 _MAX_SOURCES_SEARCHED = 200
@@ -22,19 +25,57 @@ def check_selection(context: Context, run: Run | None) -> None:
     if run is None:
         return
     for pattern in run.unmatched:
-        hint = "; repeat --select for several patterns" if "," in pattern.text else ""
-        if names := _nearest_names(run, pattern):
-            hint += f"; did you mean {' or '.join(names)}?"
-        raise UsageError(f"--select {pattern.text}: no source or key matches{hint}")
+        raise UsageError(_no_match(run, pattern))
     if wanted.trains is not None and not len(run.trains.ids):
         raise UsageError(f"--trains: {_why_no_trains(run, wanted)}")
+    if wanted.trains is not None:
+        _warn_of_absent(run, wanted.trains.singles)
+
+
+def warn_of_selection(run: Run) -> None:
+    """For a run below the top: the selection may be meant for the others."""
+    wanted = wanted_in(run.context)
+    if wanted.patterns and not run.sources:
+        for pattern in run.unmatched[:_NAMES_OFFERED]:
+            _warn(run, _no_match(run, pattern))
+    elif wanted.trains is not None and not len(run.trains.ids):
+        _warn(run, f"--trains: {_why_no_trains(run, wanted)}")
+    elif wanted.trains is not None:
+        ids, span = wanted.trains.singles, _span(run)
+        _warn_of_absent(run, ids[(span[0] <= ids) & (ids <= span[-1])])
+
+
+def _warn(run: Run, cause: str) -> None:
+    run.context.problems.add(Problem(run.directory, cause, is_warning=True))
+
+
+def _warn_of_absent(run: Run, listed: NDArray[np.uint64]) -> None:
+    absent = np.setdiff1d(listed, all_trains(run.recorded).ids)
+    for first, last in {file.span for file in run.unread}:  # these may well be there
+        absent = absent[(absent < np.uint64(first)) | (absent > np.uint64(last))]
+    if len(absent):
+        named = ", ".join(map(str, absent[:_IDS_NAMED])) + ", ..." * (len(absent) > _IDS_NAMED)
+        _warn(run, f"--trains: the run lacks {len(absent)} of the IDs listed: {named}")
+
+
+def _no_match(run: Run, pattern: Pattern) -> str:
+    hint = "; repeat --select for several patterns" if "," in pattern.text else ""
+    if names := _nearest_names(run, pattern):
+        hint += f"; did you mean {' or '.join(names)}?"
+    return f"--select {pattern.text}: no source or key matches{hint}"
+
+
+def _span(run: Run) -> NDArray[np.uint64]:
+    """The IDs that tell the run's range, which a rogue one would make useless."""
+    ids, suspect = all_trains(run.recorded)
+    return ids if suspect.all() else ids[~suspect]
 
 
 def _why_no_trains(run: Run, wanted: Wanted) -> str:
     ids, suspect = all_trains(run.recorded)
     if not len(ids):
         return f"{run.directory} has no trains"
-    span = ids if suspect.all() else ids[~suspect]  # a rogue ID would make the range useless
+    span = _span(run)
     extent = f"{run.directory}, whose trains run from {span[0]} to {span[-1]}"
     if wanted.takes(ids, suspect).any():
         return f"the selected sources have none of these in {extent}"

@@ -14,6 +14,7 @@ class TrainSet:
     def __init__(self, ranges: Iterable[Range]) -> None:
         ends = np.array([(a, b) for a, b in ranges if a <= b], np.uint64).reshape(-1, 2)
         ends = ends[np.argsort(ends[:, 0])]
+        self.singles = np.unique(ends[ends[:, 0] == ends[:, 1], 0])  # the IDs listed one by one
         self._firsts = ends[:, 0].copy()
         # The highest ID that any range up to this one holds, so that ranges may overlap.
         self._reach = np.maximum.accumulate(ends[:, 1])

@@ -74,7 +74,7 @@ def _add_from_subdirectory(
 ) -> None:
     """Dedalus keeps the parts of NAME.h5 in the directory NAME beside it."""
     try:
-        inside = context.storage.list_directory(inner.path)
+        inside = context.listings.of(inner.path)
     except InputError as error:
         context.problems.add_error(error, "any parts in it are not merged")
         found.failures.append(error)

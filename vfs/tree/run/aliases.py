@@ -4,6 +4,7 @@ import errno
 import os
 from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -23,6 +24,7 @@ _FACILITY_ROOT = "/gpfs/exfel/exp"
 _ABSENT = (errno.ENOENT, errno.ENOTDIR)
 _DENIED = (errno.EACCES, errno.EPERM, errno.ELOOP)
 _MAX_NAMES_COMPARED = 5000
+_MAX_WARNINGS_PER_RUN = 10
 
 
 class Aliases(NamedTuple):
@@ -44,15 +46,26 @@ _of_run: WeakKeyDictionary[Run, Aliases] = WeakKeyDictionary()
 
 def check_aliases(context: Context, run: Run | None) -> None:
     """At open: raise UsageError for a bad --alias or --aliases. `run` is the top one."""
-    file, typed = _given_in(context)
-    if run is None:
-        return
+    _given_in(context)
+    for flaw in _flaws(run) if run else ():
+        raise UsageError(flaw)
+
+
+def warn_of_aliases(run: Run) -> None:
+    """For a run below the top: an alias may be meant for the others."""
+    for flaw in islice(_flaws(run), _MAX_WARNINGS_PER_RUN):
+        run.context.problems.add(Problem(run.directory, flaw, is_warning=True))
+
+
+def _flaws(run: Run) -> Iterator[str]:
+    """Of the aliases that the user gave."""
+    file, typed = _given_in(run.context)
     for name, text in typed.items():
         if flaw := _flaw(run, _typed_target(run, text), may_be_deselected=False):
-            raise UsageError(f"--alias {name}: {flaw}")
+            yield f"--alias {name}: {flaw}"
     for name, target in file.targets.items() if file else ():
         if name not in typed and (flaw := _flaw(run, target, may_be_deselected=True)):
-            raise UsageError(f"--aliases {context.options.aliases}: {name}: {flaw}")
+            yield f"--aliases {run.context.options.aliases}: {name}: {flaw}"
 
 
 def aliases_of(run: Run) -> Aliases:

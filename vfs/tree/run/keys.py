@@ -12,7 +12,7 @@ from vfs.tree.nodes import GeneratedFile, Node
 from vfs.tree.run.descriptions import describe_key, kept_json
 from vfs.tree.run.tables import frames_per_entry, frames_table, key_table
 from vfs.tree.run.trains import KeyDirectory
-from vfs.tree.run.whole import WholeKey, identity_of, whole_key
+from vfs.tree.run.whole import WholeKey, cache_key, whole_key
 from vfs.tree.view import View
 
 _TABLES = {f".{extension}": dialect for extension, dialect in DIALECTS.items()}
@@ -59,7 +59,7 @@ class KeyForms:
         if not ending:
             return KeyDirectory(run, self._view, source, key)
         if ending == ".json":
-            identity = identity_of(run, source, "json", key)
+            identity = cache_key(run, source, "json", key)
             return kept_json(run, origin, identity, lambda: describe_key(run, source, key))
         whole = self._whole()
         if ending == ".trains.txt":

@@ -11,7 +11,7 @@ from vfs.tree.run.descriptions import describe_source, kept_json
 from vfs.tree.run.keys import MOST_DOTS
 from vfs.tree.run.layers import KeysLayer, RunLayer, ShortKeysLayer, SourceUnion
 from vfs.tree.run.tables import source_table
-from vfs.tree.run.whole import identity_of
+from vfs.tree.run.whole import cache_key
 from vfs.tree.view import View
 
 SOURCE_ENDINGS = (".csv", ".json", ".tsv")
@@ -68,7 +68,7 @@ class SourceFiles(BranchLayer):
         run, branch = self._run, self._branch
         stem, _, extension = name.rpartition(".")
         if (child := branch.children.get(stem)) and (source := child.source):
-            origin, identity = run.sources[source].origin, identity_of(run, source, extension)
+            origin, identity = run.sources[source].origin, cache_key(run, source, extension)
             if extension == "json":
                 return kept_json(run, origin, identity, partial(describe_source, run, source))
             table = partial(source_table, DIALECTS[extension], run, source, identity)

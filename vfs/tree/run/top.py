@@ -1,12 +1,17 @@
 """What a run adds to the directory that holds its files."""
 
 from collections.abc import Iterator
+from weakref import WeakSet
 
 from vfs.layouts.euxfel.run import Run
+from vfs.layouts.euxfel.selection import warn_of_selection
+from vfs.options import OPTIONS, Options
+from vfs.storage.blocking import about_to_block
 from vfs.tree.files import text_file
 from vfs.tree.nodes import Directory, FixedDirectory, GeneratedFile
 from vfs.tree.run.about import describe_run, run_identity, trains_table
 from vfs.tree.run.alias_links import AliasLayer
+from vfs.tree.run.aliases import warn_of_aliases
 from vfs.tree.run.branches import root_branch
 from vfs.tree.run.by_train import ByTrainDirectory
 from vfs.tree.run.descriptions import kept_json
@@ -15,6 +20,8 @@ from vfs.tree.run.readme import heading_lines, readme_lines
 from vfs.tree.run.sources import SourceFiles, real_layers
 from vfs.tree.union import Unlisted
 from vfs.tree.view import View
+
+_entered: WeakSet[Run] = WeakSet()
 
 
 def run_layers(run: Run, view: View) -> tuple[list[Directory], list[Directory]]:
@@ -34,6 +41,21 @@ def run_layers(run: Run, view: View) -> tuple[list[Directory], list[Directory]]:
         SourceFiles(run, view, root),
     ]
     return theirs, ours
+
+
+def warn_on_entry(run: Run) -> None:
+    """For a run below the top: of the options that find nothing in it."""
+    if run not in _entered and flags_for_runs(run.context.options):
+        about_to_block()
+        warn_of_selection(run)
+        warn_of_aliases(run)
+        _entered.add(run)
+
+
+def flags_for_runs(options: Options) -> list[str]:
+    """Those given that apply to nothing but runs."""
+    names = ("select", "trains", "skip_suspect", "alias", "aliases")
+    return [OPTIONS[name].flag for name in names if getattr(options, name)]
 
 
 def readme_layer(run: Run) -> Directory:

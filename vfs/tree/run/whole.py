@@ -77,7 +77,7 @@ class _TrainLines(Units):
         units[:, -1] = ord("\n")
 
 
-def identity_of(run: Run, source: str, *rest: Hashable) -> Hashable:
+def cache_key(run: Run, source: str, *rest: Hashable) -> Hashable:
     """A cache key for something that is made from one source."""
     entry = run.sources[source]
     return (run.context, entry.origin.fingerprint, source, entry.keys_matched_as, *rest)
@@ -86,7 +86,7 @@ def identity_of(run: Run, source: str, *rest: Hashable) -> Hashable:
 def whole_key(run: Run, source: str, key: str) -> WholeKey:
     """Reads no values. Raises `InputError` if the trains can't be joined."""
     cache = run.context.storage.cache
-    identity = identity_of(run, source, "whole", key)
+    identity = cache_key(run, source, "whole", key)
 
     def make() -> WholeKey:
         return WholeKey(run.source(source).key(key), cache, identity)
