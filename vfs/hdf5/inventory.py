@@ -20,7 +20,7 @@ from vfs.hdf5.values import Shape, load_filters, read_attributes
 from vfs.hdf5.walk import DAMAGE, member_names
 from vfs.limits import MAX_NESTING
 from vfs.storage.index_codec import decode, encode
-from vfs.storage.library import H5, damage_cause, h5py, note_other_file, reraise_if_passing
+from vfs.storage.library import H5, damage_cause, h5py, note_other_file, reraise_unless_damage
 
 MAX_COMPARED_BYTES = 64 * 2**10
 MAX_OBJECTS_PER_PART = 50_000  # so that a plan fits the default memory budget
@@ -84,7 +84,7 @@ def take_inventory(file: H5) -> dict[str, Item]:
             else:
                 items[path] = Item(TYPE, _attributes(found))
         except DAMAGE as error:
-            reraise_if_passing(error)
+            reraise_unless_damage(error)
             raise Refused(f"{path}: {damage_cause(error)}") from None
     return items
 
@@ -170,7 +170,7 @@ def _read(source: H5, shape: Shape, read_into: Callable[[NDArray[Any], H5], None
         if values.size:
             read_into(values, memory_type)
     except DAMAGE as error:
-        reraise_if_passing(error)
+        reraise_unless_damage(error)
         note_other_file()  # a filter may be installed later, so this result must not be kept
         return Value()  # whoever reads these values gets the error; the others don't need them
     return _value(source, values)

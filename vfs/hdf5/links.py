@@ -16,7 +16,7 @@ from vfs.storage.library import (
     h5py,
     note_other_file,
     open_hdf5,
-    reraise_if_passing,
+    reraise_unless_damage,
 )
 from vfs.storage.users import is_as_open
 
@@ -140,7 +140,7 @@ def _behind_virtual_source(
             files = files_behind(source, inner, policy, hops + 1)
             shape = source[inner].shape
     except (OSError, KeyError, RuntimeError, ValueError) as error:
-        reraise_if_passing(error)
+        reraise_unless_damage(error)
         raise Refused(f"its data is in {path}: {inner}: {damage_cause(error)}") from None
     if any(last >= length for last, length in zip(reach, shape, strict=False)):
         raise Refused(f"its data is in {path}: {inner}, which is too short")

@@ -10,7 +10,7 @@ from vfs.hdf5.types import Outline, outline_of
 from vfs.hdf5.walk import DAMAGE, member_names
 from vfs.limits import MAX_NESTING, MAX_OBJECTS_PER_WALK
 from vfs.storage.files import InputFile
-from vfs.storage.library import H5, damage_cause, h5py, reraise_if_passing
+from vfs.storage.library import H5, damage_cause, h5py, reraise_unless_damage
 
 
 class Member(NamedTuple):
@@ -33,7 +33,7 @@ def list_members(file: H5, path: str, policy: LinkPolicy) -> dict[str, Member]:
         lineage = ["/".join(steps[: depth + 1]) or "/" for depth in range(len(steps))]
         above = {_identity(open_object(file, each, policy)[0]): each for each in lineage}
     except DAMAGE as error:
-        reraise_if_passing(error)
+        reraise_unless_damage(error)
         raise Refused(f"{path}: {damage_cause(error)}") from None
     if len(names) > MAX_OBJECTS_PER_WALK:
         raise Refused(f"{path} holds more than the limit of {MAX_OBJECTS_PER_WALK} objects")
@@ -45,7 +45,7 @@ def list_members(file: H5, path: str, policy: LinkPolicy) -> dict[str, Member]:
                 target = posixpath.join(path, decoded(group.links.get_val(encoded(name))))
             members[name] = _member(file, inner, None if elsewhere else target, above, policy)
         except DAMAGE as error:
-            reraise_if_passing(error)
+            reraise_unless_damage(error)
             if target and isinstance(error, KeyError):
                 members[name] = Member(fault=f"it links to {target}, which isn't there")
             else:

@@ -15,7 +15,7 @@ from vfs.hdf5.values import Shape, leading_block, load_filters, read_box
 from vfs.hdf5.walk import DAMAGE
 from vfs.limits import MAX_CHUNK_BYTES
 from vfs.storage.files import InputFile
-from vfs.storage.library import H5, h5py, reraise_if_passing
+from vfs.storage.library import H5, h5py, reraise_unless_damage
 
 TABLE_BYTES_PER_CHUNK = 24
 _LIBRARY_BLOCK_BYTES = 2**20
@@ -97,8 +97,8 @@ def _locate(
         if (chunk_bytes := prod(chunk) * stored_size) > MAX_CHUNK_BYTES:
             raise Refused(f"chunks of {chunk_bytes} bytes are past the limit of {MAX_CHUNK_BYTES}")
         filters = plain_filters(creation)
-        if is_direct and filters is not None and _reports_chunks_right(dataset):
-            too_long = prod(_grid(extent, chunk)) > max_table
+        if is_direct and filters is not None and reports_chunks_right(dataset):
+            too_long = prod(chunk_grid(extent, chunk)) > max_table
             if not too_long and (table := _chunk_table(dataset, extent, chunk, filters)):
                 return table
         # Whole chunks where they suit, so that none is decoded twice.
@@ -108,11 +108,11 @@ def _locate(
     return ThroughLibrary(extent, block, itemsize, raw, linked, too_long, outline)
 
 
-def _grid(extent: Shape, chunk: Shape) -> Shape:
+def chunk_grid(extent: Shape, chunk: Shape) -> Shape:
     return tuple(-(-length // step) for length, step in zip(extent, chunk, strict=True))
 
 
-def _reports_chunks_right(dataset: H5) -> bool:
+def reports_chunks_right(dataset: H5) -> bool:
     # HDF5 reports wrong chunk coordinates when the one unlimited axis is not the first.
     unlimited = [n == h5py.h5s.UNLIMITED for n in dataset.get_space().get_simple_extent_dims(True)]
     return hasattr(dataset, "chunk_iter") and (sum(unlimited) != 1 or unlimited[0])
@@ -120,7 +120,7 @@ def _reports_chunks_right(dataset: H5) -> bool:
 
 def _chunk_table(dataset: H5, extent: Shape, chunk: Shape, filters: Filters) -> ChunkTable | None:
     """None where HDF5's list of chunks doesn't add up."""
-    grid = _grid(extent, chunk)
+    grid = chunk_grid(extent, chunk)
     most = prod(grid) * (len(grid) + 3)
     flat = array("Q")
 
@@ -131,7 +131,7 @@ def _chunk_table(dataset: H5, extent: Shape, chunk: Shape, filters: Filters) -> 
     try:
         dataset.chunk_iter(note)
     except DAMAGE as error:
-        reraise_if_passing(error)
+        reraise_unless_damage(error)
         return None  # h5py can still find the chunks in the sound part of the index
     rows = np.frombuffer(flat, np.uint64).reshape(-1, len(grid) + 3)
     places, misfit = np.divmod(rows[:, :-3], np.array(chunk, np.uint64))

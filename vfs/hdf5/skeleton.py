@@ -27,7 +27,14 @@ from vfs.hdf5.transcribe import Scribe, space_like, write_numbers
 from vfs.hdf5.values import Shape
 from vfs.hdf5.walk import DAMAGE
 from vfs.storage.files import InputFile
-from vfs.storage.library import H5, damage_cause, h5py, open_hdf5, reraise_if_passing, system_errno
+from vfs.storage.library import (
+    H5,
+    damage_cause,
+    h5py,
+    open_hdf5,
+    reraise_unless_damage,
+    system_errno,
+)
 
 MAX_SKELETON_BYTES = 128 * 2**20
 # The oldest form of an object's header holds no attribute of 64 KiB, its name and type included.
@@ -160,7 +167,7 @@ class _Builder:
                 except InputError:
                     raise
                 except DAMAGE as error:
-                    reraise_if_passing(error)
+                    reraise_unless_damage(error)
                     cause, file = f"{shell.path}: {damage_cause(error)}", self._sources.current
                     raise InputError(file.path, cause, system_errno(error)) from None
         h5py.h5f.flush(self._merged)

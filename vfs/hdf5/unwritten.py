@@ -4,7 +4,7 @@ from collections import Counter
 from math import prod
 
 from vfs.hdf5.links import LinkPolicy, files_behind, open_dataset
-from vfs.hdf5.placement import _grid, _reports_chunks_right
+from vfs.hdf5.placement import chunk_grid, reports_chunks_right
 from vfs.storage.library import H5, h5py
 
 
@@ -21,12 +21,12 @@ def unwritten_entries(file: H5, path: str, policy: LinkPolicy) -> list[tuple[int
     layout = creation.get_layout()
     if layout == h5py.h5d.CONTIGUOUS and not creation.get_external_count():
         return [] if dataset.get_storage_size() else [(0, extent[0])]
-    if layout != h5py.h5d.CHUNKED or not _reports_chunks_right(dataset):
+    if layout != h5py.h5d.CHUNKED or not reports_chunks_right(dataset):
         return []
     chunk = creation.get_chunk()
     stored: Counter[int] = Counter()
     dataset.chunk_iter(lambda info: stored.update(info.chunk_offset[:1]))
-    needed = prod(_grid(extent, chunk)[1:])
+    needed = prod(chunk_grid(extent, chunk)[1:])
     whole = sorted(start for start, count in stored.items() if count >= needed)
     gaps = zip([0, *(start + chunk[0] for start in whole)], [*whole, extent[0]], strict=True)
     return [(start, stop) for start, stop in gaps if start < stop]

@@ -15,7 +15,7 @@ from vfs.hdf5.links import LinkPolicy, files_behind, open_dataset, open_object
 from vfs.hdf5.types import longest_text, outline_of, plain_dtype
 from vfs.limits import MAX_ATTRIBUTE_VALUES, MAX_CHUNK_BYTES, MAX_TEXT_VALUES
 from vfs.storage.files import InputFile
-from vfs.storage.library import H5, h5py, reraise_if_passing
+from vfs.storage.library import H5, h5py, reraise_unless_damage
 
 Shape = tuple[int, ...]
 
@@ -76,7 +76,7 @@ def _check_chunks(dataset: H5, start: Shape, shape: Shape) -> None:
         try:
             skipped, stored = dataset.read_direct_chunk(corner)
         except (OSError, RuntimeError) as error:
-            reraise_if_passing(error)
+            reraise_unless_damage(error)
             continue  # not stored, or HDF5 is about to meet the same damage
         decode(memoryview(stored), filters, skipped, nbytes)
 
@@ -102,7 +102,7 @@ def read_block(
         _check_chunks(dataset, start, inside)
         values = read_box(dataset, start, inside, raw=raw)
     except (OSError, Refused) as error:
-        reraise_if_passing(error)
+        reraise_unless_damage(error)
         raise Refused(f"{path}: the block at {start} can't be read: {error}") from None
     for other in linked:
         other.check_unchanged(os.stat(other.path))
@@ -164,6 +164,6 @@ def read_attributes(file: H5, path: str, policy: LinkPolicy) -> dict[str, Any]:
             is_small = prod(attributes.get_id(name).shape or ()) <= MAX_ATTRIBUTE_VALUES
             found[to_json(name)] = to_json(attributes[name]) if is_small else None
         except (OSError, TypeError, ValueError) as error:
-            reraise_if_passing(error)
+            reraise_unless_damage(error)
             found[to_json(name)] = None
     return found

@@ -7,7 +7,7 @@ from vfs.errors import Refused
 from vfs.hdf5.links import LinkPolicy, open_object
 from vfs.hdf5.types import Outline, outline_of
 from vfs.limits import MAX_NESTING, MAX_OBJECTS_PER_WALK
-from vfs.storage.library import H5, damage_cause, h5py, reraise_if_passing
+from vfs.storage.library import H5, damage_cause, h5py, reraise_unless_damage
 
 # What h5py raises for a damaged object, and what runfs does for one past its limits.
 DAMAGE = (Refused, OSError, KeyError, RuntimeError, ValueError, TypeError, OverflowError)
@@ -54,5 +54,5 @@ def datasets_below(file: H5, top: str, policy: LinkPolicy) -> Iterator[tuple[str
                 inner = (*ancestors, found)
                 pending += [(f"{path}/{name}", inner) for name in reversed(member_names(found))]
         except DAMAGE as error:
-            reraise_if_passing(error)
+            reraise_unless_damage(error)
             yield path[1:], damage_cause(error)

@@ -46,7 +46,7 @@ def system_errno(error: BaseException) -> int | None:
     return code if code and code != errno.EINVAL else None
 
 
-def reraise_if_passing(error: BaseException) -> None:
+def reraise_unless_damage(error: BaseException) -> None:
     """For a job that goes on past damage: a fault of the storage must not be taken for it."""
     if (code := system_errno(error)) and code not in _BAD_LINK_TARGET:
         raise error

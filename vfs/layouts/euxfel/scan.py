@@ -11,7 +11,7 @@ from vfs.hdf5.types import Outline
 from vfs.hdf5.walk import DAMAGE, datasets_below, has_link, member_names
 from vfs.layouts.euxfel.summary import CONTROL, INSTRUMENT, read_numbers
 from vfs.layouts.names import distinct_names
-from vfs.storage.library import H5, damage_cause, h5py, reraise_if_passing
+from vfs.storage.library import H5, damage_cause, h5py, reraise_unless_damage
 
 # No dataset is this long, and sums of two such numbers can't overflow.
 _BEYOND_ANY_DATASET = 2**61
@@ -73,7 +73,7 @@ def _indexed_groups(
                 if isinstance(member, h5py.h5g.GroupID) and member.links.exists(b"first"):
                     groups.add(name)
     except (*DAMAGE, AttributeError) as error:
-        reraise_if_passing(error)  # the groups that have datasets report this damage
+        reraise_unless_damage(error)  # the groups that have datasets report this damage
         return set()
     return groups
 
@@ -116,7 +116,7 @@ def _read_index(file: H5, path: str, policy: LinkPolicy) -> GroupIndex | str:
             count = np.where(status[:known], last[:known] - first[:known] + 1, 0)
             count[count < 0] = _BEYOND_ANY_DATASET
     except DAMAGE as error:
-        reraise_if_passing(error)
+        reraise_unless_damage(error)
         return damage_cause(error)
     known = min(len(first), len(count))
     return GroupIndex(first[:known], count[:known])

@@ -10,7 +10,7 @@ from vfs.hdf5.links import LinkPolicy, files_behind, open_object
 from vfs.hdf5.values import to_json
 from vfs.hdf5.walk import DAMAGE, datasets_below, has_link, member_names
 from vfs.limits import MAX_ATTRIBUTE_VALUES, MAX_SOURCES_PER_FILE, MAX_TRAINS_PER_FILE
-from vfs.storage.library import H5, damage_cause, h5py, reraise_if_passing
+from vfs.storage.library import H5, damage_cause, h5py, reraise_unless_damage
 
 CONTROL, INSTRUMENT = "CONTROL", "INSTRUMENT"
 _MAX_GUESS_WORK = 10**8
@@ -31,7 +31,7 @@ def read_list(file: H5, path: str, policy: LinkPolicy, limit: int) -> NDArray[An
     try:
         dataset, elsewhere = open_object(file, path, policy)
     except KeyError as error:
-        reraise_if_passing(error)
+        reraise_unless_damage(error)
         raise Refused(f"{path} is {'damaged' if has_link(file, path) else 'missing'}") from None
     if not isinstance(dataset, h5py.h5d.DatasetID) or len(dataset.shape or ()) > 1:
         raise Refused(f"{path} is not a list")
@@ -75,7 +75,7 @@ def summarize(file: H5, policy: LinkPolicy) -> Summary | None:
         group = "METADATA" if version == "0.5" else "METADATA/dataSources"
         source_ids = _read_texts(file, f"{group}/dataSourceId", policy)
     except DAMAGE as error:
-        reraise_if_passing(error)
+        reraise_unless_damage(error)
         damage.append((damage_cause(error), "its sources are taken from INDEX"))
         source_ids = _source_ids_from_index(file, policy)
         if not has_link(file, "METADATA"):
@@ -86,7 +86,7 @@ def summarize(file: H5, policy: LinkPolicy) -> Summary | None:
         try:
             suspect = _read_suspect(file, policy, version, len(train_ids))
         except DAMAGE as error:
-            reraise_if_passing(error)
+            reraise_unless_damage(error)
             damage.append((damage_cause(error), "suspect trains are guessed"))
     if suspect is None:
         suspect = np.zeros(len(train_ids), bool)
@@ -139,7 +139,7 @@ def _link_target(file: H5, source: str) -> str:
             target: str = file.id.links.get_val(raw).decode("utf-8", "surrogateescape")
             return target.removeprefix(f"/{INSTRUMENT}/")
     except DAMAGE as error:
-        reraise_if_passing(error)  # other damage is reported when the source is entered
+        reraise_unless_damage(error)  # other damage is reported when the source is entered
     return ""
 
 
