@@ -5,7 +5,6 @@ import random
 from itertools import accumulate
 
 import dask
-import extra_data
 import h5py
 import numpy as np
 import pytest
@@ -25,6 +24,7 @@ from tests.python.sample import (
     open_input_files,
     run_examples,
 )
+from tests.support.mocks import open_with_extra_data
 from tests.support.runs import expected_whole, write_run
 from tests.support.splits import write_ares
 from tests.support.values import pattern
@@ -147,7 +147,7 @@ def test_a_worker_says_that_files_changed(client, own_run, is_indexed_on_workers
 def test_the_documented_example(client):
     found = run_examples("Dask", DEMO)
     source, _, key = found["KEY"].rpartition("/")
-    frames = extra_data.RunDirectory(DEMO)[source, key].ndarray()
+    frames = open_with_extra_data(DEMO)[source, key].ndarray()
     np.testing.assert_allclose(found["mean_image"], frames.mean(axis=0, dtype="f8"))
 
 

@@ -5,7 +5,6 @@ import os
 import pickle
 from pathlib import Path
 
-import extra_data
 import h5py
 import numpy as np
 import pyarrow as pa
@@ -28,6 +27,7 @@ from tests.python.sample import (
     change_flux,
     run_examples,
 )
+from tests.support.mocks import open_with_extra_data
 from tests.support.runs import write_run
 from vfs.ray import RunDatasource, read_run
 
@@ -223,7 +223,7 @@ def test_wrong_calls():
 def test_the_documented_example():
     found = run_examples("Ray", DEMO)
     source, _, key = found["FRAMES"].rpartition("/")
-    trains = extra_data.RunDirectory(DEMO)[source, key].trains()
+    trains = open_with_extra_data(DEMO)[source, key].trains()
     wanted = {train: frames.sum(dtype="f8") for train, frames in trains if train < 2200000020}
     assert dict(zip(found["result"].trainId, found["result"].total, strict=True)) == wanted
 

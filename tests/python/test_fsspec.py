@@ -2,7 +2,6 @@ import errno
 import pickle
 from pathlib import Path
 
-import extra_data
 import fsspec
 import h5py
 import numpy as np
@@ -14,6 +13,7 @@ from fsspec.tests import abstract
 import vfs
 from tests.python.sample import FLUX, IMAGE, TRAINS, XGM, change_flux, run_examples
 from tests.support.faulty import faulty
+from tests.support.mocks import open_with_extra_data
 from tests.support.mounts import need_fuse
 from tests.support.runs import expected_whole
 from vfs.fsspec import RunfsFileSystem
@@ -142,7 +142,7 @@ def test_a_pickle_says_that_files_changed(own_run):
 
 def test_the_documented_example(demo_run):
     found = run_examples("fsspec", demo_run)
-    theirs = extra_data.RunDirectory(demo_run)
+    theirs = open_with_extra_data(demo_run)
     flux = theirs["SA1_XTD2_XGM/DOOCS/MAIN", "pulseEnergy.photonFlux"].ndarray()
     assert found["mean_flux"] == pytest.approx(flux.mean())
     counts = theirs["SPB_IRDA_JF4M/CORR/JNGFR01:daqOutput", "data.adc"].data_counts()

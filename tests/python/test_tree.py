@@ -10,7 +10,6 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import extra_data
 import h5py
 import numpy as np
 import pytest
@@ -30,6 +29,7 @@ from tests.python.sample import (
     run_examples,
 )
 from tests.support.faulty import faulty
+from tests.support.mocks import open_with_extra_data
 from tests.support.mounts import need_fuse, wait_until
 from tests.support.runs import expected, expected_whole, write_run
 
@@ -78,7 +78,7 @@ def test_arrays_are_what_the_npy_files_hold(run):
             tree.array(path), np.load(tree.open(f"{path}.npy")), strict=True
         )
     assert np.array_equal(tree.array(f"{IMAGE}/10004.tif"), expected(CAMERA, "data.image", 10004))
-    theirs = extra_data.RunDirectory(run)[DETECTOR.name, "image.data"]
+    theirs = open_with_extra_data(run)[DETECTOR.name, "image.data"]
     assert np.array_equal(tree.array(FRAMES), theirs.ndarray())
     assert np.array_equal(tree.train_ids(FRAMES), theirs.train_id_coordinates())
 
@@ -116,7 +116,7 @@ def test_ways_to_give_trains(run, trains):
     ],
 )
 def test_selections_mean_what_they_do_in_extra_data(run, select):
-    tree, theirs = vfs.open(run, select=select), extra_data.RunDirectory(run).select(select)
+    tree, theirs = vfs.open(run, select=select), open_with_extra_data(run).select(select)
     wanted = {f"{source}/{key}" for source in theirs.all_sources for key in theirs[source].keys()}  # noqa: SIM118
     assert {key for key in KEYS if tree.exists(key)} == wanted & set(KEYS) != set(KEYS)
 
@@ -258,7 +258,7 @@ def test_a_copy_says_that_files_changed(own_run, tmp_path, change, is_in_subdire
     CHANGES[change](own_run)
     with pytest.raises(vfs.InputChanged, match="changed since"):
         copy_of(tree).array(key)
-    theirs = extra_data.RunDirectory(own_run)[XGM.name, "flux.value"].ndarray()
+    theirs = open_with_extra_data(own_run)[XGM.name, "flux.value"].ndarray()
     assert np.array_equal(copy_of(vfs.open(input)).array(key), theirs)
 
 
@@ -302,7 +302,7 @@ def test_engines_load_on_first_use_and_name_their_extra():
 
 def test_the_documented_example(demo_run):
     found = run_examples("vfs.open", demo_run)
-    theirs = extra_data.RunDirectory(demo_run)[found["XGM"], "pulseEnergy.photonFlux"].ndarray()
+    theirs = open_with_extra_data(demo_run)[found["XGM"], "pulseEnergy.photonFlux"].ndarray()
     assert theirs.dtype.type(found["text"]) == theirs[10:20].max()
 
 
