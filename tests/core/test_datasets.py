@@ -16,6 +16,7 @@ from tests.support.values import pattern
 from vfs.arrays.boxes import boxes_of_range
 from vfs.errors import InputError
 from vfs.hdf5.placement import ChunkTable, Contiguous, ThroughLibrary, locate
+from vfs.hdf5.shuffle import numpy_unshuffler, unshuffle
 
 DTYPES = [
     *"u1 i1 <u2 >u2 <i4 >i4 <u8 <f2 <f4 >f4 <f8 >f8 <c8 >c16 ? S1 S7".split(),  # noqa: SIM905
@@ -132,6 +133,17 @@ def test_a_long_chunk_table_is_built_once_reads_go_on(tmp_path, storage, monkeyp
         assert np.array_equal(dataset.read_entries(entry, entry + 1)[0], values[entry])
     monkeypatch.setattr(storage, "run", None)
     assert np.array_equal(dataset.read_all(), values)
+
+
+@given(st.binary(max_size=3000), st.integers(1, 20))
+def test_unshuffling_with_and_without_simd(data, itemsize):
+    count = len(data) // itemsize
+    whole = data[: count * itemsize]
+    shuffled = b"".join(whole[byte::itemsize] for byte in range(itemsize)) + data[len(whole) :]
+    assert unshuffle(memoryview(shuffled), itemsize) == data
+    out = np.empty(len(data), "u1")
+    numpy_unshuffler(np.frombuffer(shuffled, "u1"), out, itemsize)
+    assert out.tobytes() == data
 
 
 def test_a_chunk_whose_mask_skips_a_filter(tmp_path, storage):

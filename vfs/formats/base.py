@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import NamedTuple
 
 from vfs.arrays.base import Array, Shape
 from vfs.arrays.content import Content
@@ -16,8 +17,7 @@ class Scope(Enum):
     FRAME = auto()  # one 2-D image
 
 
-@dataclass(frozen=True, slots=True)
-class Subject:
+class Subject(NamedTuple):
     """An array, and what a format needs to know about it."""
 
     array: Array

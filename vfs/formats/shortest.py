@@ -4,6 +4,7 @@ Vectors are rendered as rows of one width, with `HOLE` wherever a value has no c
 text has that byte, so a whole table closes up with one `bytes.translate`.
 """
 
+import math
 from functools import cache
 from typing import Any
 
@@ -27,7 +28,7 @@ _MARGIN = 1e-6
 
 
 def shortest(value: np.floating[Any], spelling: Spelling) -> bytes:
-    if not np.isfinite(value):
+    if not math.isfinite(value) and not np.isfinite(value):  # a long double may overflow the first
         return spelling[2 * bool(np.isnan(value)) + bool(np.signbit(value))]
     if value.itemsize == 8:
         return repr(float(value)).encode()

@@ -25,6 +25,7 @@ from vfs.tree.nodes import Directory, File, Node
 from vfs.tree.tree import Tree
 
 _ENTRIES_PER_THREAD_HOP = 24  # about what one reply holds
+_UNSIZED_PER_REPLY = 48
 _NO_NODES = (InputError, os.stat_result)
 
 
@@ -71,7 +72,7 @@ class ListingOperations(FileOperations):
             return
         directory = await self.ask(self._directory, parent)
         ahead: list[Entry] = []
-        has_entries = False
+        has_entries, unsized = False, 0
         for index in range(first, len(names)):
             text = names[index]
             try:
@@ -90,6 +91,10 @@ class ListingOperations(FileOperations):
                 if not self._list(token, parent, FileNameT(os.fsencode(text)), entry, index + 3):
                     return
                 has_entries = True
+                # `ls -l` now asks for each of these sizes; the next reply may then have them.
+                unsized += entry.size is None
+                if unsized >= _UNSIZED_PER_REPLY:
+                    return
 
     async def releasedir(self, fh: int) -> None:
         self.listings.pop(fh, None)

@@ -6,6 +6,7 @@ import deflate
 import numpy as np
 
 from vfs.errors import Refused
+from vfs.hdf5.shuffle import unshuffle
 from vfs.storage.library import H5, h5py
 
 DEFLATE, SHUFFLE, FLETCHER32 = 1, 2, 3
@@ -47,36 +48,12 @@ def decode(data: memoryview, filters: Filters, skipped: int, nbytes: int) -> mem
             except deflate.DeflateError:
                 raise Refused("its gzip stream is corrupt") from None
         elif code == SHUFFLE:
-            data = _unshuffle(data, parameter)
+            data = unshuffle(data, parameter)
         elif code == FLETCHER32:
             data = _verify_fletcher32(data)
     if len(data) != nbytes:
         raise Refused(f"it holds {len(data)} bytes instead of {nbytes}")
     return data
-
-
-def _unshuffle(data: memoryview, itemsize: int) -> memoryview:
-    if not itemsize:
-        raise Refused("its shuffle filter has no element size")
-    count = len(data) // itemsize
-    if itemsize == 1 or count < 2:
-        return data
-    source = np.frombuffer(data, np.uint8)
-    out = np.empty_like(source)
-    whole = count * itemsize
-    planes = source[:whole].reshape(itemsize, count)
-    elements = out[:whole].reshape(count, itemsize)
-    if itemsize <= 16:
-        # Several times faster than one transposed copy, whose inner loop would be this short.
-        widens = itemsize in (2, 4, 8)
-        if widens:
-            out[:whole].view(f"<u{itemsize}")[...] = planes[0]  # numpy does this one with SIMD
-        for byte in range(widens, itemsize):
-            elements[:, byte] = planes[byte]
-    else:
-        elements[...] = planes.T
-    out[whole:] = source[whole:]
-    return out.data
 
 
 def _verify_fletcher32(data: memoryview) -> memoryview:

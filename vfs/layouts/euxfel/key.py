@@ -1,5 +1,6 @@
 """One key of a source, across the sequence files."""
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -64,9 +65,9 @@ class Key:
     def train(self, train_id: int, copy: int = 1) -> Train | None:
         """Copy 1 is the best; a repeated train ID has more."""
         copies = self.copies
-        wanted = np.uint64(train_id)
-        row = int(copies.train_ids.searchsorted(wanted)) + copy - 1
-        if row >= len(copies.train_ids) or copies.train_ids[row] != wanted:
+        ids = copies.train_ids.data  # for one ID, several times quicker than numpy
+        row = bisect_left(ids, train_id) + copy - 1
+        if row >= len(ids) or ids[row] != train_id:
             for file, error in self._unreachable:
                 if self._may_hold(file, train_id):
                     raise error.with_traceback(None)

@@ -1,0 +1,70 @@
+"""Undoing HDF5's shuffle filter, which stores each element's first bytes, then their second, ..."""
+
+import ctypes
+import functools
+import importlib.util
+import os
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vfs.errors import Refused
+
+Bytes = NDArray[np.uint8]
+Unshuffler = Callable[[Bytes, Bytes, int], None]
+
+_SIMD_ITEMSIZES = (2, 4, 8, 16)
+
+
+def unshuffle(data: memoryview, itemsize: int) -> memoryview:
+    if not itemsize:
+        raise Refused("its shuffle filter has no element size")
+    if itemsize == 1 or len(data) < 2 * itemsize:
+        return data
+    source = np.frombuffer(data, np.uint8)
+    out = np.empty_like(source)
+    quick = simd_unshuffler() if itemsize in _SIMD_ITEMSIZES else None
+    (quick or numpy_unshuffler)(source, out, itemsize)
+    return out.data
+
+
+def numpy_unshuffler(source: Bytes, out: Bytes, itemsize: int) -> None:
+    whole = len(source) - len(source) % itemsize
+    planes = source[:whole].reshape(itemsize, -1)
+    elements = out[:whole].reshape(-1, itemsize)
+    if itemsize <= 16:
+        # Several times faster than one transposed copy, whose inner loop would be this short.
+        for byte in range(itemsize):
+            elements[:, byte] = planes[byte]
+    else:
+        elements[...] = planes.T
+    out[whole:] = source[whole:]
+
+
+@functools.cache
+def simd_unshuffler() -> Unshuffler | None:
+    """Blosc2's, which hdf5plugin's wheels carry: several times faster, and free of the GIL.
+
+    Nothing promises that it is there or stays the same, so it must first agree with numpy's.
+    """
+    package = importlib.util.find_spec("hdf5plugin")  # importing it would import h5py
+    folder = os.path.dirname(package.origin or "") if package else "/"
+    try:
+        call = ctypes.CDLL(os.path.join(folder, "plugins", "libh5blosc2.so")).blosc2_unshuffle
+    except (OSError, AttributeError):
+        return None
+    call.argtypes = (ctypes.c_int32, ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
+
+    def with_blosc2(source: Bytes, out: Bytes, itemsize: int) -> None:
+        if call(itemsize, len(source), source.ctypes.data, out.ctypes.data) != len(source):
+            numpy_unshuffler(source, out, itemsize)
+
+    sample = (np.arange(2003) % 251).astype(np.uint8)
+    theirs, ours = np.zeros_like(sample), np.zeros_like(sample)
+    for itemsize in _SIMD_ITEMSIZES:
+        with_blosc2(sample, theirs, itemsize)
+        numpy_unshuffler(sample, ours, itemsize)
+        if theirs.tobytes() != ours.tobytes():
+            return None
+    return with_blosc2
