@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vfs.bench.data.templates import Template, create_sparse
-from vfs.bench.data.values import SHAPES, Kind, image, images, readings
+from vfs.bench.data.values import PHOTONS_PER_PIXEL, SHAPES, Kind, image, images, readings
 from vfs.demo.writer import Control, Instrument, Key, Trains, sequence_file
 
 FIRST_TRAIN = 3_000_000_000
@@ -76,7 +76,7 @@ class DetectorRun:
             if train % self.trains_per_file == 0:
                 count = min(self.trains_per_file, self.trains - train)
                 entries = self.expected(module, train, count)
-                key = Key("data", entries, compressed=self.kind == "photons")
+                key = Key("data", entries, compressed=self.kind in PHOTONS_PER_PIXEL)
                 source = Instrument(
                     module_name(module), "image", [key], np.full(count, self.frames)
                 )

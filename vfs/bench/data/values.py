@@ -6,14 +6,16 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-Kind = Literal["adu", "photons", "energies", "density"]
+Kind = Literal["adu", "photons", "sparse", "energies", "density"]
 
 SHAPES: dict[Kind, tuple[int, int]] = {
     "adu": (512, 256),
     "photons": (512, 128),
+    "sparse": (512, 128),
     "energies": (512, 128),
     "density": (1024, 1024),
 }
+PHOTONS_PER_PIXEL: dict[Kind, float] = {"photons": 2, "sparse": 0.05}  # stored compressed
 _WINDOWS = 1_000_003  # prime, so that this many images all differ
 _STEP = 104_729
 
@@ -40,6 +42,6 @@ def _noise(kind: Kind) -> NDArray[Any]:
     size = _WINDOWS + SHAPES[kind][0] * SHAPES[kind][1]
     if kind == "adu":
         return random.normal(5000, 40, size).astype("u2")
-    if kind == "photons":
-        return random.poisson(2, size).astype("f4")
+    if kind in PHOTONS_PER_PIXEL:
+        return random.poisson(PHOTONS_PER_PIXEL[kind], size).astype("f4")
     return random.normal(0, 1, size).astype("f4" if kind == "energies" else "f8")

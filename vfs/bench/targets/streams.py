@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from vfs.bench.data.restarts import FIELD, MERGED, RestartSet, plane
 from vfs.bench.data.runs import IMAGE_KEY, DetectorRun, Exported, image_dataset, module_name
+from vfs.bench.data.values import PHOTONS_PER_PIXEL, Kind
 from vfs.bench.pages import read_through
 from vfs.bench.processes import (
     Mount,
@@ -39,8 +40,8 @@ def raw_run(bench: Bench) -> DetectorRun:
     return DetectorRun("adu", 4, bench.scaled(16, 2), 64 if bench.scale >= 0.1 else 2)
 
 
-def gzip_run(bench: Bench) -> DetectorRun:
-    return DetectorRun("photons", 1, bench.scaled(32, 2), 64 if bench.scale >= 0.1 else 2)
+def gzip_run(bench: Bench, kind: Kind = "photons") -> DetectorRun:
+    return DetectorRun(kind, 1, bench.scaled(32, 2), 64 if bench.scale >= 0.1 else 2)
 
 
 def trains(bench: Bench) -> Iterator[Row]:
@@ -75,8 +76,12 @@ def merged(bench: Bench) -> Iterator[Row]:
 
 
 def gzip(bench: Bench) -> Iterator[Row]:
+    for kind in PHOTONS_PER_PIXEL:
+        yield _compressed_trains(bench, gzip_run(bench, kind))
+
+
+def _compressed_trains(bench: Bench, run: DetectorRun) -> Row:
     collection = extra_data().DataCollection
-    run = gzip_run(bench)
     directory = bench.data(run)
     files = sorted(map(str, directory.iterdir()))
 
@@ -92,8 +97,9 @@ def gzip(bench: Bench) -> Iterator[Row]:
         _verify_arrays("EXtra-data", run, arrays(opened.select(module_name(0), IMAGE_KEY)))
     ours = _train_streamer(bench, run, partial(runfs_mount, directory))
     rates = bench.alternate({"runfs": ours, "peer": theirs})
-    work = f"shuffle + gzip trains, {size_text(run.nbytes)}"
-    yield Row(work, "EXtra-data's trains()", "MB/s", rates["runfs"], rates["peer"], at_least(2.5))
+    photons = f"{PHOTONS_PER_PIXEL[run.kind]:g} photons a pixel"
+    work = f"shuffle + gzip trains, {size_text(run.nbytes)}, {photons}"
+    return Row(work, "EXtra-data's trains()", "MB/s", rates["runfs"], rates["peer"], at_least(2.5))
 
 
 def readers(bench: Bench) -> Iterator[Row]:
