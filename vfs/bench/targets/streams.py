@@ -77,10 +77,10 @@ def merged(bench: Bench) -> Iterator[Row]:
 
 def gzip(bench: Bench) -> Iterator[Row]:
     for kind in PHOTONS_PER_PIXEL:
-        yield _compressed_trains(bench, gzip_run(bench, kind))
+        yield from _compressed_trains(bench, gzip_run(bench, kind))
 
 
-def _compressed_trains(bench: Bench, run: DetectorRun) -> Row:
+def _compressed_trains(bench: Bench, run: DetectorRun) -> Iterator[Row]:
     collection = extra_data().DataCollection
     directory = bench.data(run)
     files = sorted(map(str, directory.iterdir()))
@@ -95,11 +95,14 @@ def _compressed_trains(bench: Bench, run: DetectorRun) -> Row:
 
     with collection.from_paths(files) as opened:
         _verify_arrays("EXtra-data", run, arrays(opened.select(module_name(0), IMAGE_KEY)))
-    ours = _train_streamer(bench, run, partial(runfs_mount, directory))
-    rates = bench.alternate({"runfs": ours, "peer": theirs})
+    mounters = _with_and_without_direct_io(directory)
+    ours = {name: _train_streamer(bench, run, mounter) for name, mounter in mounters.items()}
+    rates = bench.alternate({**ours, "peer": theirs})
     photons = f"{PHOTONS_PER_PIXEL[run.kind]:g} photons a pixel"
     work = f"shuffle + gzip trains, {size_text(run.nbytes)}, {photons}"
-    return Row(work, "EXtra-data's trains()", "MB/s", rates["runfs"], rates["peer"], at_least(2.5))
+    peer = "EXtra-data's trains()"
+    yield Row(work, peer, "MB/s", rates["runfs"], rates["peer"], at_least(2.5))
+    yield Row(f"{work}, --direct-io", peer, "MB/s", rates["direct"], rates["peer"], None)
 
 
 def readers(bench: Bench) -> Iterator[Row]:
