@@ -31,7 +31,7 @@ from tests.python.sample import (
 from tests.support.faulty import faulty
 from tests.support.mocks import open_with_extra_data
 from tests.support.mounts import need_fuse, wait_until
-from tests.support.runs import expected, expected_whole, write_run
+from tests.support.runs import Key, Source, expected, expected_whole, write_run
 
 
 def python(code, **options):
@@ -172,6 +172,19 @@ def test_a_failure_that_passes_is_not_remembered(run, tmp_path):
         fs.heal()
         with vfs.open(fs.path, io_timeout=0.5) as tree:
             assert np.array_equal(tree.array(FLUX), expected_whole(XGM, "flux.value", TRAINS))
+
+
+@pytest.mark.parametrize(
+    "storage", [{}, {"compression": 1, "shuffle": True}, {"compression": "lzf"}]
+)
+def test_an_array_long_enough_to_be_decoded_ahead_and_dropped_behind(tmp_path, storage):
+    key = Key("data.image", "u2", (256, 256), chunks=(1, 256, 256), **storage)
+    source, trains = Source(CAMERA.name, [key], counts=8), range(1, 9)
+    write_run(tmp_path, [source], trains)
+    tree, wanted = vfs.open(tmp_path), expected_whole(source, key, trains)
+    with tree.open(f"{IMAGE}.raw") as file:
+        assert b"".join(iter(lambda: file.read(2**17), b"")) == wanted.tobytes()
+    assert np.array_equal(tree.array(IMAGE), wanted)
 
 
 def test_threads_and_trees_share_one_bound_and_one_index(tmp_path):

@@ -49,6 +49,9 @@ class _Decoders(Prefetcher):
         if _thread.decodes_ahead:
             self._shared.request(key, load)
 
+    def drop(self, key: Hashable) -> None:
+        self._shared.drop(key)
+
 
 class _NotingStorage(Storage):
     """A process's storage, with all its caches and bounds, that notes what a tree has seen."""
