@@ -59,15 +59,26 @@ def read_for_ever(top: Path, truth: Path, seed: int, tally: Any) -> None:
             wanted = os.pread(file.fileno(), length, start)
         try:
             if rng.random() < 0.02:
-                tally[WRONG] += len(os.listdir(top / key)) != len(TRAINS)
+                if (listed := len(os.listdir(top / key))) != len(TRAINS):
+                    note_wrong(tally, f"{key}: {listed} trains are listed")
             got = read_range(path, offset, length, mapped=not offset and rng.random() < 0.1)
         except OSError as error:
-            tally[ERRORS if error.errno in (errno.EIO, errno.ESTALE) else WRONG] += 1
+            tally[ERRORS] += 1
+            if error.errno not in (errno.EIO, errno.ESTALE):
+                note_wrong(tally, str(error))
             time.sleep(0.05)
             continue
-        tally[WRONG] += got != wanted
+        if got != wanted:
+            note_wrong(
+                tally, f"{path}: {len(got)} bytes at {offset} differ from the {len(wanted)} due"
+            )
         tally[BYTES] += len(got)
         tally[READS] += 1
+
+
+def note_wrong(tally: Any, what: str) -> None:
+    tally[WRONG] += 1
+    print("wrong:", what, file=sys.stderr, flush=True)
 
 
 def read_range(path: Path, offset: int, length: int, *, mapped: bool) -> bytes:

@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import ctypes
 import logging
 import os
 import signal
@@ -11,14 +10,13 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from vfs.cli.arguments import add_options, options_of
+from vfs.cli.heap import manage_heap
 from vfs.cli.logs import log_to_stderr
 from vfs.options import Options
 from vfs.storage.store import Storage
 
 if TYPE_CHECKING:
     from vfs.tree.tree import Tree
-
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 def add_input(parser: argparse.ArgumentParser, *, mounts: bool = False) -> None:
@@ -30,7 +28,7 @@ def add_input(parser: argparse.ArgumentParser, *, mounts: bool = False) -> None:
 def started_storage(options: Options) -> Iterator[Storage]:
     """Call before importing the tree: the workers load h5py while this process loads numpy."""
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # its threads would only cost time and memory
-    _reuse_freed_memory()
+    manage_heap(options.memory)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     with contextlib.closing(Storage(options)) as storage:
         storage.workers.start()
@@ -46,13 +44,3 @@ def opened_tree(args: argparse.Namespace, *, quiet: bool = False) -> Iterator["T
         from vfs.tree.tree import open_tree
 
         yield open_tree(args.input, options, storage)
-
-
-def _reuse_freed_memory() -> None:
-    """By default glibc maps fresh pages for each chunk, and faulting them in costs more than
-    decoding. One arena, so that what one thread frees is there for the others.
-    """
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
-        mallopt(_M_TRIM_THRESHOLD, 32 * 2**20)
-        mallopt(_M_ARENA_MAX, 1)

@@ -1,0 +1,43 @@
+"""Keeping glibc's heap quick, and near the size of what is in it."""
+
+import ctypes
+import gc
+import mmap
+import threading
+import time
+from collections.abc import Callable
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+_BESIDES_THE_CACHE = 64 * 2**20
+_CHECK_SECONDS = 0.25
+
+
+def manage_heap(cache_budget: int) -> None:
+    """By default glibc maps fresh pages for each chunk, and faulting them in costs more than
+    decoding. So chunks come from one heap, whose holes are given back when it grows too large.
+    """
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "mallopt") and hasattr(libc, "malloc_trim"):
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 32 * 2**20)
+        libc.mallopt(_M_ARENA_MAX, 1)
+        arguments = (libc.malloc_trim, cache_budget + _BESIDES_THE_CACHE)
+        threading.Thread(target=_trim_above, args=arguments, name="runfs-heap", daemon=True).start()
+
+
+def _trim_above(trim: Callable[[int], int], most_bytes: int) -> None:
+    while True:
+        started = time.thread_time()
+        if _resident_bytes() > most_bytes:
+            gc.collect()  # a failed read's traceback can hold its buffers in a cycle
+            trim(0)
+        # Where trimming can't help, it still takes no more than a twentieth of one CPU.
+        time.sleep(max(_CHECK_SECONDS, 20 * (time.thread_time() - started)))
+
+
+def _resident_bytes() -> int:
+    try:
+        with open("/proc/self/statm", "rb") as status:
+            return int(status.read().split()[1]) * mmap.PAGESIZE
+    except OSError:
+        return 0
