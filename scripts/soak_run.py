@@ -58,9 +58,8 @@ def read_for_ever(top: Path, truth: Path, seed: int, tally: Any) -> None:
                 path, offset, start = top / key / f"{TRAINS[index]}.raw", 0, index * length
             wanted = os.pread(file.fileno(), length, start)
         try:
-            if rng.random() < 0.02:
-                if (listed := len(os.listdir(top / key))) != len(TRAINS):
-                    note_wrong(tally, f"{key}: {listed} trains are listed")
+            if rng.random() < 0.02 and (listed := len(os.listdir(top / key))) != len(TRAINS):
+                note_wrong(tally, f"{key}: {listed} trains are listed")
             got = read_range(path, offset, length, mapped=not offset and rng.random() < 0.1)
         except OSError as error:
             tally[ERRORS] += 1
