@@ -146,6 +146,14 @@ def test_unshuffling_with_and_without_simd(data, itemsize):
     assert out.tobytes() == data
 
 
+def test_a_dataset_that_this_process_has_open(tmp_path, storage):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["d"] = [3, 1, 2]
+    with h5py.File(tmp_path / "a.h5") as file:
+        held = file["d"]
+        assert dataset_in(storage, tmp_path / "a.h5").read_all().tolist() == held[:].tolist()
+
+
 def test_a_chunk_whose_mask_skips_a_filter(tmp_path, storage):
     values = pattern("d", (3, 100), "u2")
     with h5py.File(tmp_path / "a.h5", "w") as file:

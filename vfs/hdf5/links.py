@@ -62,9 +62,15 @@ def open_object(file: H5, path: str, policy: LinkPolicy) -> tuple[H5, InputFile 
 
 def open_dataset(file: H5, path: str) -> H5:
     """A low-level dataset whose external storage is looked for beside its file."""
+    name = path.encode("utf-8", "surrogateescape")
+    dataset = h5py.h5d.open(file.id, name)
+    # Only where it is needed: HDF5 refuses another prefix while this process has the dataset open.
+    if not dataset.get_create_plist().get_external_count():
+        return dataset
+    del dataset
     access = h5py.h5p.create(h5py.h5p.DATASET_ACCESS)
     access.set_efile_prefix(b"${ORIGIN}")
-    return h5py.h5d.open(file.id, path.encode("utf-8", "surrogateescape"), access)
+    return h5py.h5d.open(file.id, name, access)
 
 
 def files_behind(file: H5, path: str, policy: LinkPolicy, hops: int = 0) -> set[InputFile]:
