@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from vfs.hdf5.types import dtype_of
 from vfs.storage.library import H5, h5py
 
 
@@ -64,7 +65,8 @@ def room_for(source: H5, shape: tuple[int, ...]) -> tuple[NDArray[Any], H5]:
     """A buffer for values of a low-level dataset or attribute, and the type to read them as."""
     stored = source.get_type()
     if points_elsewhere(stored):
-        return np.zeros(shape, source.dtype), h5py.h5t.py_create(source.dtype)
+        dtype = dtype_of(source)
+        return np.zeros(shape, dtype), h5py.h5t.py_create(dtype)
     return np.zeros(shape, f"V{stored.get_size()}"), stored
 
 

@@ -1,5 +1,6 @@
 """HDF5's types as dtypes that hold no objects and need no h5py to unpickle."""
 
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,10 +44,28 @@ def plain_dtype(dtype: np.dtype[Any], text_width: int = 1) -> np.dtype[Any]:
     raise Refused(f"it holds {what}, which no plain format can")
 
 
+def dtype_of(source: H5) -> np.dtype[Any]:
+    """h5py's dtype for a low-level dataset or attribute, if values can be read into it."""
+    dtype: np.dtype[Any] = source.dtype
+    # h5py widens an unusual float in place, and HDF5 would then write past the end of the array.
+    if _has_overlap(dtype.base):
+        raise Refused("numpy has no type for it (its fields would overlap)")
+    return dtype
+
+
+def _has_overlap(dtype: np.dtype[Any]) -> bool:
+    if not dtype.fields:
+        return False
+    spans = sorted((field[1], field[1] + field[0].itemsize) for field in dtype.fields.values())
+    return any(end > start for (_, end), (start, _) in pairwise(spans)) or any(
+        _has_overlap(field[0].base) for field in dtype.fields.values()
+    )
+
+
 def outline_of(dataset_id: H5) -> Outline:
     """From a low-level `DatasetID`, which is several times quicker to get than a `Dataset`."""
     try:
-        stored = dataset_id.dtype
+        stored = dtype_of(dataset_id)
     except (TypeError, ValueError) as error:
         raise Refused(f"numpy has no type for it ({error})") from None
     dtype = plain_dtype(stored)

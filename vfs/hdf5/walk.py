@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 
 from vfs.errors import Refused
+from vfs.hdf5.exact import decoded, encoded
 from vfs.hdf5.links import LinkPolicy, open_object
 from vfs.hdf5.types import Outline, outline_of
 from vfs.limits import MAX_NESTING, MAX_OBJECTS_PER_WALK
@@ -17,12 +18,12 @@ def member_names(group: H5) -> list[str]:
     """Of a low-level group, in order."""
     names: list[bytes] = []
     group.links.iterate(names.append)
-    return [name.decode("utf-8", "surrogateescape") for name in names]
+    return list(map(decoded, names))
 
 
 def has_link(file: H5, path: str) -> bool:
     """Unlike h5py's `in`, this doesn't take an error for absence."""
-    raw = path.encode("utf-8", "surrogateescape")
+    raw = encoded(path)
     # Some versions of HDF5 fail where a group on the way is absent; only then go step by step.
     with contextlib.suppress(*DAMAGE):
         return bool(file.id.links.exists(raw))
