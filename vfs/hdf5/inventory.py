@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vfs.errors import Refused
+from vfs.hdf5.chunk_sizes import check_chunk_sizes
 from vfs.hdf5.exact import attribute_names, decoded, encoded, portable_type, room_for
 from vfs.hdf5.links import LinkPolicy
 from vfs.hdf5.types import Outline, outline_of
@@ -134,9 +135,7 @@ def _dataset(dataset: H5) -> Item:
         outline = None
     value = Value()
     if not is_elsewhere and prod(shape) * stored.get_size() <= MAX_COMPARED_BYTES:
-        if creation.get_nfilters():
-            load_filters(dataset)
-        value = _read(dataset, shape, partial(dataset.read, h5py.h5s.ALL, h5py.h5s.ALL))
+        value = _read(dataset, shape, partial(_read_whole, dataset, creation))
     return Item(
         DATASET,
         _attributes(dataset),
@@ -148,6 +147,13 @@ def _dataset(dataset: H5) -> Item:
         is_elsewhere=is_elsewhere,
         value=value,
     )
+
+
+def _read_whole(dataset: H5, creation: H5, values: NDArray[Any], memory_type: H5) -> None:
+    if creation.get_nfilters():
+        load_filters(dataset)
+        check_chunk_sizes(dataset, (0,) * dataset.rank, dataset.shape)
+    dataset.read(h5py.h5s.ALL, h5py.h5s.ALL, values, memory_type)
 
 
 def _attributes(holder: H5) -> tuple[tuple[str, Value], ...]:

@@ -4,10 +4,16 @@ HDF5 reads a missing source of a virtual dataset, and the missing end of externa
 values without a word. So each such file is found and checked here before HDF5 may read it.
 """
 
+import contextlib
+import errno
 import os
+from collections.abc import Collection, Iterator
+from math import prod
+from operator import add, ge, lt
 from typing import NamedTuple
 
 from vfs.errors import Refused
+from vfs.hdf5.exact import encoded
 from vfs.limits import MAX_LINK_HOPS
 from vfs.storage.files import InputFile
 from vfs.storage.library import (
@@ -19,6 +25,11 @@ from vfs.storage.library import (
     reraise_unless_damage,
 )
 from vfs.storage.users import is_as_open
+
+Shape = tuple[int, ...]
+
+# Of the virtual dataset that was read last: asking again for each block would cost more than it.
+_mapping_bounds: dict[object, list[tuple[Shape, Shape] | None]] = {}
 
 
 class LinkPolicy(NamedTuple):
@@ -51,7 +62,7 @@ class LinkPolicy(NamedTuple):
 def open_object(file: H5, path: str, policy: LinkPolicy) -> tuple[H5, InputFile | None]:
     """A low-level object, and the file that it is in if an external link led to another."""
     try:
-        found = h5py.h5o.open(file.id, path.encode("utf-8", "surrogateescape"))
+        found = h5py.h5o.open(file.id, encoded(path))
     except KeyError:
         note_other_file()  # it may be a link to a file that is still to come
         raise
@@ -62,7 +73,7 @@ def open_object(file: H5, path: str, policy: LinkPolicy) -> tuple[H5, InputFile 
 
 def open_dataset(file: H5, path: str) -> H5:
     """A low-level dataset whose external storage is looked for beside its file."""
-    name = path.encode("utf-8", "surrogateescape")
+    name = encoded(path)
     dataset = h5py.h5d.open(file.id, name)
     # Only where it is needed: HDF5 refuses another prefix while this process has the dataset open.
     if not dataset.get_create_plist().get_external_count():
@@ -83,63 +94,156 @@ def files_behind(file: H5, path: str, policy: LinkPolicy, hops: int = 0) -> set[
     home = os.fsdecode(h5py.h5f.get_name(dataset))
     files = {elsewhere} if elsewhere else set()
     creation = dataset.get_create_plist()
-    if creation.get_external_count():
-        files |= _external_storage(dataset, home, policy)
+    for name, end in _external_storage(dataset, creation):
+        if hops and not os.path.isabs(name):
+            raise Refused(f"HDF5 would look for {name} in the working directory")
+        stored = policy.admit(os.path.join(os.path.dirname(home), name), home)
+        if stored.size < end:
+            raise Refused(f"its data is in {stored.path}, which is too short")
+        files.add(stored)
     if creation.get_layout() == h5py.h5d.VIRTUAL:
-        for (name, inner), reach in _virtual_sources(creation).items():
+        for (name, inner), needs in _virtual_sources(creation).items():
             source = home if name == "." else _find_virtual_source(name, home)
             if name != ".":
                 files.add(policy.admit(source, home))
-            files |= _behind_virtual_source(source, inner, reach, policy, hops)
+            files |= _behind_virtual_source(source, inner, needs, policy, hops)
     return files
 
 
-def _external_storage(dataset: H5, home: str, policy: LinkPolicy) -> set[InputFile]:
+def confirm_files_read(
+    file: H5, dataset: H5, start: Shape, shape: Shape, linked: Collection[InputFile]
+) -> None:
+    """After a box was read from a dataset that is still open: that it came from `linked`."""
+    home = os.fsdecode(h5py.h5f.get_name(dataset))
     creation = dataset.get_create_plist()
+    inodes = {other.inode for other in linked}
+
+    def confirmed(path: str) -> os.stat_result:
+        try:
+            status = os.stat(path)
+        except (FileNotFoundError, NotADirectoryError) as error:
+            raise Refused(f"its data is in {path}: {error.strerror}") from None
+        if status.st_ino not in inodes:
+            raise Refused(f"{path} is now another file; refresh or open it anew")
+        return status
+
+    if dataset.fileno != file.id.fileno:
+        confirmed(home)
+    for name, _ in _external_storage(dataset, creation):
+        confirmed(os.path.join(os.path.dirname(home), name))
+    if creation.get_layout() != h5py.h5d.VIRTUAL:
+        return
+    # HDF5 passes over a source that fails to open, and keeps the others open with the dataset.
+    held = _open_files()
+    for name in _sources_in_box(dataset, creation, start, shape) - {"."}:
+        status = confirmed(source := _find_virtual_source(name, home))
+        if (status.st_dev, status.st_ino) not in held:
+            os.close(os.open(source, os.O_RDONLY))  # for the cause, if it lasts
+            raise OSError(errno.EIO, os.strerror(errno.EIO), source)
+
+
+def _open_files() -> set[tuple[int, int]]:
+    """Fails if no descriptor is left, which HDF5 will have met too."""
+    held = set()
+    for number in os.listdir("/proc/self/fd"):
+        with contextlib.suppress(OSError):
+            status = os.fstat(int(number))
+            held.add((status.st_dev, status.st_ino))
+    return held
+
+
+def _sources_in_box(dataset: H5, creation: H5, start: Shape, shape: Shape) -> set[str]:
+    """With those of unlimited mappings, which decide the dataset's shape."""
+    key = dataset.fileno, h5py.h5g.get_objinfo(dataset).objno  # no fileno is used twice
+    if (bounds := _mapping_bounds.get(key)) is None:
+        spaces = map(creation.get_virtual_vspace, range(creation.get_virtual_count()))
+        bounds = [_bounds(space) for space in spaces]
+        _mapping_bounds.clear()
+        _mapping_bounds[key] = bounds
+    names, stop = set(), tuple(map(add, start, shape))
+    for index, box in enumerate(bounds):
+        if box and not (all(map(lt, box[0], stop)) and all(map(ge, box[1], start))):
+            continue
+        space = creation.get_virtual_vspace(index)
+        if box:
+            space.select_hyperslab(start, shape, op=h5py.h5s.SELECT_AND)
+        if _is_unlimited(space) or space.get_select_npoints():
+            names.add(creation.get_virtual_filename(index))
+    return names
+
+
+def _bounds(space: H5) -> tuple[Shape, Shape] | None:
+    is_box = space.get_select_type() == h5py.h5s.SEL_HYPERSLABS and not _is_unlimited(space)
+    return space.get_select_bounds() if is_box else None
+
+
+def _external_storage(dataset: H5, creation: H5) -> Iterator[tuple[str, int]]:
+    """The name of each raw file that is read, and the size that it must have."""
+    if not creation.get_external_count():
+        return
     needed = dataset.get_space().get_simple_extent_npoints() * dataset.get_type().get_size()
-    files = set()
     for index in range(creation.get_external_count()):
         name, offset, size = creation.get_external(index)
         if (used := min(size, needed)) > 0:
-            file = policy.admit(os.path.join(os.path.dirname(home), os.fsdecode(name)), home)
-            if file.size < offset + used:
-                raise Refused(f"its data is in {file.path}, which is too short")
-            files.add(file)
+            yield os.fsdecode(name), offset + used
         needed -= used
-    return files
 
 
-def _virtual_sources(creation: H5) -> dict[tuple[str, str], tuple[int, ...]]:
-    """For each source file and dataset, the last index on each axis that is read, where known."""
-    sources: dict[tuple[str, str], tuple[int, ...]] = {}
+class _Needs(NamedTuple):
+    """What the mappings of a virtual dataset take one source to be."""
+
+    counts: set[int]  # of its values, where it is mapped whole
+    reaches: set[Shape]  # the last index on each axis, or -1 on an unlimited one
+
+
+def _virtual_sources(creation: H5) -> dict[tuple[str, str], _Needs]:
+    """By the names of the source's file and dataset."""
+    sources: dict[tuple[str, str], _Needs] = {}
     for index in range(creation.get_virtual_count()):
         source = (creation.get_virtual_filename(index), creation.get_virtual_dsetname(index))
         if any("%b" in name.replace("%%", "") for name in source):
             raise Refused("its data is in files or datasets that are named by a pattern")
-        reach = sources.setdefault(source, ())
+        needs = sources.setdefault((source[0], source[1].replace("%%", "%")), _Needs(set(), set()))
         space = creation.get_virtual_srcspace(index)
-        if space.get_select_type() == h5py.h5s.SEL_HYPERSLABS and not _is_unlimited(space):
-            last = space.get_select_bounds()[1]
-            sources[source] = tuple(map(max, last, reach or last))
+        if space.get_select_type() == h5py.h5s.SEL_ALL:
+            needs.counts.add(creation.get_virtual_vspace(index).get_select_npoints())
+        elif space.get_select_type() == h5py.h5s.SEL_HYPERSLABS:
+            needs.reaches.add(_reach(space))
     return sources
 
 
+def _reach(space: H5) -> Shape:
+    if not _is_unlimited(space):
+        return tuple(space.get_select_bounds()[1])
+    return tuple(
+        -1 if h5py.h5s.UNLIMITED in (count, block) else start + (count - 1) * stride + block - 1
+        for start, stride, count, block in zip(*space.get_regular_hyperslab(), strict=True)
+    )
+
+
 def _is_unlimited(space: H5) -> bool:
-    return space.is_regular_hyperslab() and any(
-        h5py.h5s.UNLIMITED in numbers for numbers in space.get_regular_hyperslab()
+    return (
+        space.get_select_type() == h5py.h5s.SEL_HYPERSLABS
+        and space.is_regular_hyperslab()
+        and any(h5py.h5s.UNLIMITED in numbers for numbers in space.get_regular_hyperslab())
     )
 
 
 def _find_virtual_source(name: str, home: str) -> str:
-    """Where HDF5 will look: by the name, or beside the file if an absolute name is gone."""
+    """In HDF5's order. If it is nowhere, the name that it would have beside the file."""
     name = name.replace("%%", "%")
-    if os.path.isabs(name) and not os.path.exists(name):
+    if os.path.isabs(name):
+        if os.path.exists(name):
+            return name
         name = os.path.basename(name)
-    return os.path.join(os.path.dirname(home), name)
+    if os.path.exists(beside := os.path.join(os.path.dirname(home), name)):
+        return beside
+    others = (name, os.path.join(os.path.dirname(os.path.realpath(home)), name))
+    return next(filter(os.path.exists, others), beside)
 
 
 def _behind_virtual_source(
-    path: str, inner: str, reach: tuple[int, ...], policy: LinkPolicy, hops: int
+    path: str, inner: str, needs: _Needs, policy: LinkPolicy, hops: int
 ) -> set[InputFile]:
     try:
         with open_hdf5(path) as source:
@@ -148,6 +252,9 @@ def _behind_virtual_source(
     except (OSError, KeyError, RuntimeError, ValueError) as error:
         reraise_unless_damage(error)
         raise Refused(f"its data is in {path}: {inner}: {damage_cause(error)}") from None
-    if any(last >= length for last, length in zip(reach, shape, strict=False)):
+    shape = (0,) if shape is None else shape
+    if needs.counts - {prod(shape)} or any(len(reach) != len(shape) for reach in needs.reaches):
+        raise Refused(f"its data is in {path}: {inner}, whose shape {shape} doesn't fit")
+    if any(last >= n for reach in needs.reaches for last, n in zip(reach, shape, strict=True)):
         raise Refused(f"its data is in {path}: {inner}, which is too short")
     return files

@@ -1,8 +1,9 @@
 """Jobs that read values through h5py, for datasets that can't be read directly."""
 
+import errno
 import importlib
 import os
-from itertools import product
+from collections.abc import Collection
 from math import prod
 from typing import Any
 
@@ -10,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vfs.errors import Refused
-from vfs.hdf5.filters import decode, plain_filters
-from vfs.hdf5.links import LinkPolicy, files_behind, open_dataset, open_object
-from vfs.hdf5.types import longest_text, outline_of, plain_dtype
+from vfs.hdf5.chunk_sizes import check_chunk_sizes
+from vfs.hdf5.links import LinkPolicy, confirm_files_read, files_behind, open_dataset, open_object
+from vfs.hdf5.types import dtype_of, longest_text, outline_of, plain_dtype
 from vfs.limits import MAX_ATTRIBUTE_VALUES, MAX_CHUNK_BYTES, MAX_TEXT_VALUES
 from vfs.storage.files import InputFile
 from vfs.storage.library import H5, h5py, reraise_unless_damage
@@ -62,23 +63,13 @@ def to_plain_bytes(values: NDArray[Any], text_width: int) -> NDArray[Any]:
     return plain
 
 
-def _check_chunks(dataset: H5, start: Shape, shape: Shape) -> None:
-    """HDF5 doesn't check what a chunk unpacks to, and makes up a short one from its own memory."""
-    creation = dataset.get_create_plist()
-    if creation.get_layout() != h5py.h5d.CHUNKED or dataset.dtype.hasobject:
-        return
-    if not (filters := plain_filters(creation)):
-        return
-    chunk = creation.get_chunk()
-    nbytes = prod(chunk) * dataset.get_type().get_size()
-    along = (range(s - s % c, s + n, c) for s, n, c in zip(start, shape, chunk, strict=True))
-    for corner in product(*along):
-        try:
-            skipped, stored = dataset.read_direct_chunk(corner)
-        except (OSError, RuntimeError) as error:
-            reraise_unless_damage(error)
-            continue  # not stored, or HDF5 is about to meet the same damage
-        decode(memoryview(stored), filters, skipped, nbytes)
+def _confirm_links(
+    file: H5, dataset: H5, extent: Shape, start: Shape, shape: Shape, linked: Collection[InputFile]
+) -> None:
+    confirm_files_read(file, dataset, start, shape, linked)
+    # A source that only opened at a second try was left out of an unlimited dataset's extent.
+    if (dataset.shape or (1,)) != extent:
+        raise OSError(errno.EIO, os.strerror(errno.EIO))
 
 
 def read_block(
@@ -99,8 +90,10 @@ def read_block(
         if not os.access(other.path, os.R_OK):
             raise Refused(f"{path}: its data is in {other.path}, which can no longer be read")
     try:
-        _check_chunks(dataset, start, inside)
+        check_chunk_sizes(dataset, start, inside)
         values = read_box(dataset, start, inside, raw=raw)
+        if linked:
+            _confirm_links(file, dataset, extent, start, inside, linked)
     except (OSError, Refused) as error:
         reraise_unless_damage(error)
         raise Refused(f"{path}: the block at {start} can't be read: {error}") from None
@@ -117,7 +110,7 @@ def read_block(
 
 def measure_text(file: H5, path: str, policy: LinkPolicy) -> tuple[int, np.dtype[Any]]:
     """The bytes in the longest variable-length string (at least 1), and the dtype that results."""
-    files_behind(file, path, policy)
+    linked = files_behind(file, path, policy)
     dataset = open_dataset(file, path)
     load_filters(dataset)
     count = prod(outline_of(dataset).shape)
@@ -131,6 +124,8 @@ def measure_text(file: H5, path: str, policy: LinkPolicy) -> tuple[int, np.dtype
         start = tuple(i * b for i, b in zip(index, block, strict=True))
         inside = tuple(min(b, n - s) for s, b, n in zip(start, block, extent, strict=True))
         width = max(width, longest_text(read_box(dataset, start, inside, raw=False)))
+        if linked:
+            _confirm_links(file, dataset, extent, start, inside, linked)
     if width > MAX_CHUNK_BYTES:
         raise Refused(f"{path}: a text of {width} bytes is past the limit of {MAX_CHUNK_BYTES}")
     return width, plain_dtype(dataset.dtype, width).base
@@ -161,9 +156,11 @@ def read_attributes(file: H5, path: str, policy: LinkPolicy) -> dict[str, Any]:
     found: dict[str, Any] = {}
     for name in attributes:
         try:
-            is_small = prod(attributes.get_id(name).shape or ()) <= MAX_ATTRIBUTE_VALUES
+            attribute = attributes.get_id(name)
+            dtype_of(attribute)  # refuses what h5py can't read safely
+            is_small = prod(attribute.shape or ()) <= MAX_ATTRIBUTE_VALUES
             found[to_json(name)] = to_json(attributes[name]) if is_small else None
-        except (OSError, TypeError, ValueError) as error:
+        except (Refused, OSError, TypeError, ValueError) as error:
             reraise_unless_damage(error)
             found[to_json(name)] = None
     return found
