@@ -149,7 +149,8 @@ def inject(rng: random.Random, run: Path, disk: Faulty, mount: Mount, readers: R
     )[0]
     if fault == "passing error":
         code = rng.choice([errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.EAGAIN])
-        disk.fail(name, code, rng.randint(1, 4), rng.choice(["read", "open"]))
+        on = rng.choice(["read", "open", "stat"])
+        disk.fail(name, code, rng.randint(1, 4), on, after=rng.randrange(4))
     elif fault == "lasting error":
         disk.fail(name, errno.EACCES)
     elif fault == "block":
@@ -160,9 +161,6 @@ def inject(rng: random.Random, run: Path, disk: Faulty, mount: Mount, readers: R
         with contextlib.suppress(psutil.Error, IndexError):
             rng.choice([p for p in mount.processes() if "-P" in p.cmdline()]).kill()
     else:
-        # A refresh takes a file that fails just then for missing, which readers would count.
-        disk.heal()
-        time.sleep(1)
         os.replace(shutil.copy(run / name, run.parent / "copy"), run / name)
         runfs("refresh", mount.path).check_returncode()
     return fault

@@ -14,6 +14,7 @@ import pytest
 from tests.support.faulty import faulty
 from tests.support.mounts import is_mounted, is_running, mounted, need_fuse, runfs, wait_until
 from tests.support.runs import Key, Source, expected, write_file, write_run
+from tests.support.runs_seen import seeing
 
 DETECTOR = Source(
     "A/DET/0:x",
@@ -88,6 +89,41 @@ def test_a_fault_of_the_storage_amid_indexing_is_not_taken_for_damage(run, disk,
     disk.heal()
     eventually_right(mounted, 105)
     assert outcome(mount(disk.path), 105) == "right"
+
+
+def test_a_passing_error_at_any_stat_is_not_taken_for_damage(disk):
+    def trains():
+        with seeing() as see:
+            return see(disk.path).trains(f"{DETECTOR.name}/image.plain")
+
+    trains()
+    for after in range(disk.count(SICK, "stat")):
+        disk.fail(SICK, errno.EAGAIN, 1, "stat", after)
+        assert trains() == list(range(100, 140)), f"stat number {after} failed"
+
+
+@pytest.mark.parametrize(("on", "is_replaced"), [("read", False), ("read", True), ("stat", False)])
+def test_a_refresh_while_a_file_fails_leaves_no_silent_gap(run, disk, mount, on, is_replaced):
+    mounted = mount(disk.path, "--io-timeout", 0.5, "--no-cache")
+    if is_replaced:
+        os.replace(shutil.copy(run / SICK, run.parent / "copy"), run / SICK)
+    disk.block(SICK, on)
+    for _ in range(2):
+        assert runfs("refresh", mounted.path).returncode == 0
+        assert len(os.listdir(mounted.path / DETECTOR.name / "image.plain")) == 40
+        assert len(os.listdir(mounted.path / "by-train")) == 40
+    assert (outcome(mounted, 105), outcome(mounted, 125)) == ("EIO", "right")
+    disk.heal()
+    eventually_right(mounted, 105)
+
+
+def test_the_return_of_one_file_costs_no_other_its_trains(disk, mount):
+    disk.fail(SICK, errno.EIO)
+    mounted = mount(disk.path, "--io-timeout", 0.5, "--no-cache")
+    disk.heal()
+    disk.fail(WELL, errno.EACCES)
+    eventually_right(mounted, 105)
+    assert len(os.listdir(mounted.path / DETECTOR.name / "image.plain")) == 40
 
 
 def test_a_log_that_blocks_does_not_stop_the_mount(run, mount, tmp_path):

@@ -24,9 +24,11 @@ class Faulty:
         print(json.dumps(request), file=self._process.stdin, flush=True)
         return json.loads(_read_line(self._process))
 
-    def fail(self, name, code, times=10**9, on="read"):
-        """`on` is read, open or stat; or an offset, for the reads that cover it."""
-        self._ask("fail", name, on, code, times)
+    def fail(self, name, code, times=10**9, on="read", after=0):
+        """`on` is read, open or stat; or an offset, for the reads that cover it. The first `after`
+        such requests still succeed.
+        """
+        self._ask("fail", name, on, code, times, after)
 
     def block(self, name, on="read"):
         self._ask("block", name, on)
@@ -76,9 +78,11 @@ def serve(directory, mountpoint):
             counts[name, "blocked"] += 1
             await event.wait()
             counts[name, "blocked"] -= 1
-        code, times = failures.get((name, operation), (0, 0))
-        if times:
-            failures[name, operation] = (code, times - 1)
+        code, times, after = failures.get((name, operation), (0, 0, 0))
+        if after:
+            failures[name, operation] = (code, times, after - 1)
+        elif times:
+            failures[name, operation] = (code, times - 1, 0)
             raise pyfuse3.FUSEError(code)
 
     def attributes(path):

@@ -16,6 +16,7 @@ from itertools import islice
 
 import pyfuse3
 
+from vfs.errors import InputError
 from vfs.fuse.kernel import KernelCache
 from vfs.tree.nodes import Directory, File, GeneratedFile, Node
 
@@ -110,13 +111,25 @@ class Nodes:
                 self._kept.move_to_end(key)
                 return node
         directory = self.of(parent)
-        node = directory.lookup(os.fsdecode(name)) if isinstance(directory, Directory) else None
+        try:
+            node = directory.lookup(os.fsdecode(name)) if isinstance(directory, Directory) else None
+        except InputError:
+            self._drop_lineage(parent)
+            raise
         if node is not None and not (isinstance(node, File) and node.is_volatile):
             with self._lock:
                 self._kept[key] = node
                 if len(self._kept) > _KEPT_NODES:
                     self._kept.popitem(last=False)
         return node
+
+    def _drop_lineage(self, inode: Inode) -> None:
+        """The next try then starts at the top, where a folder takes in a file that is back."""
+        with self._lock:
+            for step in inode.lineage():
+                if step.parent:
+                    self._kept.pop((step.parent.number, step.name), None)
+            self._last_names = (0, ())
 
 
 class Inodes:

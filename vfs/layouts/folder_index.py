@@ -2,7 +2,6 @@
 
 import os
 import re
-import stat
 from functools import partial
 
 from vfs.errors import InputError
@@ -41,7 +40,8 @@ class FolderIndex:
             # A part that can't be reached must be named, not just missed.
             failed = {n: each for n, each in entries.items() if isinstance(each, InputError)}
             found = find_sets(context, directory, reachable | failed)
-        run_files, self.unreadable = index_run_files(context, *self._run_candidates(found))
+        candidates = self._run_candidates(found)
+        run_files, self.unreadable = index_run_files(context, directory.path, *candidates)
         of_run = {each.file.name for each in run_files}
         self.run = Run(context, directory.path, run_files) if run_files else None
         self.sets = found.sets
@@ -95,7 +95,7 @@ class FolderIndex:
                 self.context.problems.add_error(entry, "the run can't be read")
             elif may_be_run_file(name):
                 if is_named_as_run_file(name):
-                    unreachable[InputFile(entry.path, 0, 0, 0, 0, 0, stat.S_IFREG)] = entry
+                    unreachable[InputFile.unknown(entry.path)] = entry
                 else:
                     self.context.problems.add_error(entry, "the file is left out")
         return files, unreachable

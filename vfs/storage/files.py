@@ -29,6 +29,11 @@ class InputFile(NamedTuple):
     def from_stat(cls, path: str, s: os.stat_result) -> "InputFile":
         return cls(path, s.st_ino, s.st_size, s.st_mtime_ns, s.st_uid, s.st_gid, s.st_mode)
 
+    @classmethod
+    def unknown(cls, path: str) -> "InputFile":
+        """Stands in where only the path is known."""
+        return cls(path, 0, 0, 0, 0, 0, stat.S_IFREG)
+
     @property
     def name(self) -> str:
         return os.path.basename(self.path)

@@ -20,6 +20,8 @@ from vfs.storage.truncated import TruncatedFile
 
 T = TypeVar("T")
 _BAD_LINK_TARGET = (errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ELOOP, errno.ENAMETOOLONG)
+# On opening a file, HDF5 makes calls whose errno it doesn't report.
+_UNEXPLAINED_FAULT = re.compile(r"can't retrieve (stat info|real path)|st_dev fields changed")
 TRUNCATED = "truncated"  # how the cause begins for such a file
 H5: TypeAlias = Any  # an object of h5py's, which has no type annotations
 
@@ -40,6 +42,8 @@ def system_errno(error: BaseException) -> int | None:
         return errno.ENOMEM
     if isinstance(error, Refused):
         return None
+    if _UNEXPLAINED_FAULT.search(str(error)):
+        return errno.EIO
     match = re.search(r"errno = (\d+), error message", str(error))
     code = int(match[1]) if match else error.errno if isinstance(error, OSError) else None
     # EINVAL comes of reading at an address that the file gives and no file can have.

@@ -66,6 +66,11 @@ class Run:
         trains = len(self.trains.ids) + sum(map(len, lists.values()))
         return 1200 * (len(self.recorded) + len(self.recorded_sources)) + 32 * places + 18 * trains
 
+    def listed_train_ids(self) -> NDArray[np.uint64]:
+        """With those that unread files are known to have had: better an error than a gap."""
+        known = [self._wanted.trains_in(file.summary) for file in self.unread]
+        return np.unique(np.concatenate([self.trains.ids, *known])) if known else self.trains.ids
+
     def check_complete(self, train_id: int | None = None) -> None:
         """Raise if `trains` may lack any train, or this one, because a file couldn't be read."""
         for file in self.unread:

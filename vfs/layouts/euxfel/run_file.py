@@ -9,6 +9,7 @@ import numpy as np
 
 from vfs.errors import InputError
 from vfs.layouts.context import Context
+from vfs.layouts.euxfel.earlier import Earlier, recall, remember
 from vfs.layouts.euxfel.naming import file_facts, is_named_as_run_file, series_of
 from vfs.layouts.euxfel.summary import Summary, guess_suspect, summarize
 from vfs.layouts.euxfel.train_set import LAST_ID, Range, train_ranges
@@ -34,7 +35,8 @@ class RunFile(NamedTuple):
 
 class UnreadFile(RunFile):
     """A file that didn't answer, and so isn't known to be damaged. It has its neighbour's sources,
-    if it has a neighbour, so that none of their keys passes for complete, and no trains.
+    if it has a neighbour, so that none of their keys passes for complete, and no trains. If a file
+    of its name was indexed earlier, it has that one's sources and trains, which are only listed.
     """
 
     error: InputError
@@ -50,7 +52,8 @@ class UnreadFile(RunFile):
 
     def may_hold(self, train_id: int, wanted: Wanted) -> bool:
         is_wanted = wanted.trains is None or wanted.trains.touches(train_id, train_id)
-        return is_wanted and self.span[0] <= train_id <= self.span[1]
+        is_listed = np.uint64(train_id) in self.summary.train_ids
+        return is_wanted and (is_listed or self.span[0] <= train_id <= self.span[1])
 
 
 class SourceEntry(NamedTuple):
@@ -63,7 +66,10 @@ class SourceEntry(NamedTuple):
 
 
 def index_run_files(
-    context: Context, files: Sequence[InputFile], unreachable: Mapping[InputFile, InputError]
+    context: Context,
+    directory: str,
+    files: Sequence[InputFile],
+    unreachable: Mapping[InputFile, InputError],
 ) -> tuple[list[RunFile], dict[InputFile, InputError]]:
     """The run files among these HDF5 files, and the unreadable ones, which are reported.
 
@@ -74,11 +80,16 @@ def index_run_files(
     unreadable = dict(unreachable)
     shared: dict[Hashable, Any] = {}
     files = _in_order_of_trust(files)
-    label = f"Indexing {os.path.dirname(files[0].path)}" if files else ""
+    earlier = recall(context, directory)
+    label = f"Indexing {directory}"
     outcomes = context.storage.index_each(files, summarize, context.policy)
     for found, file in zip(context.progress(outcomes, len(files), label), files, strict=True):
         if isinstance(found, InputError) and found.cause.startswith(TRUNCATED):
             file, found = _salvage(context, file, found)
+        if isinstance(found, InputError) and not found.is_damage:
+            before = earlier.get(file.path)
+            if before and before[0]._replace(is_truncated=False) == file:
+                file, found = before
         if found is None and is_named_as_run_file(file.name):
             found = InputError(file.path, "INDEX/trainId is missing")
         if isinstance(found, InputError):
@@ -89,7 +100,11 @@ def index_run_files(
                 context.problems.add(problem)
     _warn_of_several_runs(context, run_files)
     if unreadable:
-        run_files += _account_for(context, unreadable, run_files)
+        run_files += _account_for(context, unreadable, run_files, earlier)
+    if run_files:
+        known = {f.file.path: (f.file, f.summary) for f in run_files if type(f) is RunFile}
+        kept = {file.path: earlier[file.path] for file in unreadable if file.path in earlier}
+        remember(context, directory, kept | known)
     return run_files, unreadable
 
 
@@ -164,7 +179,10 @@ def _damage_in(path: str, summary: Summary) -> Iterator[Problem]:
 
 
 def _account_for(
-    context: Context, unreadable: dict[InputFile, InputError], readable: Sequence[RunFile]
+    context: Context,
+    unreadable: dict[InputFile, InputError],
+    readable: Sequence[RunFile],
+    earlier: Earlier,
 ) -> list[UnreadFile]:
     """Report each file with what it held, going by the sequence files before and after it."""
     series: dict[str | None, list[RunFile]] = {}
@@ -187,9 +205,10 @@ def _account_for(
                 continue
             after, before, model = 0, 0, readable[0].summary._replace(sources=(), legacy=())
         if not error.is_damage:
-            empty = model._replace(train_ids=model.train_ids[:0], suspect=model.suspect[:0])
-            unread.append(stand_in := UnreadFile(file, Origin.of([file]), empty))
-            cause = f"{error.cause} when the run was indexed; refresh or open it anew"
+            model = model._replace(train_ids=model.train_ids[:0], suspect=model.suspect[:0])
+            model = earlier[file.path][1] if file.path in earlier else model
+            unread.append(stand_in := UnreadFile(file, Origin.of([file]), model))
+            cause = f"{error.cause} when the run was indexed; try again, refresh or open it anew"
             stand_in.error = InputError(file.path, cause, error.errno)
             stand_in.span = (after + 1, before - 1) if after + 1 < before else (0, LAST_ID)
     return unread

@@ -25,7 +25,7 @@ class ByTrainDirectory(Directory):
         self._view = view
 
     def names(self) -> Sequence[str]:
-        ids = self._run.trains.ids
+        ids = self._run.listed_train_ids()
         return LazyNames(len(ids), lambda at: str(ids.item(at)))
 
     def lookup(self, name: str) -> Node | None:
