@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+import zlib
 from pathlib import Path
 
 import h5py
@@ -265,3 +266,18 @@ def test_a_file_back_from_tape_is_taken_in(see, run, monkeypatch):
         seen = see(run)
         assert seen.trains(f"{DETECTOR.name}/image.data") == without(4, 5, 6, 7)
     seen.assert_holds(DETECTOR, "image.data", TRAINS)
+
+
+def test_train_ids_in_a_short_chunk_or_in_external_storage(see, sample, tmp_path):
+    run = shutil.copytree(sample, tmp_path / "r0001")
+    with h5py.File(run / "RAW-R0001-DA01-S00001.h5", "r+") as file:
+        ids = file.pop("INDEX/trainId")[:]
+        packed = file.create_dataset("INDEX/trainId", ids.shape, ids.dtype, compression="gzip")
+        packed.id.write_direct_chunk((0,), zlib.compress(ids[:2].tobytes()))
+    with h5py.File(run / "RAW-R0001-DA01-S00002.h5", "r+") as file:
+        ids = file.pop("INDEX/trainId")[:]
+        ids.tofile(run / "ids.bin")
+        file.create_dataset("INDEX/trainId", ids.shape, ids.dtype, external="ids.bin")
+    seen = see(run)
+    seen.assert_holds(XGM, "flux.value", TRAINS[:4] + TRAINS[8:])
+    assert any("bytes instead of" in problem.cause for problem in seen.problems())

@@ -57,6 +57,10 @@ def serve() -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_DATA)
     if not 0 <= soft <= _MAX_MEMORY:
         resource.setrlimit(resource.RLIMIT_DATA, (_MAX_MEMORY, hard))
+    # One block of a virtual dataset can span more sources than the usual 1,024 descriptors.
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(OSError, ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     channel = socket.socket(fileno=0)
     runner = JobRunner()
     answer: tuple[Any, OSError | None]

@@ -6,8 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vfs.errors import Refused
-from vfs.hdf5.links import LinkPolicy, files_behind, open_object
-from vfs.hdf5.values import to_json
+from vfs.hdf5.chunk_sizes import check_chunk_sizes
+from vfs.hdf5.links import LinkPolicy, confirm_files_read, files_behind, open_dataset, open_object
+from vfs.hdf5.types import dtype_of
+from vfs.hdf5.values import load_filters, to_json
 from vfs.hdf5.walk import DAMAGE, datasets_below, has_link, member_names
 from vfs.limits import MAX_ATTRIBUTE_VALUES, MAX_SOURCES_PER_FILE, MAX_TRAINS_PER_FILE
 from vfs.storage.library import H5, damage_cause, h5py, reraise_unless_damage
@@ -35,16 +37,24 @@ def read_list(file: H5, path: str, policy: LinkPolicy, limit: int) -> NDArray[An
         raise Refused(f"{path} is {'damaged' if has_link(file, path) else 'missing'}") from None
     if not isinstance(dataset, h5py.h5d.DatasetID) or len(dataset.shape or ()) > 1:
         raise Refused(f"{path} is not a list")
-    # Only a contiguous dataset has an offset: then there are no other files to check.
-    if elsewhere or dataset.get_offset() is None:
-        files_behind(file, path, policy)
-    shape, dtype = dataset.shape, dataset.dtype
+    # Only a contiguous dataset has an offset: then there are no other files or chunks to check.
+    is_plain = not elsewhere and dataset.get_offset() is not None
+    linked = () if is_plain else files_behind(file, path, policy)
+    if linked:
+        del dataset  # HDF5 refuses another place for external storage while it is open
+        dataset = open_dataset(file, path)
+    shape, dtype = dataset.shape, dtype_of(dataset)
     count = 0 if shape is None else shape[0] if shape else 1
     if count > limit or dtype.itemsize > _MAX_ELEMENT_BYTES:
         raise Refused(f"{path} has {count} entries of {dtype}; the limit is {limit}")
     values = np.zeros(count, dtype)
     if count:
+        if not is_plain and (linked or dataset.get_create_plist().get_nfilters()):
+            load_filters(dataset)
+            check_chunk_sizes(dataset, (0,), (count,))
         dataset.read(h5py.h5s.ALL, h5py.h5s.ALL, values)
+        if linked:
+            confirm_files_read(file, dataset, (0,), (count,), linked)
     return values
 
 
