@@ -12,7 +12,9 @@ from vfs.syscalls import memfd_create
 
 BLOCK_BYTES = 2**20
 PRIMED_BYTES = 2**30
-_buffer = memoryview(bytearray(BLOCK_BYTES))
+# Aligned to a page, as cat's and dd's are. A bytearray starts 16 bytes into one, and on AMD's Zen 3
+# the kernel takes four times as long to copy there, from any filesystem.
+_buffer = memoryview(mmap.mmap(-1, BLOCK_BYTES))
 
 
 def read_through(*paths: Path) -> int:
