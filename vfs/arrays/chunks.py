@@ -26,6 +26,8 @@ _SMALL_CHUNK_BYTES = 16 * 2**10
 _MAX_CHUNKS_WITHOUT_THREAD = 512
 _QUICK_BYTES = 2**20  # decoded in a millisecond or two
 
+_Piece = tuple[int, int, int, int]  # a chunk's number, an offset in it, one in the output, a length
+
 
 class ChunkReader(ABC):
     """Decodes chunks into the memory cache, and ahead of a reader that proves sequential."""
@@ -64,9 +66,6 @@ class ChunkReader(ABC):
     def _load(self, number: int) -> memoryview:
         """A whole decoded chunk."""
 
-    def _copy(self, number: int, offset: int, out: memoryview) -> None:
-        out[:] = self._decoded(number)[offset : offset + len(out)]
-
     def _decoded(self, number: int) -> memoryview:
         key = (self._key, number)
         found: memoryview | None = self._storage.cache.peek(key)
@@ -83,13 +82,21 @@ class ChunkReader(ABC):
             return
         if len(out) > _MAX_CHUNKS_WITHOUT_THREAD * self._chunk_bytes:
             about_to_block()
-        done, wanted = 0, len(out)
+        self._copy(self._pieces(offset, len(out)), out)
+
+    def _pieces(self, offset: int, wanted: int) -> list[_Piece]:
+        pieces, done = [], 0
         while done < wanted:
             row, in_row = divmod(offset + done, self._row_bytes)
             band, in_band = divmod(in_row, self._band_bytes)
             length = min(wanted - done, self._band_bytes - in_band, self._row_bytes - in_row)
-            self._copy(row * self._bands_per_row + band, in_band, out[done : done + length])
+            pieces.append((row * self._bands_per_row + band, in_band, done, length))
             done += length
+        return pieces
+
+    def _copy(self, pieces: list[_Piece], out: memoryview) -> None:
+        for number, skip, at, length in pieces:
+            out[at : at + length] = self._decoded(number)[skip : skip + length]
 
     def _gather(self, offset: int, out: memoryview) -> None:
         start, skip = divmod(offset, self._itemsize)
@@ -160,14 +167,25 @@ class DirectReader(ChunkReader):
         self._reads_ahead &= not self._skips_cache
         self._is_quick = self._chunks_per_band * self._chunk_bytes <= _QUICK_BYTES
 
-    def _copy(self, number: int, offset: int, out: memoryview) -> None:
+    def _copy(self, pieces: list[_Piece], out: memoryview) -> None:
+        if not self._skips_cache:
+            super()._copy(pieces, out)
+            return
         table = self._table
-        if self._skips_cache:
+        spans: list[list[int]] = []  # what lies together in the file: where, and its range of `out`
+        for piece in pieces:
+            number, skip, at, length = piece
             row = table.find(number)
-            if row is not None and table.sizes[row] == self._chunk_bytes:
-                self._storage.read_into(self._file, table.offsets[row] + offset, out)
-                return
-        out[:] = self._decoded(number)[offset : offset + len(out)]
+            if row is None or table.sizes[row] != self._chunk_bytes:
+                super()._copy([piece], out)
+                continue
+            place = table.offsets[row] + skip
+            if spans and (last := spans[-1])[2] == at and last[0] + at - last[1] == place:
+                last[2] += length
+            else:
+                spans.append([place, at, at + length])
+        for place, start, stop in spans:
+            self._storage.read_into(self._file, place, out[start:stop])
 
     def _decode(self, key: Hashable, number: int) -> memoryview:
         if self._table.find(number) is None:

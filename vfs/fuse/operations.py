@@ -4,8 +4,11 @@ A request's work on the tree is a method whose name starts with an underscore. I
 snapshot, may run on a thread, and changes nothing; subclasses add to these.
 """
 
+import contextlib
+import ctypes
 import errno
 import itertools
+import mmap
 import os
 import time
 from collections import deque
@@ -30,6 +33,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _LARGEST_READ = 2**20
+_HUGE_PAGE = 2**21
 _KEPT_MISSES = 4096
 
 
@@ -38,6 +42,15 @@ class OpenFile(NamedTuple):
     size: int
     inode: Inode
     generation: int
+
+
+def _huge_page() -> memoryview:
+    """The kernel pins a reply page by page, which is quicker within one huge page."""
+    pages = mmap.mmap(-1, 2 * _HUGE_PAGE, mmap.MAP_PRIVATE)
+    with contextlib.suppress(OSError, AttributeError):
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(pages))
+    return memoryview(pages)[-address % _HUGE_PAGE :]
 
 
 class FileOperations(RequestRunner, pyfuse3.Operations):
@@ -55,7 +68,7 @@ class FileOperations(RequestRunner, pyfuse3.Operations):
         self._direct_io = tree.context.options.direct_io
         self._handles = map(FileHandleT, itertools.count(1))
         # pyfuse3 sends a reply before it takes the next request, so one buffer serves them all.
-        self._reply_buffer = memoryview(bytearray(_LARGEST_READ))
+        self._reply_buffer = _huge_page()[:_LARGEST_READ]
 
     async def ask(
         self, work: Callable[Concatenate[Snapshot, P], T], *args: P.args, **_: P.kwargs
