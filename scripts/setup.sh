@@ -103,6 +103,8 @@ install_project() {
             die "pip failed; building pyfuse3 needs ${RUN_PACKAGES[*]}"
         echo "$checksum $extra" >"$stamp"
     fi
+    # As pip does for a wheel. Where Python may not write bytecode, each start would compile it all.
+    "$VENV/bin/python" -m compileall -q "$ROOT/vfs" >&2 || true
     export PATH=$VENV/bin:$PATH
 }
 

@@ -1,12 +1,12 @@
 """Bytes of a known length that can be read at any offset: what every virtual file is made of."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import accumulate
 
 
-class Content(ABC):
+class Content:
     @property
     @abstractmethod
     def nbytes(self) -> int:
@@ -27,14 +27,14 @@ class Content(ABC):
 
 class Literal(Content):
     def __init__(self, data: bytes) -> None:
-        self._data = data
+        self.data = data
 
     @property
     def nbytes(self) -> int:
-        return len(self._data)
+        return len(self.data)
 
     def read_into(self, offset: int, out: memoryview) -> None:
-        out[:] = memoryview(self._data)[offset : offset + len(out)]
+        out[:] = memoryview(self.data)[offset : offset + len(out)]
 
 
 class Concatenation(Content):

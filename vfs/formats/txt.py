@@ -1,6 +1,7 @@
 """`.txt`: numbers in fixed-width columns; a lone value, and anything with text, unpadded."""
 
 from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 
@@ -62,13 +63,17 @@ class _Padded(Units):
         _end_lines(units, first, self._per_line)
 
 
-def _render_lone(array: Array, _block: int) -> bytes:
-    value = array.read_elements(0, 1)[0]
-    if isinstance(value, np.bytes_):
-        return unpadded.valid_utf8(bytes(value)) + b"\n"
+def lone_text(value: Any) -> bytes:
+    """The whole file, for one of numpy's numbers or strings."""
     if isinstance(value, np.floating):
         return shortest(value, _SPELLING) + b"\n"
+    if isinstance(value, np.bytes_):
+        return unpadded.valid_utf8(bytes(value)) + b"\n"
     return b"%d\n" % int(value)
+
+
+def _render_lone(array: Array, _block: int) -> bytes:
+    return lone_text(array.read_elements(0, 1)[0])
 
 
 def _render_unpadded(array: Array, per_line: int, step: int, block: int) -> bytes:

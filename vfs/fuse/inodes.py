@@ -35,6 +35,7 @@ class Inode:
         "epoch",
         "fingerprint",
         "generation",
+        "handles",
         "is_directory",
         "is_sized",
         "lookups",
@@ -50,7 +51,7 @@ class Inode:
         self.parent = parent
         self.name = name
         self.viewer = viewer  # the one user that the inode is for, or 0
-        self.lookups = 0
+        self.lookups = self.handles = 0
         self.is_directory = parent is None
         # The generation that the kernel was last given, and the input files and tree it stood for.
         self.generation = self.fingerprint = self.epoch = 0
@@ -105,11 +106,12 @@ class Nodes:
 
     def find(self, parent: Inode, name: bytes) -> Node | None:
         key = (parent.number, name)
-        with self._lock:
-            node = self._kept.get(key)
-            if node is not None:
+        if (node := self._kept.get(key)) is not None:
+            try:  # noqa: SIM105 - quicker than `suppress`, or than the lock
                 self._kept.move_to_end(key)
-                return node
+            except KeyError:
+                pass
+            return node
         directory = self.of(parent)
         try:
             node = directory.lookup(os.fsdecode(name)) if isinstance(directory, Directory) else None

@@ -18,7 +18,7 @@ from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 import pyfuse3
 from pyfuse3 import EntryAttributes, FileHandleT, FUSEError, RequestContext
 
-from vfs.arrays.content import Content
+from vfs.arrays.content import Content, Literal
 from vfs.errors import InputError
 from vfs.fuse.attributes import KEEP_MISS_SECONDS, KEEP_SECONDS, attributes_of, missing_attributes
 from vfs.fuse.inodes import Inode, Inodes
@@ -35,6 +35,7 @@ T = TypeVar("T")
 _LARGEST_READ = 2**20
 _HUGE_PAGE = 2**21
 _KEPT_MISSES = 4096
+_PRELOADED_BYTES = 4096
 
 
 class OpenFile(NamedTuple):
@@ -57,9 +58,10 @@ class FileOperations(RequestRunner, pyfuse3.Operations):
     supports_dot_lookup = False
     entry_seconds = KEEP_SECONDS
     miss_seconds = KEEP_MISS_SECONDS
+    preloads = True
 
     def __init__(self, tree: Tree) -> None:
-        RequestRunner.__init__(self, tree.context.problems)
+        RequestRunner.__init__(self, tree.context)
         self.snapshot = Snapshot(tree)
         self.inodes = Inodes(self.pump.kernel)
         self.bytes_served = 0
@@ -157,7 +159,21 @@ class FileOperations(RequestRunner, pyfuse3.Operations):
         handle = next(self._handles)
         self.files[handle] = OpenFile(content, size, record, record.generation)
         is_direct = self._direct_io or node.is_volatile
+        if self.preloads and type(content) is Literal and not (is_direct or record.handles):
+            self._preload(inode, content.data)
+        record.handles += 1
         return pyfuse3.FileInfo(fh=handle, direct_io=is_direct, keep_cache=not node.is_volatile)
+
+    def _preload(self, inode: int, data: bytes) -> None:
+        """Spare a tiny file its read request. Only while nobody has it open: a read that is under
+        way holds the lock of its page, and would be waiting for us.
+        """
+        if 0 < len(data) <= _PRELOADED_BYTES:
+            try:
+                pyfuse3.notify_store(pyfuse3.InodeT(inode), 0, data)
+            except OSError:
+                return
+            self.bytes_served += len(data)
 
     @guarded
     async def read(self, fh: int, off: int, size: int) -> Any:
@@ -175,7 +191,8 @@ class FileOperations(RequestRunner, pyfuse3.Operations):
         return out
 
     async def release(self, fh: int) -> None:
-        self.files.pop(fh, None)
+        if file := self.files.pop(fh, None):
+            file.inode.handles -= 1
 
     @guarded
     async def access(self, inode: int, mode: int, ctx: RequestContext) -> bool:

@@ -72,6 +72,8 @@ def is_among(name: str, names: Sequence[str]) -> bool:
 
 
 class OverlayOperations(SharedOperations):
+    preloads = False  # a file of the tree can turn into a scratch file, whose pages are its own
+
     def __init__(self, tree: Tree, scratch: Scratch) -> None:
         super().__init__(tree)
         self.scratch = scratch

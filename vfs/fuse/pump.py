@@ -26,10 +26,15 @@ _MAX_TASKS = 256
 # The longest that trio's other tasks, such as the signal handler, go without a turn.
 _TURN_SECONDS = 0.02
 _IDLE_MILLISECONDS = 5
+# Waking a sleeping CPU takes as long as a small request. So while a program asks without a pause,
+# the loop stays awake this long for its next.
+_SPIN_SECONDS = 100e-6
 
 
 class Pump:
-    def __init__(self) -> None:
+    def __init__(self, has_spare_cpu: Callable[[], bool]) -> None:
+        self.has_spare_cpu = has_spare_cpu
+        self._is_in_demand = False
         self._reader: trio.lowlevel.Task | None = None
         self._standby = trio.lowlevel.ParkingLot()
         self._on_threads = 0
@@ -79,13 +84,21 @@ class Pump:
             self.kernel.device = fd
             self._device = select.poll()
             self._device.register(fd, select.POLLIN)
-        is_alone = not self._on_threads and time.monotonic() < self._next_turn
-        is_ready = is_alone and self._device.poll(_IDLE_MILLISECONDS)
+        poll, now = self._device.poll, time.monotonic()
+        if not self._on_threads and now < self._next_turn:
+            if self._is_in_demand and self.has_spare_cpu():
+                while time.monotonic() < now + _SPIN_SECONDS:
+                    if poll(0):
+                        return
+            if poll(_IDLE_MILLISECONDS):
+                self._is_in_demand = time.monotonic() < now + 2 * _SPIN_SECONDS
+                return
+        is_ready = False
         while not is_ready:
             await trio.lowlevel.wait_readable(fd)
             self._next_turn = time.monotonic() + _TURN_SECONDS
             # Asked again, since a read that finds nothing makes pyfuse3 lose its 1 MiB buffer.
-            is_ready = self._device.poll(0)
+            is_ready = bool(poll(0))
 
     @contextlib.asynccontextmanager
     async def _session_tasks(self) -> AsyncIterator[SimpleNamespace]:

@@ -10,7 +10,7 @@ import pyfuse3
 
 from vfs.errors import InputError
 from vfs.fuse.pump import Pump
-from vfs.problems import Problems
+from vfs.layouts.context import Context
 from vfs.storage.blocking import WouldBlock
 
 P = ParamSpec("P")
@@ -22,9 +22,10 @@ _MAX_LOGGED_BUGS = 1000
 
 
 class RequestRunner:
-    def __init__(self, problems: Problems) -> None:
-        self.problems = problems
-        self.pump = Pump()
+    def __init__(self, context: Context) -> None:
+        self.problems = context.problems
+        storage = context.storage
+        self.pump = Pump(lambda: storage.threads > 1 and not storage.decoders.is_busy)
         self.errors = 0
         self._bugs = 0
 

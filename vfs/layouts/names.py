@@ -1,6 +1,5 @@
 """Names from the data as names in a directory."""
 
-import hashlib
 from collections.abc import Sequence
 
 SECOND_NAME = "~2"
@@ -16,6 +15,8 @@ def safe_name(name: str) -> str:
     raw = name.encode("utf-8", "surrogateescape")
     if len(raw) <= _MAX_STEM_BYTES:
         return name
+    import hashlib  # here, as it costs each worker milliseconds and megabytes
+
     return f"{raw[:200].decode('utf-8', 'ignore')}~{hashlib.sha256(raw).hexdigest()[:16]}"
 
 

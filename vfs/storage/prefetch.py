@@ -16,6 +16,10 @@ class Prefetcher:
         self._threads = threads
         self._queued: set[Hashable] = set()
 
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._queued)
+
     def request(self, key: Hashable, load: Callable[[], object]) -> None:
         """Have `load` put `key` in the cache. A failure is left for a real reader to meet."""
         if key in self._queued or key in self._cache or len(self._queued) >= _MAX_QUEUED:

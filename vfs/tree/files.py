@@ -16,9 +16,13 @@ from vfs.tree.nodes import File, GeneratedFile
 class ArrayFile(File):
     def __init__(self, origin: Origin, subject: Subject, format: Format) -> None:
         self.origin = origin
-        self.subject = subject
+        self._subject = subject
         self._format = format
         self._content: Content | None = None
+
+    @property
+    def subject(self) -> Subject:
+        return self._subject
 
     @property
     def array(self) -> Array:
@@ -27,12 +31,12 @@ class ArrayFile(File):
 
     def content(self) -> Content:
         if self._content is None:
-            self._content = self._format.build(self.subject)
+            self._content = self._format.build(self._subject)
         return self._content
 
     def listed_size(self) -> int | None:
-        array = self.subject.array
-        if not array.has_variable_text and self._format.is_arithmetic(self.subject):
+        array = self._subject.array
+        if not array.has_variable_text and self._format.is_arithmetic(self._subject):
             return self.size()
         # Once `ls -l` has asked for one lone value's size, this spares it a request for each.
         if array.size == 1 and array.is_being_read:

@@ -5,7 +5,7 @@ method may block (see `vfs.storage.blocking`) or raise `InputError`. Looking a c
 index it: that waits until the child itself is listed, searched or read.
 """
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import overload
 
@@ -13,7 +13,8 @@ from vfs.arrays.content import Content
 from vfs.storage.files import Origin
 
 
-class File(ABC):
+# Neither is an ABC, for which `isinstance` is slow. mypy still holds subclasses to the methods.
+class File:
     origin: Origin
     # Whether each lookup may give other bytes though the input is unchanged.
     is_volatile = False
@@ -29,7 +30,7 @@ class File(ABC):
         return None
 
 
-class Directory(ABC):
+class Directory:
     origin: Origin
 
     @abstractmethod
@@ -95,5 +96,5 @@ class LazyNames(Sequence[str]):
     def __getitem__(self, index: slice) -> list[str]: ...
     def __getitem__(self, index: int | slice) -> str | list[str]:
         if isinstance(index, slice):
-            return [self._name_at(position) for position in self._positions[index]]
+            return list(map(self._name_at, self._positions[index]))
         return self._name_at(self._positions[index])

@@ -15,6 +15,7 @@ from vfs.storage.cache import MemoryCache
 from vfs.tree.files import array_file
 from vfs.tree.frames import FramesDirectory, has_frames, numbered_names
 from vfs.tree.nodes import Directory, LazyNames, Node
+from vfs.tree.run.scalars import Scalars, has_scalars
 from vfs.tree.view import View
 
 _TRAIN_NAME = re.compile(r"([1-9][0-9]{0,19})(?:~([2-9]|[1-9][0-9]{1,6}))?")
@@ -37,6 +38,7 @@ class KeyDirectory(Directory):
         self._key_name = key
         self._cache = run.context.storage.cache
         self._complete_key: Key | None = None
+        self._scalars: Scalars | None = None
 
     def names(self) -> Sequence[str]:
         key = self.key()
@@ -50,6 +52,8 @@ class KeyDirectory(Directory):
         return numbered_names(len(ids), lambda at: str(ids.item(at)), extensions)
 
     def lookup(self, name: str) -> Node | None:
+        if self._scalars and (file := self._scalars.file(name)):
+            return file
         for stem, format in splits(name):
             if (wanted := parse_train_name(stem)) and (train := self.key().train(*wanted)):
                 return array_file(train.origin, self._subject(train, wanted[0]), format)
@@ -65,6 +69,7 @@ class KeyDirectory(Directory):
         source = self.run.source(self._source_name)
         key = source.key(self._key_name)
         if not source.unreachable:
+            self._scalars = Scalars(key, self._cache) if has_scalars(key) else None
             self._complete_key = key
         return key
 
