@@ -4,11 +4,8 @@ A request's work on the tree is a method whose name starts with an underscore. I
 snapshot, may run on a thread, and changes nothing; subclasses add to these.
 """
 
-import contextlib
-import ctypes
 import errno
 import itertools
-import mmap
 import os
 import time
 from collections import deque
@@ -22,6 +19,7 @@ from vfs.arrays.content import Content, Literal
 from vfs.errors import InputError
 from vfs.fuse.attributes import KEEP_MISS_SECONDS, KEEP_SECONDS, attributes_of, missing_attributes
 from vfs.fuse.inodes import Inode, Inodes
+from vfs.fuse.replies import ReplyBuffer
 from vfs.fuse.requests import RequestRunner, guarded
 from vfs.fuse.snapshot import Snapshot
 from vfs.storage.blocking import WouldBlock
@@ -32,8 +30,6 @@ from vfs.tree.tree import Tree
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_LARGEST_READ = 2**20
-_HUGE_PAGE = 2**21
 _KEPT_MISSES = 4096
 _PRELOADED_BYTES = 4096
 
@@ -43,15 +39,6 @@ class OpenFile(NamedTuple):
     size: int
     inode: Inode
     generation: int
-
-
-def _huge_page() -> memoryview:
-    """The kernel pins a reply page by page, which is quicker within one huge page."""
-    pages = mmap.mmap(-1, 2 * _HUGE_PAGE, mmap.MAP_PRIVATE)
-    with contextlib.suppress(OSError, AttributeError):
-        pages.madvise(mmap.MADV_HUGEPAGE)
-    address = ctypes.addressof(ctypes.c_char.from_buffer(pages))
-    return memoryview(pages)[-address % _HUGE_PAGE :]
 
 
 class FileOperations(RequestRunner, pyfuse3.Operations):
@@ -69,8 +56,8 @@ class FileOperations(RequestRunner, pyfuse3.Operations):
         self.misses: deque[tuple[float, int, bytes]] = deque(maxlen=_KEPT_MISSES)
         self._direct_io = tree.context.options.direct_io
         self._handles = map(FileHandleT, itertools.count(1))
-        # pyfuse3 sends a reply before it takes the next request, so one buffer serves them all.
-        self._reply_buffer = _huge_page()[:_LARGEST_READ]
+        self._replies = ReplyBuffer()
+        self.pump.when_idle = self._replies.read_ahead
 
     async def ask(
         self, work: Callable[Concatenate[Snapshot, P], T], *args: P.args, **_: P.kwargs
@@ -181,9 +168,8 @@ class FileOperations(RequestRunner, pyfuse3.Operations):
         size = min(size, file_size - off)
         if size <= 0:
             return b""
-        out = self._reply_buffer[:size] if size <= _LARGEST_READ else memoryview(bytearray(size))
         try:
-            content.read_into(off, out)
+            out = self._replies.read(content, off, size, file_size)
         except WouldBlock:
             out = memoryview(bytearray(size))
             await self.pump.on_thread(content.read_into, off, out)
@@ -193,6 +179,7 @@ class FileOperations(RequestRunner, pyfuse3.Operations):
     async def release(self, fh: int) -> None:
         if file := self.files.pop(fh, None):
             file.inode.handles -= 1
+            self._replies.forget(file.content)
 
     @guarded
     async def access(self, inode: int, mode: int, ctx: RequestContext) -> bool:

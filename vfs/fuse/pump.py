@@ -34,6 +34,7 @@ _SPIN_SECONDS = 100e-6
 class Pump:
     def __init__(self, has_spare_cpu: Callable[[], bool]) -> None:
         self.has_spare_cpu = has_spare_cpu
+        self.when_idle: Callable[[], None] = lambda: None  # brief work, with no request waiting
         self._is_in_demand = False
         self._reader: trio.lowlevel.Task | None = None
         self._standby = trio.lowlevel.ParkingLot()
@@ -86,6 +87,10 @@ class Pump:
             self._device.register(fd, select.POLLIN)
         poll, now = self._device.poll, time.monotonic()
         if not self._on_threads and now < self._next_turn:
+            if poll(0):
+                return
+            self.when_idle()
+            now = time.monotonic()
             if self._is_in_demand and self.has_spare_cpu():
                 while time.monotonic() < now + _SPIN_SECONDS:
                     if poll(0):

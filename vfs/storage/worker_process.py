@@ -21,7 +21,7 @@ from vfs.storage.watchdog import patiently
 _LENGTH = struct.Struct("Q")
 _BOOT = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
-    "import vfs.hdf5.placement, vfs.layouts.euxfel.scan; "  # which the first read would otherwise wait for
+    "import vfs.hdf5.placement, vfs.layouts.euxfel.scan; "  # or the first read would wait
     "from vfs.storage.worker_process import serve; serve()"
 )
 # Each of these makes HDF5 look for linked files in places that were not checked.
