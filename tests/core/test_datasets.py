@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 from tests.support.core import dataset_in, storage_with
 from tests.support.values import pattern
 from vfs.arrays.boxes import boxes_of_range
-from vfs.errors import InputError
+from vfs.errors import InputError, Refused
+from vfs.hdf5.inflate import Inflater, exported_library
 from vfs.hdf5.placement import ChunkTable, Contiguous, ThroughLibrary, locate
 from vfs.hdf5.shuffle import numpy_unshuffler, unshuffle
 
@@ -142,8 +143,19 @@ def test_unshuffling_with_and_without_simd(data, itemsize):
     shuffled = b"".join(whole[byte::itemsize] for byte in range(itemsize)) + data[len(whole) :]
     assert unshuffle(memoryview(shuffled), itemsize) == data
     out = np.empty(len(data), "u1")
-    numpy_unshuffler(np.frombuffer(shuffled, "u1"), out, itemsize)
+    numpy_unshuffler(memoryview(shuffled), out.data, itemsize)
     assert out.tobytes() == data
+
+
+@given(st.binary(min_size=2, max_size=3000), st.booleans())
+def test_inflating_with_and_without_the_exported_library(data, is_exported):
+    inflater = Inflater(exported_library() if is_exported else None)
+    packed = memoryview(zlib.compress(data))
+    for spare in (0, 5):
+        assert inflater.inflate(packed, inflater.room(len(data) + spare)) == data
+    for stream, room in ((packed, len(data) - 1), (packed[:-1], len(data)), (packed[:0], 9)):
+        with pytest.raises(Refused):
+            inflater.inflate(stream, inflater.room(room))
 
 
 def test_a_dataset_that_this_process_has_open(tmp_path, storage):
@@ -279,3 +291,26 @@ def test_a_virtual_dataset_is_an_error_without_its_source(tmp_path):
     (tmp_path / "1.h5").unlink()
     with storage_with() as storage, pytest.raises(InputError, match=r"1\.h5: No such file"):
         dataset_in(storage, tmp_path / "a.h5").read_all()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"compression": 1},
+        {"shuffle": True},
+        {"compression": 1, "shuffle": True, "fletcher32": True},
+    ],
+)
+def test_whole_chunks_stored_out_of_order_or_not_at_all(tmp_path, storage, options):
+    values = pattern("d", (12, 5000), "i4")
+    with h5py.File(tmp_path / "a.h5", "w", rdcc_nbytes=0) as file:
+        stored = file.create_dataset(
+            "d", values.shape, "i4", chunks=(1, 5000), fillvalue=7, **options
+        )
+        for row in (0, 1, 2, 4, 5, 8, 7, 9, 11):
+            stored[row] = values[row]
+        whole = stored[:].tobytes()
+    dataset = dataset_in(storage, tmp_path / "a.h5")
+    for offset in (0, 3, 20000, 39999):
+        assert dataset.read_bytes(offset, 200_001) == whole[offset : offset + 200_001]

@@ -168,9 +168,26 @@ class DirectReader(ChunkReader):
         self._is_quick = self._chunks_per_band * self._chunk_bytes <= _QUICK_BYTES
 
     def _copy(self, pieces: list[_Piece], out: memoryview) -> None:
-        if not self._skips_cache:
-            super()._copy(pieces, out)
+        if self._skips_cache:
+            self._copy_plain(pieces, out)
             return
+        for number, skip, at, length in pieces:
+            is_whole = length == self._chunk_bytes >= _SMALL_CHUNK_BYTES
+            if not (is_whole and self._decode_in_place(number, out[at : at + length])):
+                out[at : at + length] = self._decoded(number)[skip : skip + length]
+
+    def _decode_in_place(self, number: int, out: memoryview) -> bool:
+        """A reader that takes all of a chunk has no use for a copy in the cache."""
+        key, row = (self._key, number), self._table.find(number)
+        if row is None or key in self._storage.cache:
+            return False
+        if not self._is_quick:
+            about_to_block()
+        self._storage.decoders.drop(key)
+        self._load_into(out, number, row)
+        return True
+
+    def _copy_plain(self, pieces: list[_Piece], out: memoryview) -> None:
         table = self._table
         spans: list[list[int]] = []  # what lies together in the file: where, and its range of `out`
         for piece in pieces:
@@ -197,10 +214,15 @@ class DirectReader(ChunkReader):
         return memoryview(self._table.fill * prod(self._chunk))
 
     def _load(self, number: int) -> memoryview:
-        table = self._table
-        row = table.find(number)
+        row = self._table.find(number)
         if row is None:
             return self._filled()
+        out = np.empty(self._chunk_bytes, np.uint8).data
+        self._load_into(out, number, row)
+        return out
+
+    def _load_into(self, out: memoryview, number: int, row: int) -> None:
+        table = self._table
         try:
             # gzip can't grow data by nearly this much.
             if table.sizes[row] > 2 * self._chunk_bytes + 1024:
@@ -209,7 +231,7 @@ class DirectReader(ChunkReader):
             self._storage.read_into(self._file, table.offsets[row], stored)
             # Many readers at once would otherwise each hold a large chunk twice over.
             with contextlib.nullcontext() if self._is_quick else self._storage.decoding:
-                return decode(stored, table.filters, table.masks[row], self._chunk_bytes)
+                decode(stored, table.filters, table.masks[row], out)
         except Refused as refusal:
             cause = f"{self._path}: chunk {number} is damaged: {refusal}"
             raise InputError(self._file.path, cause) from None

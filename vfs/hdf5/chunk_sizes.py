@@ -41,7 +41,7 @@ def check_chunk_sizes(dataset: H5, start: tuple[int, ...], shape: tuple[int, ...
             reraise_unless_damage(error)
             continue  # not stored, or HDF5 is about to meet the same damage
         if plain:
-            decode(memoryview(stored), plain, skipped, nbytes)
+            decode(memoryview(stored), plain, skipped, np.empty(nbytes, np.uint8).data)
         elif len(stored) != nbytes:  # else it may be an edge chunk, unfiltered with no mark
             applied = [each for i, each in enumerate(filters) if not skipped >> i & 1]
             if (size := _unpacked_size(stored, applied, nbytes)) not in (None, nbytes):

@@ -2,10 +2,10 @@
 
 import ctypes
 
-import deflate
 import numpy as np
 
 from vfs.errors import Refused
+from vfs.hdf5.inflate import spare_inflater
 from vfs.hdf5.shuffle import unshuffle
 from vfs.storage.library import H5, h5py
 
@@ -37,23 +37,24 @@ def _may_skip_edge_filters(creation: H5) -> bool:
     return bool(get_options(ctypes.c_int64(creation.id), ctypes.byref(options)) or options.value)
 
 
-def decode(data: memoryview, filters: Filters, skipped: int, nbytes: int) -> memoryview:
-    """One chunk's `nbytes` of values. Bit i of `skipped` says that filter i wasn't applied."""
-    for position, (code, parameter) in reversed(list(enumerate(filters))):
-        if skipped >> position & 1:
-            continue
-        if code == DEFLATE:
-            try:
-                data = memoryview(deflate.zlib_decompress(data, nbytes + _CHECKSUM_BYTES))
-            except deflate.DeflateError:
-                raise Refused("its gzip stream is corrupt") from None
-        elif code == SHUFFLE:
-            data = unshuffle(data, parameter)
-        elif code == FLETCHER32:
-            data = _verify_fletcher32(data)
-    if len(data) != nbytes:
-        raise Refused(f"it holds {len(data)} bytes instead of {nbytes}")
-    return data
+def decode(data: memoryview, filters: Filters, skipped: int, out: memoryview) -> None:
+    """Fill `out` with one chunk's values. Bit i of `skipped` says that filter i wasn't applied."""
+    steps = [each for i, each in enumerate(filters) if not skipped >> i & 1] if skipped else filters
+    with spare_inflater() as inflater:
+        for position in reversed(range(len(steps))):
+            code, parameter = steps[position]
+            if code == DEFLATE:
+                room = inflater.room(len(out) + _CHECKSUM_BYTES) if position else out
+                data = inflater.inflate(data, room)
+            elif code == SHUFFLE:
+                fits = not position and len(data) == len(out)
+                data = unshuffle(data, parameter, out if fits else None)
+            elif code == FLETCHER32:
+                data = _verify_fletcher32(data)
+        if len(data) != len(out):
+            raise Refused(f"it holds {len(data)} bytes instead of {len(out)}")
+        if data is not out:
+            out[:] = data
 
 
 def _verify_fletcher32(data: memoryview) -> memoryview:

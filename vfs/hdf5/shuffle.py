@@ -7,29 +7,29 @@ import os
 from collections.abc import Callable
 
 import numpy as np
-from numpy.typing import NDArray
 
 from vfs.errors import Refused
+from vfs.hdf5.inflate import address_of
 
-Bytes = NDArray[np.uint8]
-Unshuffler = Callable[[Bytes, Bytes, int], None]
+Unshuffler = Callable[[memoryview, memoryview, int], None]
 
 _SIMD_ITEMSIZES = (2, 4, 8, 16)
 
 
-def unshuffle(data: memoryview, itemsize: int) -> memoryview:
+def unshuffle(data: memoryview, itemsize: int, out: memoryview | None = None) -> memoryview:
+    """`out`, of the same length, is memory that the result may be put in."""
     if not itemsize:
         raise Refused("its shuffle filter has no element size")
     if itemsize == 1 or len(data) < 2 * itemsize:
         return data
-    source = np.frombuffer(data, np.uint8)
-    out = np.empty_like(source)
+    out = np.empty(len(data), np.uint8).data if out is None else out
     quick = simd_unshuffler() if itemsize in _SIMD_ITEMSIZES else None
-    (quick or numpy_unshuffler)(source, out, itemsize)
-    return out.data
+    (quick or numpy_unshuffler)(data, out, itemsize)
+    return out
 
 
-def numpy_unshuffler(source: Bytes, out: Bytes, itemsize: int) -> None:
+def numpy_unshuffler(data: memoryview, result: memoryview, itemsize: int) -> None:
+    source, out = np.frombuffer(data, np.uint8), np.frombuffer(result, np.uint8)
     whole = len(source) - len(source) % itemsize
     planes = source[:whole].reshape(itemsize, -1)
     elements = out[:whole].reshape(-1, itemsize)
@@ -56,12 +56,12 @@ def simd_unshuffler() -> Unshuffler | None:
         return None
     call.argtypes = (ctypes.c_int32, ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
 
-    def with_blosc2(source: Bytes, out: Bytes, itemsize: int) -> None:
-        if call(itemsize, len(source), source.ctypes.data, out.ctypes.data) != len(source):
+    def with_blosc2(source: memoryview, out: memoryview, itemsize: int) -> None:
+        if call(itemsize, len(source), address_of(source), address_of(out)) != len(source):
             numpy_unshuffler(source, out, itemsize)
 
-    sample = (np.arange(2003) % 251).astype(np.uint8)
-    theirs, ours = np.zeros_like(sample), np.zeros_like(sample)
+    sample = (np.arange(2003) % 251).astype(np.uint8).data
+    theirs, ours = (memoryview(bytearray(len(sample))) for _ in range(2))
     for itemsize in _SIMD_ITEMSIZES:
         with_blosc2(sample, theirs, itemsize)
         numpy_unshuffler(sample, ours, itemsize)
