@@ -178,13 +178,14 @@ def measure(mount: Mount, input: Path) -> tuple[float, int, int]:
     return memory / 2**20, len(targets), sum(t.startswith(f"{input}/") for t in targets)
 
 
-def soak(directory: Path, minutes: float, count: int) -> bool:
+def soak(directory: Path, minutes: float, count: int, threads: int | None) -> bool:
     run, truth = directory / "run", directory / "truth"
     write_run(run, [DETECTOR], TRAINS, trains_per_file=TRAINS_PER_FILE)
     truth.mkdir()
     for key in DETECTOR.keys:
         expected_whole(DETECTOR, key, TRAINS).tofile(truth / key.name)
     options = f"memory={MEMORY_MIB}M,max_open_files={MAX_OPEN_FILES},io_timeout={IO_TIMEOUT}"
+    options += f",threads={threads}" if threads else ""
     rng = random.Random(1)
     faults: collections.Counter[str] = collections.Counter()
     samples, silence = [], 0.0
@@ -230,9 +231,10 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="scripts/soak", description=__doc__)
     parser.add_argument("--minutes", type=float, default=10)
     parser.add_argument("--readers", type=int, default=32)
+    parser.add_argument("--threads", type=int, help="the mount's, as on a machine of more CPUs")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="runfs-soak-") as directory:
-        passed = soak(Path(directory), args.minutes, args.readers)
+        passed = soak(Path(directory), args.minutes, args.readers, args.threads)
     print("passed" if passed else "FAILED")
     return 0 if passed else 1
 

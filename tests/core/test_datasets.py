@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support.core import dataset_in, storage_with
+from tests.support.core import dataset_in, read_entries, storage_with
 from tests.support.values import pattern
 from vfs.arrays.boxes import boxes_of_range
 from vfs.errors import InputError, Refused
@@ -131,7 +131,7 @@ def test_a_long_chunk_table_is_built_once_reads_go_on(tmp_path, storage, monkeyp
         file.create_dataset("d", data=values, chunks=(1, 1024))
     dataset = dataset_in(storage, tmp_path / "a.h5")
     for entry in range(0, 5000, 250):
-        assert np.array_equal(dataset.read_entries(entry, entry + 1)[0], values[entry])
+        assert np.array_equal(read_entries(dataset, entry, entry + 1)[0], values[entry])
     monkeypatch.setattr(storage, "run", None)
     assert np.array_equal(dataset.read_all(), values)
 
@@ -234,9 +234,9 @@ def test_a_corrupt_chunk_fails_alone(tmp_path, storage, options, cause):
         file.write(b"\xff\xfe\xfd")
     dataset = dataset_in(storage, tmp_path / "a.h5")
     with pytest.raises(InputError, match=f"a.h5: d: chunk 1 is damaged: .*{cause}"):
-        dataset.read_entries(1, 2)
+        read_entries(dataset, 1, 2)
     for entry in (0, 2):
-        assert np.array_equal(dataset.read_entries(entry, entry + 1)[0], values[entry])
+        assert np.array_equal(read_entries(dataset, entry, entry + 1)[0], values[entry])
 
 
 @pytest.mark.parametrize("length", [10, 10**7])

@@ -10,7 +10,7 @@ import hdf5plugin
 import numpy as np
 import pytest
 
-from tests.support.core import dataset_in, storage_with
+from tests.support.core import dataset_in, read_entries, storage_with
 from tests.support.faulty import faulty
 from tests.support.mounts import need_fuse
 from tests.support.values import pattern
@@ -74,8 +74,8 @@ def test_a_chunk_that_unpacks_short_fails_alone(tmp_path, storage, options):
         stored.id.write_direct_chunk((0, 0), packed, skipped)
     dataset = dataset_in(storage, tmp_path / "a.h5")
     with pytest.raises(InputError, match="holds 4096 bytes instead of 8192"):
-        dataset.read_entries(0, 1)
-    assert np.array_equal(dataset.read_entries(1, 3), [values[1], np.zeros(2048)])
+        read_entries(dataset, 0, 1)
+    assert np.array_equal(read_entries(dataset, 1, 3), [values[1], np.zeros(2048)])
 
 
 def test_an_inventory_takes_no_numbers_from_a_short_chunk(tmp_path):
@@ -241,6 +241,6 @@ def test_a_source_that_fails_to_open(tmp_path, storage):
         dataset.read_bytes(0, 4)
         disk.fail("1.h5", errno.EIO, times=2, on="open")  # HDF5 tries two names for it
         disk.fail("2.h5", errno.EPERM, on="open")
-        assert np.array_equal(dataset.read_entries(1, 2)[0], values[1])
+        assert np.array_equal(read_entries(dataset, 1, 2)[0], values[1])
         with pytest.raises(InputError, match="not permitted"):
-            dataset.read_entries(2, 3)
+            read_entries(dataset, 2, 3)

@@ -105,3 +105,12 @@ def test_a_value_is_made_once_for_all_who_wait():
     for thread in threads:
         thread.join(20)
     assert made == [True]
+
+
+@pytest.mark.parametrize(
+    ("threads", "memory", "workers", "budget"),
+    [(1, 256, 2, 256), (16, 256, 4, 192), (16, 128, 3, 96), (16, 64, 2, 64)],
+)
+def test_further_workers_come_out_of_the_memory_budget(threads, memory, workers, budget):
+    with storage_with(in_process=False, threads=threads, memory=f"{memory}M") as storage:
+        assert (storage.workers.size, storage.cache.budget) == (workers, budget * 2**20)

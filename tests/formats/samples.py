@@ -9,7 +9,6 @@ import numpy as np
 from hypothesis import HealthCheck, settings
 
 from vfs.arrays.base import Array, bytes_of
-from vfs.arrays.views import MemoryArray
 from vfs.formats.base import Scope, Subject
 from vfs.formats.registry import FORMATS
 from vfs.storage.blocking import allow_blocking
@@ -129,6 +128,19 @@ class ContentFile(io.RawIOBase):
         out[: len(data)] = data
         self._at += len(data)
         return len(data)
+
+
+class MemoryArray(Array):
+    def __init__(self, values):
+        self.shape = values.shape
+        self._values = np.ascontiguousarray(values)
+
+    @property
+    def dtype(self):
+        return self._values.dtype
+
+    def read_into(self, offset, out):
+        out[:] = bytes_of(self._values)[offset : offset + len(out)]
 
 
 def lazy(values):

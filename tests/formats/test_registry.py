@@ -5,8 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.formats.samples import DTYPES, Counting, encoded, sample, seeded, subject
-from vfs.arrays.views import MemoryArray
+from tests.formats.samples import DTYPES, Counting, MemoryArray, encoded, sample, seeded, subject
 from vfs.formats.base import Scope
 from vfs.formats.images import image_shape
 from vfs.formats.registry import FORMATS, auto_format, splits

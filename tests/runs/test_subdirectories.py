@@ -34,6 +34,19 @@ def test_new_files_renumber_nothing(see, run):
     assert see(run.parent).trains(DATA) == [T - 2, T - 1, *TRAINS]
 
 
+def test_past_their_bound_the_oldest_listings_are_taken_anew(see, tmp_path, monkeypatch):
+    monkeypatch.setattr("vfs.layouts.listings._MOST_BYTES", 5000)
+    directories = [tmp_path / f"d{number:02}" for number in range(50)]
+    for directory in directories:
+        directory.mkdir()
+    seen = see(tmp_path)
+    for directory in directories:
+        assert seen.names(directory.name) == []
+        (directory / "new").touch()
+    evict(seen)
+    assert (seen.names("d49"), seen.names("d00")) == ([], ["new"])
+
+
 def test_a_replaced_file_is_an_error(see, run):
     seen = see(run.parent)
     first = seen.read(f"{DATA}/{T}.raw")

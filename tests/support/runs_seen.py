@@ -1,12 +1,12 @@
 """Open a run with no mount, and say what it shows."""
 
 import contextlib
-import io
 import json
 from pathlib import Path
 
 import numpy as np
 
+from tests.support.core import Browsed
 from tests.support.mounts import runfs
 from tests.support.runs import Key, Source, expected, write_run
 from vfs.layouts.inspection import inspect
@@ -42,19 +42,10 @@ def write_sample(directory, trains=TRAINS, run=1, **options):
     ]
 
 
-class Seen:
+class Seen(Browsed):
     def __init__(self, tree):
-        self.tree = tree
+        super().__init__(tree)
         self.run = tree.folder.run
-
-    def names(self, path=""):
-        return list(self.tree.resolve(path).names())
-
-    def read(self, path):
-        return self.tree.resolve(path).content().read_bytes()
-
-    def array(self, path):
-        return np.load(io.BytesIO(self.read(f"{path}.npy")))
 
     def trains(self, path):
         return [int(name.partition(".")[0]) for name in self.names(path)]

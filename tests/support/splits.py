@@ -7,6 +7,7 @@ from itertools import pairwise, product
 import h5py
 import numpy as np
 
+from tests.support.core import Browsed
 from vfs.options import options_from_keywords
 from vfs.storage.store import Storage
 from vfs.tree.tree import open_tree
@@ -16,20 +17,8 @@ def counting(shape, dtype="f8", start=0):
     return (start + np.arange(np.prod(shape, dtype=int))).reshape(shape).astype(dtype)
 
 
-class Opened:
+class Opened(Browsed):
     """A tree with no mount and no workers."""
-
-    def __init__(self, tree):
-        self.tree = tree
-
-    def names(self, path=""):
-        return list(self.tree.resolve(path).names())
-
-    def read(self, path):
-        return self.tree.resolve(path).content().read_bytes()
-
-    def array(self, path):
-        return np.load(io.BytesIO(self.read(f"{path}.npy")))
 
     def hdf5(self, path):
         return h5py.File(io.BytesIO(self.read(path)))

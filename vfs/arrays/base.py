@@ -61,10 +61,5 @@ class Array(Content):
             self.read_into(start * values.itemsize, values.view(np.uint8).data)
         return values
 
-    def read_entries(self, start: int, stop: int) -> NDArray[Any]:
-        """A range of the first axis."""
-        step = prod(self.shape[1:])
-        return self.read_elements(start * step, stop * step).reshape(stop - start, *self.shape[1:])
-
     def read_all(self) -> NDArray[Any]:
         return self.read_elements(0, self.size).reshape(self.shape)

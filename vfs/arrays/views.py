@@ -1,25 +1,10 @@
-"""Arrays made from values in memory, or from one other array."""
+"""Arrays made from one other array."""
 
 from math import prod
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from vfs.arrays.base import Array, DType, Shape, bytes_of
-
-
-class MemoryArray(Array):
-    def __init__(self, values: NDArray[Any]) -> None:
-        self.shape = values.shape
-        self._values = np.ascontiguousarray(values)
-
-    @property
-    def dtype(self) -> DType:
-        return self._values.dtype
-
-    def read_into(self, offset: int, out: memoryview) -> None:
-        out[:] = bytes_of(self._values)[offset : offset + len(out)]
 
 
 class Window(Array):

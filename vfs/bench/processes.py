@@ -56,8 +56,8 @@ def runfs_mount(
     return _mount(command, usage)
 
 
-def bindfs_mount(directory: Path) -> contextlib.AbstractContextManager[Mount]:
-    options = ["-f", "-r", "--multithreaded", "--no-allow-other"]
+def bindfs_mount(directory: Path, *further: str) -> contextlib.AbstractContextManager[Mount]:
+    options = ["-f", "-r", "--multithreaded", "--no-allow-other", *further]
     return _mount([bindfs_program(), *options, str(directory)], None)
 
 

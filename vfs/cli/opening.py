@@ -28,9 +28,9 @@ def add_input(parser: argparse.ArgumentParser, *, mounts: bool = False) -> None:
 def started_storage(options: Options) -> Iterator[Storage]:
     """Call before importing the tree: the workers load h5py while this process loads numpy."""
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # its threads would only cost time and memory
-    manage_heap(options.memory)
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     with contextlib.closing(Storage(options)) as storage:
+        manage_heap(storage.cache.budget)
         storage.workers.start()
         yield storage
 

@@ -1,6 +1,7 @@
 """What each directory held when a tree first looked into it."""
 
 import pickle
+import threading
 import zlib
 from collections.abc import Mapping
 
@@ -12,15 +13,20 @@ from vfs.storage.store import Storage
 
 Entries = Mapping[str, InputFile | InputError]
 
+_MOST_BYTES = 16 * 2**20
+
 
 class Listings:
     """Compressed, and outside the memory cache: whatever that drops is made again from the same
-    files, so that a tree never mixes two states of a directory.
+    files, so that a tree doesn't mix two states of a directory. Past half a million entries or so,
+    the directories that were met first are forgotten.
     """
 
     def __init__(self, storage: Storage) -> None:
         self._storage = storage
         self._packed: dict[str, bytes] = {}
+        self._nbytes = 0
+        self._lock = threading.Lock()
 
     def of(self, path: str) -> Entries:
         """Only an entry that didn't answer is looked at again."""
@@ -28,7 +34,7 @@ class Listings:
         if (packed := self._packed.get(path)) is None:
             listed = self._storage.list_directory(path)
             ours = _pack(listed)
-            if (packed := self._packed.setdefault(path, ours)) is ours:
+            if (packed := self._keep(path, ours)) is ours:
                 return listed
         entries: dict[str, InputFile | InputError] = pickle.loads(zlib.decompress(packed))
         awaited = {
@@ -45,8 +51,27 @@ class Listings:
 
     def amend(self, path: str, entries: Entries) -> None:
         """For when entries that didn't answer have done so."""
-        if path in self._packed:
-            self._packed[path] = _pack(entries)
+        packed = _pack(entries)
+        with self._lock:
+            if (before := self._packed.get(path)) is not None:
+                self._packed[path] = packed
+                self._nbytes += len(packed) - len(before)
+
+    def _keep(self, path: str, packed: bytes) -> bytes:
+        """What another thread kept, if it was first."""
+        with self._lock:
+            if (theirs := self._packed.get(path)) is not None:
+                return theirs
+            self._nbytes += _weigh(path, packed)
+            while self._packed and self._nbytes > _MOST_BYTES:
+                oldest = next(iter(self._packed))
+                self._nbytes -= _weigh(oldest, self._packed.pop(oldest))
+            self._packed[path] = packed
+            return packed
+
+
+def _weigh(path: str, packed: bytes) -> int:
+    return 150 + len(path) + len(packed)
 
 
 def _pack(entries: Entries) -> bytes:

@@ -20,7 +20,7 @@ from vfs.storage.reader import FileReader
 from vfs.storage.retry import PASSING_ERRORS, retrying
 from vfs.storage.threads import DaemonPool
 from vfs.storage.watchdog import Watchdog
-from vfs.storage.workers import InProcess, WorkerPool
+from vfs.storage.workers import InProcess, WorkerPool, memory_of_further_workers, worker_count
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -35,7 +35,8 @@ class Storage:
 
     def __init__(self, options: Options, *, in_process: bool = False) -> None:
         self.threads = options.thread_count
-        self.cache = MemoryCache(options.memory)
+        workers = 0 if in_process else worker_count(options)
+        self.cache = MemoryCache(options.memory - memory_of_further_workers(workers))
         self.open_files = OpenFiles(options.max_open_files, options.io_timeout)
         self.watchdog = Watchdog(options.io_timeout)
         self.index_cache = IndexCache(cache_directory(options), self.watchdog)
@@ -44,7 +45,7 @@ class Storage:
         self.workers = (
             InProcess(self.open_files)
             if in_process
-            else WorkerPool(self.threads, self.open_files, self.watchdog, self.probe)
+            else WorkerPool(workers, self.open_files, self.watchdog, self.probe)
         )
         self.linked: dict[str, frozenset[str]] = self.workers.linked
         self.read_into = FileReader(self.open_files, self.watchdog, self.cache).read_into

@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from vfs.errors import InputError, InputUnavailable
+from vfs.options import Options
 from vfs.storage.descriptors import OpenFiles
 from vfs.storage.files import InputFile
 from vfs.storage.library import JobRunner, other_files_met
@@ -25,9 +26,22 @@ T = TypeVar("T")
 
 # A worker's share of the open-file bound: the file, and one that it links to.
 SLOTS_PER_WORKER = 2
-_MAX_WORKERS = 4  # each takes about 30 MiB
+# Two even on one CPU, so that a stuck file leaves one for the others.
+_USUAL_WORKERS, _MAX_WORKERS = 2, 4
+_WORKER_BYTES = 32 * 2**20
 _REMEMBERED_FAILURES = 1000
 _AT_ONCE_SECONDS = 0.1
+
+
+def worker_count(options: Options) -> int:
+    affordable = _USUAL_WORKERS + options.memory // (4 * _WORKER_BYTES)
+    wanted = min(max(options.thread_count, _USUAL_WORKERS), _MAX_WORKERS, affordable)
+    return min(wanted, options.max_open_files // (2 * SLOTS_PER_WORKER))
+
+
+def memory_of_further_workers(count: int) -> int:
+    """It comes out of --memory, so that all processes together keep within the same bound."""
+    return max(0, count - _USUAL_WORKERS) * _WORKER_BYTES
 
 
 class LinkedFiles(dict[str, frozenset[str]]):
@@ -73,14 +87,12 @@ class InProcess:
 class WorkerPool:
     def __init__(
         self,
-        threads: int,
+        size: int,
         open_files: OpenFiles,
         watchdog: Watchdog,
         probe: Callable[[InputFile], None],
     ) -> None:
-        # Two even on one CPU, so that a stuck file leaves one for the others.
-        wanted = min(max(threads, 2), _MAX_WORKERS)
-        self.size = min(wanted, open_files.limit // (2 * SLOTS_PER_WORKER))
+        self.size = size
         self.linked = LinkedFiles()
         self._open_files = open_files
         self._watchdog = watchdog

@@ -171,12 +171,24 @@ def second_pass(bench: Bench) -> Iterator[Row]:
         with runfs_mount(directory) as mount:
             return again(mount.path)
 
+    def through_bindfs() -> float:
+        with bindfs_mount(exported, "-o", "kernel_cache") as mount:
+            return again(mount.path)
+
     with runfs_mount(directory) as mount:
         for root in (exported, mount.path, mount.path):
             _verify_trains(root, run)
-    times = bench.alternate({"runfs": ours, "peer": lambda: again(exported)})
+    contenders = {"runfs": ours, "peer": lambda: again(exported)}
+    try:
+        bindfs_program()
+        contenders["bindfs"] = through_bindfs
+    except Skipped as reason:
+        bench.skip(str(reason))
+    times = bench.alternate(contenders)
     work = f"second pass, {size_text(run.nbytes)}"
     yield Row(work, "exported plain files", "s", times["runfs"], times["peer"], at_most(1.2))
+    if "bindfs" in times:
+        yield Row(work, "bindfs -o kernel_cache", "s", times["runfs"], times["bindfs"], None)
 
 
 def verify_merged(path: Path, parts: RestartSet) -> None:
