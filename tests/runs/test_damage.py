@@ -261,6 +261,7 @@ def test_a_copy_never_wins_over_the_facilitys_file(see, run):
 
 def test_a_file_back_from_tape_is_taken_in(see, run, monkeypatch):
     monkeypatch.setattr("vfs.layouts.folder._RETRY_SECONDS", 0)
+    monkeypatch.setattr("vfs.layouts.folder._WAIT_SECONDS", 60)
     with monkeypatch.context() as patch:
         block(patch, "summarize")
         seen = see(run)

@@ -67,6 +67,7 @@ def test_a_file_whose_status_comes_late(see, run, monkeypatch):
     monkeypatch.setattr("vfs.layouts.folder._RETRY_SECONDS", 1000)
     assert_errors(see(run), f"{DATA}.npy", "trains.csv")
     monkeypatch.setattr("vfs.layouts.folder._RETRY_SECONDS", 0)
+    monkeypatch.setattr("vfs.layouts.folder._WAIT_SECONDS", 60)
     see(run.parent).assert_holds(DETECTOR, "image.data", TRAINS, "r0001/")
 
 

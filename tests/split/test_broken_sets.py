@@ -146,6 +146,7 @@ def test_no_family_is_guessed_while_the_parts_do_not_answer(tmp_path, monkeypatc
     write_gadget(tmp_path / "sim", [(4, 2), (6, 2)], swift=True)
     offsets = "sim/snap_010.hdf5.d/Cells/OffsetsInFile/PartType0"
     monkeypatch.setattr(folder, "_RETRY_SECONDS", 0)
+    monkeypatch.setattr(folder, "_WAIT_SECONDS", 60)
     with opened(tmp_path) as tree:
         with monkeypatch.context() as patch:
             patch.setattr(Storage, "run", run)

@@ -172,6 +172,7 @@ def test_file_that_did_not_answer_is_tried_again(tmp_path, demo_run, monkeypatch
         raise InputUnavailable(file.path, "no answer")
 
     monkeypatch.setattr(folder, "_RETRY_SECONDS", 0)
+    monkeypatch.setattr(folder, "_WAIT_SECONDS", 60)
     (tmp_path / "r0042").symlink_to(demo_run)
     with opened(tmp_path) as tree:
         with monkeypatch.context() as patch:

@@ -19,6 +19,7 @@ import pyfuse3
 from vfs.errors import InputError
 from vfs.fuse.kernel import KernelCache
 from vfs.tree.nodes import Directory, File, GeneratedFile, Node
+from vfs.tree.tree import Tree
 
 ROOT = int(pyfuse3.ROOT_INODE)
 NUMBER_MASK = 2**63 - 1
@@ -35,7 +36,6 @@ class Inode:
         "epoch",
         "fingerprint",
         "generation",
-        "handles",
         "is_directory",
         "is_sized",
         "lookups",
@@ -44,6 +44,7 @@ class Inode:
         "parent",
         "size",
         "viewer",
+        "was_opened",
     )
 
     def __init__(self, number: int, parent: "Inode | None", name: bytes, viewer: int = 0) -> None:
@@ -51,7 +52,8 @@ class Inode:
         self.parent = parent
         self.name = name
         self.viewer = viewer  # the one user that the inode is for, or 0
-        self.lookups = self.handles = 0
+        self.lookups = 0
+        self.was_opened = False
         self.is_directory = parent is None
         # The generation that the kernel was last given, and the input files and tree it stood for.
         self.generation = self.fingerprint = self.epoch = 0
@@ -75,8 +77,10 @@ class Inode:
 class Nodes:
     """One tree's nodes, by inode. Safe across threads; every method may block."""
 
-    def __init__(self, root: Directory) -> None:
-        self.root = root
+    def __init__(self, tree: Tree) -> None:
+        self.root = tree.root
+        self._context = tree.context
+        self._reindexings = 0
         self._kept: OrderedDict[tuple[int, bytes], Node] = OrderedDict()
         self._lock = threading.Lock()
         self._generated: OrderedDict[tuple[int, bytes], int] = OrderedDict()
@@ -84,6 +88,7 @@ class Nodes:
 
     def names_of(self, inode: Inode) -> Sequence[str]:
         """The last answer is kept, for a program that goes through one directory."""
+        self._drop_if_reindexed()
         number, names = self._last_names
         if number != inode.number:
             directory = self.of(inode)
@@ -105,7 +110,7 @@ class Nodes:
         return self.find(inode.parent, inode.name) if inode.parent else self.root
 
     def find(self, parent: Inode, name: bytes) -> Node | None:
-        key = (parent.number, name)
+        reindexings, key = self._drop_if_reindexed(), (parent.number, name)
         if (node := self._kept.get(key)) is not None:
             try:  # noqa: SIM105 - quicker than `suppress`, or than the lock
                 self._kept.move_to_end(key)
@@ -116,22 +121,30 @@ class Nodes:
         try:
             node = directory.lookup(os.fsdecode(name)) if isinstance(directory, Directory) else None
         except InputError:
-            self._drop_lineage(parent)
+            self._walk_anew(parent)
             raise
         if node is not None and not (isinstance(node, File) and node.is_volatile):
             with self._lock:
-                self._kept[key] = node
+                if reindexings == self._reindexings:
+                    self._kept[key] = node
                 if len(self._kept) > _KEPT_NODES:
                     self._kept.popitem(last=False)
         return node
 
-    def _drop_lineage(self, inode: Inode) -> None:
-        """The next try then starts at the top, where a folder takes in a file that is back."""
+    def _drop_if_reindexed(self) -> int:
+        if (count := self._context.reindexings) != self._reindexings:
+            with self._lock:
+                self._kept.clear()
+                self._last_names, self._reindexings = (0, ()), count
+        return count
+
+    def _walk_anew(self, inode: Inode) -> None:
+        """From the top, so that the folders on the way look for a file that is back."""
         with self._lock:
             for step in inode.lineage():
                 if step.parent:
                     self._kept.pop((step.parent.number, step.name), None)
-            self._last_names = (0, ())
+        self.of(inode)
 
 
 class Inodes:

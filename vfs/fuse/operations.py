@@ -146,14 +146,15 @@ class FileOperations(RequestRunner, pyfuse3.Operations):
         handle = next(self._handles)
         self.files[handle] = OpenFile(content, size, record, record.generation)
         is_direct = self._direct_io or node.is_volatile
-        if self.preloads and type(content) is Literal and not (is_direct or record.handles):
+        if self.preloads and type(content) is Literal and not (is_direct or record.was_opened):
             self._preload(inode, content.data)
-        record.handles += 1
+        record.was_opened = True
         return pyfuse3.FileInfo(fh=handle, direct_io=is_direct, keep_cache=not node.is_volatile)
 
     def _preload(self, inode: int, data: bytes) -> None:
-        """Spare a tiny file its read request. Only while nobody has it open: a read that is under
-        way holds the lock of its page, and would be waiting for us.
+        """Spare a tiny file its read request. Only at its first open. Later, a read under way
+        could hold the lock of its page and be waiting for us, or the page could have the bytes from
+        before a refresh.
         """
         if 0 < len(data) <= _PRELOADED_BYTES:
             try:
@@ -178,7 +179,6 @@ class FileOperations(RequestRunner, pyfuse3.Operations):
 
     async def release(self, fh: int) -> None:
         if file := self.files.pop(fh, None):
-            file.inode.handles -= 1
             self._replies.forget(file.content)
 
     @guarded

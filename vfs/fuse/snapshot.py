@@ -21,7 +21,7 @@ class Snapshot:
     def __init__(self, tree: Tree, epoch: int = 0) -> None:
         self.tree = tree
         self.epoch = epoch
-        self.nodes = Nodes(tree.root)
+        self.nodes = Nodes(tree)
         self._storage = tree.context.storage
         self._choices = self._state_of_option_files()
 

@@ -39,6 +39,8 @@ def _may_skip_edge_filters(creation: H5) -> bool:
 
 def decode(data: memoryview, filters: Filters, skipped: int, out: memoryview) -> None:
     """Fill `out` with one chunk's values. Bit i of `skipped` says that filter i wasn't applied."""
+    if out.readonly:
+        raise TypeError("cannot modify read-only memory")  # which the C libraries wouldn't notice
     steps = [each for i, each in enumerate(filters) if not skipped >> i & 1] if skipped else filters
     with spare_inflater() as inflater:
         for position in reversed(range(len(steps))):

@@ -147,8 +147,9 @@ def _open_files() -> set[tuple[int, int]]:
     held = set()
     for number in os.listdir("/proc/self/fd"):
         with contextlib.suppress(OSError):
-            status = os.fstat(int(number))
-            held.add((status.st_dev, status.st_ino))
+            if os.get_inheritable(int(number)):  # as HDF5's are, and Python's are not
+                status = os.fstat(int(number))
+                held.add((status.st_dev, status.st_ino))
     return held
 
 

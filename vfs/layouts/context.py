@@ -29,6 +29,7 @@ class Context:
     mountpoint: str | None = None  # which may lie inside the input, and must not be entered
     problems: Problems = field(default_factory=Problems)
     listings: Listings = field(init=False)
+    reindexings: int = 0  # how often a folder has taken in a file that was unavailable
 
     def __post_init__(self) -> None:
         self.listings = Listings(self.storage)

@@ -1,5 +1,7 @@
 """One directory of the input, indexed anew only when a file that didn't answer does."""
 
+import contextlib
+import math
 import threading
 import time
 from collections.abc import Callable, Hashable
@@ -17,6 +19,7 @@ from vfs.storage.files import InputFile
 T = TypeVar("T")
 
 _RETRY_SECONDS = 2
+_WAIT_SECONDS = 0.5
 _MAX_DERIVED = 16
 
 
@@ -63,12 +66,18 @@ class Folder:
         return value
 
     def catch_up(self) -> None:
-        """Index anew once a file that was unavailable answers."""
+        """Index anew once a file that was unavailable answers. The caller waits only briefly for
+        that, as it may be after other files.
+        """
         if not self.index.awaited or time.monotonic() < self._retry_at:
             return
         about_to_block()
-        if not self._retrying.acquire(blocking=False):
-            return
+        if self._retrying.acquire(blocking=False):
+            self._retry_at = math.inf
+            with contextlib.suppress(TimeoutError):
+                self.context.storage.watchdog.threads.submit(self._retry).result(_WAIT_SECONDS)
+
+    def _retry(self) -> None:
         try:
             answering = {path: file for path in self.index.awaited if (file := self._probe(path))}
             if answering:
@@ -79,6 +88,7 @@ class Folder:
                 self.context.listings.amend(self.directory.path, entries)
                 self.index = FolderIndex(self.context, self.directory, entries, self._is_one_file)
                 self._derived = {}
+                self.context.reindexings += 1
         finally:
             self._retry_at = time.monotonic() + _RETRY_SECONDS
             self._retrying.release()

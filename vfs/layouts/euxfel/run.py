@@ -136,13 +136,15 @@ def _group_by_source(files: Sequence[RunFile]) -> dict[str, SourceEntry]:
     unread: dict[str, list[UnreadFile]] = {}
     for file in files:
         for section, name in file.summary.sources:
+            sections.setdefault(name, set()).add(section)
             if isinstance(file, UnreadFile):
                 unread.setdefault(name, []).append(file)
                 continue
-            sections.setdefault(name, set()).add(section)
             of_source = holders.setdefault(name, [])
             if not of_source or of_source[-1] is not file:
                 of_source.append(file)
+    for name in unread.keys() - holders.keys():
+        holders[name] = [unread[name][0]]  # so that the source gives an error, and doesn't vanish
     return {
         name: SourceEntry(
             tuple(sorted(sections[name])),

@@ -14,7 +14,7 @@ from vfs.hdf5.types import Outline
 from vfs.layouts.context import Context
 from vfs.layouts.euxfel.key import Key, Train
 from vfs.layouts.euxfel.rows import Rows, rows_of_file, sorted_rows
-from vfs.layouts.euxfel.run_file import RunFile, SourceEntry
+from vfs.layouts.euxfel.run_file import RunFile, SourceEntry, UnreadFile
 from vfs.layouts.euxfel.scan import (
     GroupIndex,
     SourceScan,
@@ -52,7 +52,7 @@ class Source:
         self._shared_outlines: dict[Outline, Outline] = {}
 
         parts: dict[str, list[Rows]] = {}
-        inputs = [file.file for file in files]
+        inputs = [file.file for file in files if not isinstance(file, UnreadFile)]
         scans = context.storage.index_each(inputs, scan_source, name, sections, context.policy)
         for owner, scan in enumerate(context.progress(scans, len(files), f"Indexing {name}")):
             if isinstance(scan, InputError):

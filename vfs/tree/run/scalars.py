@@ -76,11 +76,10 @@ class Scalars:
         count = min(wanted, _MOST_VALUES_AHEAD, dataset.shape[0] - entry)
         try:
             return dataset.read_elements(entry, entry + count)
-        except InputError as error:
-            self._at_hand = (-1, range(0), ())
-            if count == 1 or not error.is_damage:
+        except InputError:
+            if count == 1:
                 raise
-        return dataset.read_elements(entry, entry + 1)  # the damage may be a later train's
+        return dataset.read_elements(entry, entry + 1)  # the fault may be a later train's
 
 
 class _ScalarFile(ArrayFile):
