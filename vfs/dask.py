@@ -1,6 +1,5 @@
 """A key or a dataset as a Dask array."""
 
-import os
 from itertools import pairwise
 from math import prod
 from typing import Any
@@ -10,9 +9,10 @@ from numpy.typing import NDArray
 
 from vfs.api.cuts import bounded_cuts, lengths, running_total
 from vfs.api.extras import needs_extra
+from vfs.api.names import path_text
 from vfs.api.pinned import Pinned, pin
 from vfs.api.reading import entries_meant, find_array, key_in, read_block, seams_of
-from vfs.api.request import StrPath
+from vfs.api.request import KeyPath, StrPath
 from vfs.api.snapshot import Snapshot, digest_of
 from vfs.api.tree import Tree
 from vfs.arrays.base import DType, Shape
@@ -32,7 +32,7 @@ Chunks = tuple[tuple[int, ...], ...]
 
 def array(
     input: StrPath | Tree,
-    path: StrPath,
+    path: KeyPath,
     *,
     chunk_size: int | str = DEFAULT_CHUNK_BYTES,
     **options: object,
@@ -41,10 +41,15 @@ def array(
 
     A chunk of a key is whole trains of one file: at most `chunk_size` bytes, or else one train.
     """
-    limit = parse_bytes(chunk_size)
+    try:
+        limit = DEFAULT_CHUNK_BYTES if chunk_size == "auto" else parse_bytes(chunk_size)
+    except (AttributeError, TypeError, ValueError):
+        limit = 0
     if limit < 1:
         raise UsageError(f"chunk_size {chunk_size!r}: give a size such as '64MiB'")
-    pinned, plan = pin(input, options, _Plan, os.fspath(path))
+    if mistaken := options.keys() & {"chunks", "chunksize"}:
+        raise UsageError(f"unknown option {min(mistaken)}; give chunk_size, or rechunk the result")
+    pinned, plan = pin(input, options, _Plan, path_text(path))
     shape, dtype = plan.array.shape, plan.array.dtype
     result: da.Array = da.from_array(  # type: ignore[no-untyped-call]
         _Source(pinned, shape, dtype),
@@ -64,6 +69,8 @@ class _Plan:
         self._files = node.origin.files
         try:
             found = key_in(snapshot.tree.resolve(path))
+            if found is None and path.endswith(".npy"):
+                found = key_in(snapshot.tree.resolve(path.removesuffix(".npy")))
         except FileNotFoundError:
             found = None
         self._key = key = found[1] if found else None

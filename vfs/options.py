@@ -19,7 +19,7 @@ def nearest(name: str, known: Iterable[str]) -> str:
     return f"; did you mean {' or '.join(close)}?" if close else ""
 
 
-def _size(text: str) -> int:
+def parse_size(text: str) -> int:
     match = re.fullmatch(r"(\d{1,18}(?:\.\d*)?)\s*(?:([kmgt])i?)?b?", text.strip().lower())
     if not match:
         raise ValueError("give a size such as 512M or 2G")
@@ -135,7 +135,7 @@ class Options:
         (), "DATASETGLOB:AXIS", _text, "datasets of those parts that are joined, and the axis")
     max_open_files: int = _option(
         128, "N", _count(4, 1_000_000), "most input files open at once, in all processes (128)")
-    memory: int = _option(256 * 2**20, "SIZE", _size, "one budget for all cached data (256M)")
+    memory: int = _option(256 * 2**20, "SIZE", parse_size, "one budget for all cached data (256M)")
     threads: int | None = _option(
         None, "N", _count(1, 1024), "decoding threads (as many as the job has CPUs)")
     direct_io: bool = _option(

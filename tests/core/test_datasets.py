@@ -314,3 +314,5 @@ def test_whole_chunks_stored_out_of_order_or_not_at_all(tmp_path, storage, optio
     dataset = dataset_in(storage, tmp_path / "a.h5")
     for offset in (0, 3, 20000, 39999):
         assert dataset.read_bytes(offset, 200_001) == whole[offset : offset + 200_001]
+    with pytest.raises((TypeError, BufferError)):
+        dataset.read_into(11 * 20000, memoryview(bytes(20000)))

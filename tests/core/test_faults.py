@@ -117,8 +117,21 @@ def test_a_refresh_while_a_file_fails_leaves_no_silent_gap(run, disk, mount, on,
     eventually_right(mounted, 105)
 
 
-def test_the_return_of_one_file_costs_no_other_its_trains(disk, mount):
-    disk.fail(SICK, errno.EIO)
+def test_a_source_whose_only_file_fails_during_a_refresh_stays(run, disk, mount):
+    write_file(run / (only := "RAW-R0001-DA02-S00000.h5"), [Source("B/C", [Key("x.value")])], [105])
+    mounted = mount(disk.path, "--io-timeout", 0.5)
+    disk.fail(only, errno.ESTALE, on="stat")
+    assert runfs("refresh", mounted.path).returncode == 0
+    assert "B" in os.listdir(mounted.path)
+    with pytest.raises(OSError, match="Input/output error"):
+        (mounted.path / "B/C/x.value/105.txt").read_bytes()
+    disk.heal()
+    wait_until(lambda: os.path.exists(mounted.path / "B/C/x.value/105.txt"), "its return")
+
+
+@pytest.mark.parametrize("code", [errno.EIO, errno.EACCES])
+def test_the_return_of_one_file_costs_no_other_its_trains(disk, mount, code):
+    disk.fail(SICK, code)
     mounted = mount(disk.path, "--io-timeout", 0.5, "--no-cache")
     disk.heal()
     disk.fail(WELL, errno.EACCES)

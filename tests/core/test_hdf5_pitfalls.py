@@ -239,6 +239,7 @@ def test_a_source_that_fails_to_open(tmp_path, storage):
     with faulty(tmp_path / "in", tmp_path / "disk") as disk:
         dataset = dataset_in(storage, disk.path / "a.h5")
         dataset.read_bytes(0, 4)
+        dataset_in(storage, disk.path / "2.h5", "s").read_bytes(0, 4)  # so that we have it open
         disk.fail("1.h5", errno.EIO, times=2, on="open")  # HDF5 tries two names for it
         disk.fail("2.h5", errno.EPERM, on="open")
         assert np.array_equal(read_entries(dataset, 1, 2)[0], values[1])

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.sharing import COUNT, TRAINS, count_text
+from tests.support.sharing import COUNT, TRAINS, ask, count_text
 from vfs.arrays.content import Literal
 from vfs.errors import InputError
 from vfs.fuse.replies import ReplyBuffer
@@ -44,6 +44,16 @@ def test_any_order_of_reads_and_failures(steps):
             assert replies.read(file, offset, end - offset, SIZE) == file.data[offset:end]
         file.fails = ahead_fails
         replies.read_ahead()
+
+
+def test_only_the_first_open_fills_the_kernels_cache(run, mount):
+    m = mount(run)
+    path, text = m.path / COUNT / f"{TRAINS[0]}.txt", count_text(TRAINS[0])
+    assert path.name in os.listdir(path.parent)
+    for _ in range(3):
+        path.open("rb").close()
+    assert ask(m, "status")["bytes_served"] == len(text)
+    assert path.read_bytes() == text
 
 
 def test_many_readers_of_tiny_files_that_keep_leaving_the_kernels_cache(run, mount):

@@ -66,6 +66,15 @@ def test_chunks_follow_files_and_trains(entries):
     assert entries < 1000 or len(chunks[0]) == 4
 
 
+def test_other_ways_to_ask():
+    chunks = vfs.dask.array(RUN, IMAGE).chunks
+    assert vfs.dask.array(RUN, f"{IMAGE}.npy", chunk_size="auto").chunks == chunks
+    assert vfs.dask.array(RUN, tuple(IMAGE.rsplit("/", 1))).chunks == chunks
+    for wrong in ({"chunk_size": (1, 2)}, {"chunk_size": "much"}, {"chunks": 5}):
+        with pytest.raises(vfs.UsageError, match="chunk_size"):
+            vfs.dask.array(RUN, IMAGE, **wrong)
+
+
 def test_slices():
     wanted, array = mounted_array(FRAMES), vfs.dask.array(RUN, FRAMES, chunk_size=700)
     chance = random.Random(1)

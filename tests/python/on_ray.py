@@ -215,9 +215,16 @@ def test_wrong_calls():
         read_run(RUN, [f"{XGM.name}/flox.value"])
     with pytest.raises(ValueError, match="no key"):
         read_run(RUN, [XGM.name])
-    for wrong in ({"keys": []}, {"keys": FLUX, "trains": []}, {"keys": FLUX, "parallelism": 0}):
+    with pytest.raises(ValueError, match="no key"):
+        read_run(DEMO, "restart.h5.d/scalars/s_field")
+    for wrong in ({"keys": []}, {"trains": []}, {"parallelism": 0}, {"batch_bytes": "much"}):
         with pytest.raises(vfs.UsageError):
-            read_run(RUN, **wrong)
+            read_run(RUN, **{"keys": FLUX} | wrong)
+
+
+def test_pairs_and_sizes_as_text():
+    pair = tuple(FLUX.rsplit("/", 1))
+    assert read_run(RUN, [pair], batch_bytes="8M").schema().names == ["trainId", FLUX]
 
 
 def test_the_documented_example():

@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import h5py
 import numpy as np
 import pytest
+from extra_data import by_id, by_index
 
 import vfs
 from tests.python.sample import (
@@ -32,6 +33,7 @@ from tests.support.faulty import faulty
 from tests.support.mocks import open_with_extra_data
 from tests.support.mounts import need_fuse, wait_until
 from tests.support.runs import Key, Source, expected, expected_whole, write_run
+from tests.support.splits import write_ares
 
 
 def python(code, **options):
@@ -317,6 +319,33 @@ def test_the_documented_example(demo_run):
     found = run_examples("vfs.open", demo_run)
     theirs = open_with_extra_data(demo_run)[found["XGM"], "pulseEnergy.photonFlux"].ndarray()
     assert theirs.dtype.type(found["text"]) == theirs[10:20].max()
+
+
+READ_BY_H5PY = """
+import sys, threading, h5py, numpy as np, vfs
+tree = vfs.open(sys.argv[1], threads=2, memory="2M")
+direct = []
+other = threading.Thread(target=lambda: direct.append(tree.array("restart.h5.d/scalars/s_field")))
+with h5py.File(tree.open("restart.h5")) as merged:
+    other.start()
+    values = merged["scalars/s_field"][:]
+other.join()
+assert np.array_equal(values, direct[0])
+"""
+
+
+def test_h5py_reads_a_merged_file_while_other_threads_need_h5py(tmp_path):
+    write_ares(tmp_path, 8, grid=(64, 64, 64), compression="lzf")
+    subprocess.run([sys.executable, "-c", READ_BY_H5PY, tmp_path], check=True, timeout=60)
+
+
+def test_a_slice_of_trains(run):
+    wanted = vfs.open(run, trains=range(TRAINS[2], TRAINS[5])).train_ids(FLUX).tolist()
+    pair = tuple(FLUX.rsplit("/", 1))
+    for trains in (slice(TRAINS[2], TRAINS[5]), by_id[TRAINS[2] : TRAINS[5]]):
+        assert vfs.open(run, trains=trains).train_ids(pair).tolist() == wanted != []
+    with pytest.raises(vfs.UsageError):
+        vfs.open(run, trains=by_index[2:5])
 
 
 def test_only_a_format_casts_to_float32(tmp_path):

@@ -1,5 +1,6 @@
 """EXtra-data's ways to give sources, keys and aliases, as the text of --select and --alias."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping
 
 from vfs.errors import UsageError
@@ -7,6 +8,16 @@ from vfs.tree.run.alias_files import normalised
 
 _SELECTIONS = "give globs, a list of (source, key) pairs, or {source: {key, ...}}"
 _ALIASES = "give {name: source}, {name: (source, key)} or {source: {name: key}}"
+
+
+def path_text(path: object) -> str:
+    """A path in the tree, which may be given as (source, key)."""
+    match path:
+        case str() | os.PathLike():
+            return os.fsdecode(path)
+        case [str(source), str(key)]:
+            return f"{source}/{key}"
+    raise UsageError(f"{path!r:.200} is no path; give text or (source, key)")
 
 
 def select_patterns(selection: Iterable[object]) -> list[str]:

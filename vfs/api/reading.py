@@ -72,7 +72,13 @@ def key_in(node: Node) -> tuple[Run, Key] | None:
 
 
 def find_key(tree: Tree, path: str) -> tuple[Run, Key]:
-    found = key_in(resolve(tree, path))
+    is_dataset = any(part.endswith(".d") for part in path.split("/")[:-1])
+    try:
+        found = key_in(resolve(tree, path))
+    except FileNotFoundError:
+        if not is_dataset:
+            raise
+        found = None
     if found is None:
         raise ValueError(f"{path!r} is no key of a run; give SOURCE/KEY or alias/NAME")
     return found

@@ -10,6 +10,7 @@ from vfs.errors import UsageError
 from vfs.options import OPTIONS, Options, options_from_keywords, parse_options, settings_of
 
 StrPath = str | os.PathLike[str]
+KeyPath = StrPath | tuple[str, str]
 
 
 class Request(NamedTuple):
@@ -24,6 +25,10 @@ class Request(NamedTuple):
                 raise UsageError(f"option {name} is only for a mount; leave it out")
             if name == "trains" and isinstance(value, Mapping):
                 raise UsageError("option trains: give train IDs or ranges of them, not a dict")
+            if name == "trains" and type(value).__name__ == "by_id":  # EXtra-data's
+                value = vars(value)["value"]
+            if name == "trains" and isinstance(value, slice):
+                keywords[name] = _as_span(value)
             if name in ("trains", "select") and _is_several(value):
                 assert isinstance(value, Iterable)
                 keywords[name] = list((_as_ranges if name == "trains" else select_patterns)(value))
@@ -50,6 +55,12 @@ def _restore(input: str, settings: list[tuple[str, str | None]]) -> Request:
 def _is_several(value: object) -> bool:
     is_span = isinstance(value, range) and value.step == 1
     return isinstance(value, Iterable) and not isinstance(value, str) and not is_span
+
+
+def _as_span(span: "slice[object, object, object]") -> str:
+    if span.step not in (None, 1):
+        raise UsageError("option trains: a slice can't have a step; give a range")
+    return ":".join("" if end is None else str(end) for end in (span.start, span.stop))
 
 
 def _as_ranges(trains: Iterable[object]) -> Iterator[object]:

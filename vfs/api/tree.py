@@ -11,9 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vfs.api.files import TreeFile
+from vfs.api.names import path_text
 from vfs.api.process import Process, this_process
 from vfs.api.reading import find_array, find_key, read_block, resolve
-from vfs.api.request import Request, StrPath
+from vfs.api.request import KeyPath, Request, StrPath
 from vfs.api.snapshot import Snapshot, is_data_file
 from vfs.arrays.content import Content
 from vfs.errors import InputChanged, InputError
@@ -108,15 +109,15 @@ class Tree:
         file = TreeFile(os.fspath(path), partial(self._content, os.fspath(path)))
         return file if mode == "rb" else io.TextIOWrapper(file, "utf-8")
 
-    def array(self, path: StrPath) -> NDArray[Any]:
+    def array(self, path: KeyPath) -> NDArray[Any]:
         """A train, a whole key, a frame or a dataset: what `numpy.load` gives for `path`.npy."""
-        node, array = find_array(self.snapshot().tree, os.fspath(path))
+        node, array = find_array(self.snapshot().tree, path_text(path))
         self._check_as_old_as_tree(node.origin)
         return read_block(array, 0, array.shape)
 
-    def train_ids(self, key: StrPath) -> NDArray[np.uint64]:
+    def train_ids(self, key: KeyPath) -> NDArray[np.uint64]:
         """The train ID of each entry of a whole key."""
-        _, found = find_key(self.snapshot().tree, os.fspath(key))
+        _, found = find_key(self.snapshot().tree, path_text(key))
         self._check_as_old_as_tree(found.origin)
         return np.repeat(found.rows.train_ids, found.rows.counts)
 

@@ -1,5 +1,6 @@
 """Reading files, and putting the kernel's memory into a known state before a timing."""
 
+import contextlib
 import ctypes
 import errno
 import mmap
@@ -72,8 +73,10 @@ def flush(path: Path) -> None:
 
 
 def evict(path: Path) -> None:
-    """Ask the kernel to drop the file's cached pages; it keeps those not yet written."""
+    """Ask the kernel to drop the file's cached pages."""
     with open(path, "rb") as file:
+        with contextlib.suppress(OSError):
+            os.fsync(file.fileno())  # it would keep those not yet written
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 

@@ -14,7 +14,7 @@ from vfs.bench.report import Result, times_of
 from vfs.errors import RunfsError, UsageError, one_line
 
 # Phase, legend, colour, and the side of a reader's line that it takes.
-_PASSES = (("first", "first read", "#0072b2", -1), ("second", "second pass", "#e69f00", 1))
+_PASSES = (("first", "first read", "#0072b2", -1), ("second", "second read", "#e69f00", 1))
 _MAX_HEIGHT_INCHES = 200
 
 

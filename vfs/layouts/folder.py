@@ -81,10 +81,7 @@ class Folder:
         try:
             answering = {path: file for path in self.index.awaited if (file := self._probe(path))}
             if answering:
-                entries = {
-                    name: answering.get(each.path, each) if isinstance(each, InputError) else each
-                    for name, each in self.entries.items()
-                }
+                entries = {n: _updated(e, answering.get(e.path)) for n, e in self.entries.items()}
                 self.context.listings.amend(self.directory.path, entries)
                 self.index = FolderIndex(self.context, self.directory, entries, self._is_one_file)
                 self._derived = {}
@@ -102,6 +99,11 @@ class Folder:
         except InputError:
             return None
         return file
+
+
+def _updated(entry: InputFile | InputError, now: InputFile | None) -> InputFile | InputError:
+    """A file may have other permissions now, but only a refresh takes in other bytes."""
+    return now if now and (isinstance(entry, InputError) or now.is_same_as(entry)) else entry
 
 
 def open_folder(context: Context, directory: InputFile) -> Folder:

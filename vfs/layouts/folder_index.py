@@ -57,6 +57,8 @@ class FolderIndex:
         ]
         failures = [*self.unreadable.values(), *entries.values(), *found.failures]
         self.awaited = {e.path for e in failures if isinstance(e, InputError) and may_pass(e)}
+        # A run's file that is forbidden or gone leaves a gap, so it is looked for again too.
+        self.awaited |= {e.path for e in self.unreadable.values() if e.code in OUT_OF_REACH}
 
     @property
     def nbytes(self) -> int:

@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-import os
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import Any
@@ -12,10 +11,12 @@ from ray.data import Dataset, Datasource, ReadTask, read_datasource
 from ray.data.block import BlockMetadata
 
 from vfs.api.cuts import balanced_cuts
+from vfs.api.names import path_text
 from vfs.api.pinned import Pinned, pin
-from vfs.api.request import StrPath
+from vfs.api.request import KeyPath, StrPath
 from vfs.api.tree import Tree
 from vfs.errors import UsageError
+from vfs.options import parse_size
 from vfs.ray.table import TRAIN_ID, TrainTable
 
 DEFAULT_BATCH_BYTES = 32 * 2**20
@@ -23,7 +24,7 @@ DEFAULT_BATCH_BYTES = 32 * 2**20
 
 def read_run(
     input: StrPath | Tree,
-    keys: str | Iterable[str],
+    keys: str | Iterable[KeyPath],
     *,
     parallelism: int | None = None,
     override_num_blocks: int | None = None,
@@ -55,22 +56,26 @@ class RunDatasource(Datasource):
     def __init__(
         self,
         input: StrPath | Tree,
-        keys: str | Iterable[str],
+        keys: str | Iterable[KeyPath],
         *,
         require_all: bool = False,
         keep_dims: bool = False,
-        batch_bytes: int = DEFAULT_BATCH_BYTES,
+        batch_bytes: int | str = DEFAULT_BATCH_BYTES,
         **options: object,
     ) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        paths = tuple(dict.fromkeys(map(os.fspath, [keys] if isinstance(keys, str) else keys)))
+        paths = tuple(dict.fromkeys(map(path_text, [keys] if isinstance(keys, str) else keys)))
         if not paths:
             raise UsageError("keys is empty; give at least one SOURCE/KEY")
-        if batch_bytes < 1:
-            raise UsageError(f"batch_bytes {batch_bytes}: give at least 1")
+        try:
+            limit = parse_size(batch_bytes) if isinstance(batch_bytes, str) else int(batch_bytes)
+        except (TypeError, ValueError):
+            limit = 0
+        if limit < 1:
+            raise UsageError(f"batch_bytes {batch_bytes!r}: give a size such as '8M'")
         self._pinned, _ = pin(input, options, TrainTable, paths, require_all, keep_dims)
         self._names = (TRAIN_ID, *paths)
-        self._batch_bytes = batch_bytes
+        self._batch_bytes = limit
 
     def supports_projection_pushdown(self) -> bool:
         return True

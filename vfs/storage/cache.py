@@ -47,7 +47,9 @@ class _Shelf:
 
 
 class MemoryCache:
-    def __init__(self, budget: int) -> None:
+    def __init__(self, budget: int, must_not_wait: Callable[[], bool] = bool) -> None:
+        """`must_not_wait` says that the calling thread has a lock that another maker may need."""
+        self._must_not_wait = must_not_wait
         self.budget = budget
         self.hits = 0
         self.misses = 0
@@ -96,6 +98,8 @@ class MemoryCache:
                     self.misses += 1
                     ours = self._in_progress[key] = _Making()
                     break
+            if self._must_not_wait():
+                return make()
             theirs.wait(_QUICK_SECONDS if quick else 0)
             if theirs.error:
                 try:

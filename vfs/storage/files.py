@@ -46,6 +46,9 @@ class InputFile(NamedTuple):
     def is_regular(self) -> bool:
         return stat.S_ISREG(self.mode)
 
+    def is_same_as(self, other: "InputFile") -> bool:
+        return (self.inode, self.size, self.mtime_ns) == (other.inode, other.size, other.mtime_ns)
+
     def check_unchanged(self, now: os.stat_result) -> None:
         if now.st_ino != self.inode:
             how = "replaced"

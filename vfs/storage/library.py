@@ -10,8 +10,10 @@ import errno
 import importlib
 import os
 import re
+import sys
 import threading
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, TypeAlias, TypeVar
 
 from vfs.errors import InputError, Refused, cause_of
@@ -34,6 +36,18 @@ class _LazyH5py:
 
 
 h5py: Any = _LazyH5py()
+
+
+def h5py_lock() -> AbstractContextManager[object]:
+    """The reentrant lock that h5py holds during each call, its calls to file objects included."""
+    lock: AbstractContextManager[object] = h5py._objects.phil
+    return lock
+
+
+def holds_h5py_lock() -> bool:
+    """As a thread does while h5py reads one of our files. It must wait for no job of another's."""
+    lock = getattr(sys.modules.get("h5py._objects"), "phil", None)
+    return lock is not None and bool(lock._is_owned())
 
 
 def system_errno(error: BaseException) -> int | None:

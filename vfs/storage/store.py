@@ -14,7 +14,7 @@ from vfs.storage.cache import MemoryCache
 from vfs.storage.descriptors import OpenFiles, instant_read_flags
 from vfs.storage.files import InputFile
 from vfs.storage.index_cache import Index, IndexCache, cache_directory, name_for
-from vfs.storage.library import H5, run_tracked
+from vfs.storage.library import H5, holds_h5py_lock, run_tracked
 from vfs.storage.prefetch import Prefetcher
 from vfs.storage.reader import FileReader
 from vfs.storage.retry import PASSING_ERRORS, retrying
@@ -36,7 +36,8 @@ class Storage:
     def __init__(self, options: Options, *, in_process: bool = False) -> None:
         self.threads = options.thread_count
         workers = 0 if in_process else worker_count(options)
-        self.cache = MemoryCache(options.memory - memory_of_further_workers(workers))
+        budget = options.memory - memory_of_further_workers(workers)
+        self.cache = MemoryCache(budget, holds_h5py_lock)
         self.open_files = OpenFiles(options.max_open_files, options.io_timeout)
         self.watchdog = Watchdog(options.io_timeout)
         self.index_cache = IndexCache(cache_directory(options), self.watchdog)
@@ -109,6 +110,9 @@ class Storage:
                 return error
 
         about_to_block()
+        if isinstance(self.workers, InProcess):
+            yield from map(outcome, files)  # on this thread, which may hold h5py's lock
+            return
         threads = DaemonPool("runfs-index", self.workers.size)
         queued: list[Future[T | InputError]] = []
         try:

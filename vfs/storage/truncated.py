@@ -32,7 +32,7 @@ class TruncatedFile:
         self.check_stayed_inside()
         data = os.pread(self._fd, length, self._position)
         if len(data) < length:
-            raise Refused("it lies past the point where the file is truncated")
+            raise Refused("what is needed lies past the point where the file is truncated")
         self._position += length
         return data
 

@@ -18,7 +18,7 @@ from vfs.errors import InputError, InputUnavailable
 from vfs.options import Options
 from vfs.storage.descriptors import OpenFiles
 from vfs.storage.files import InputFile
-from vfs.storage.library import JobRunner, other_files_met
+from vfs.storage.library import JobRunner, h5py_lock, other_files_met
 from vfs.storage.watchdog import Watchdog
 from vfs.storage.worker_process import Worker, WorkerLost
 
@@ -60,11 +60,10 @@ class InProcess:
     def __init__(self, open_files: OpenFiles) -> None:
         self.linked = LinkedFiles()
         self._open_files = open_files
-        self._lock = threading.Lock()
 
     def run(self, file: InputFile, job: Callable[..., T], args: tuple[Any, ...]) -> T:
         # Closed after each job: an open handle would stop the program from writing the file.
-        with self._lock:
+        with h5py_lock():
             runner = JobRunner()
             self._open_files.reserve(SLOTS_PER_WORKER, file.path)
             try:

@@ -9,7 +9,7 @@ from vfs.bench.data.restarts import FIELD, MERGED, RestartSet, plane
 from vfs.bench.data.runs import FIRST_TRAIN, WideSource, train_ids
 from vfs.bench.data.values import readings
 from vfs.bench.host import available_memory
-from vfs.bench.pages import cached_bytes, evict, flush
+from vfs.bench.pages import cached_bytes, evict
 from vfs.bench.processes import Skipped, output_of, runfs_mount, script_answer
 from vfs.bench.targets.bench import MIB, Bench, Row, at_most, size_text, verify
 from vfs.bench.targets.streams import verify_merged
@@ -41,7 +41,6 @@ def listing_reads(bench: Bench) -> Iterator[Row]:
     run = WideSource(bench.scaled(500, 4))
     directory = bench.data(run)
     file, (start, stop) = directory / run.file_name, run.value_range(directory)
-    flush(file)
     evict(file)
     if cached_bytes(file, start, stop):
         raise Skipped(f"{directory} never leaves memory, so reads can't be seen; --dir a disk")
