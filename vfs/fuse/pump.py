@@ -95,6 +95,7 @@ class Pump:
                 while time.monotonic() < now + _SPIN_SECONDS:
                     if poll(0):
                         return
+                    os.sched_yield()
             if poll(_IDLE_MILLISECONDS):
                 self._is_in_demand = time.monotonic() < now + 2 * _SPIN_SECONDS
                 return

@@ -110,8 +110,9 @@ class Storage:
                 return error
 
         about_to_block()
-        if isinstance(self.workers, InProcess):
-            yield from map(outcome, files)  # on this thread, which may hold h5py's lock
+        # In our own process, jobs stay on this thread, which may hold h5py's lock.
+        if isinstance(self.workers, InProcess) or len(files) == 1:
+            yield from map(outcome, files)
             return
         threads = DaemonPool("runfs-index", self.workers.size)
         queued: list[Future[T | InputError]] = []

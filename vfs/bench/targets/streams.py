@@ -30,6 +30,7 @@ from vfs.bench.processes import (
     runfs_mount,
 )
 from vfs.bench.targets.bench import Bench, Row, at_least, at_most, size_text, verify
+from vfs.bench.targets.ceiling import bare_decoder
 from vfs.errors import RunfsError
 
 Mounter = Callable[[], contextlib.AbstractContextManager[Mount]]
@@ -97,12 +98,14 @@ def _compressed_trains(bench: Bench, run: DetectorRun) -> Iterator[Row]:
         _verify_arrays("EXtra-data", run, arrays(opened.select(module_name(0), IMAGE_KEY)))
     mounters = _with_and_without_direct_io(directory)
     ours = {name: _train_streamer(bench, run, mounter) for name, mounter in mounters.items()}
-    rates = bench.alternate({**ours, "peer": theirs})
+    rates = bench.alternate({**ours, "peer": theirs, "decoding": bare_decoder(bench, files)})
     photons = f"{PHOTONS_PER_PIXEL[run.kind]:g} photons a pixel"
     work = f"shuffle + gzip trains, {size_text(run.nbytes)}, {photons}"
     peer = "EXtra-data's trains()"
     yield Row(work, peer, "MB/s", rates["runfs"], rates["peer"], at_least(2.5))
     yield Row(f"{work}, --direct-io", peer, "MB/s", rates["direct"], rates["peer"], None)
+    alone = f"{work}, decoding alone with no mount"
+    yield Row(alone, peer, "MB/s", rates["decoding"], rates["peer"], None)
 
 
 def readers(bench: Bench) -> Iterator[Row]:
