@@ -188,7 +188,7 @@ def soak(directory: Path, minutes: float, count: int, threads: int | None) -> bo
     options += f",threads={threads}" if threads else ""
     rng = random.Random(1)
     faults: collections.Counter[str] = collections.Counter()
-    samples, silence = [], 0.0
+    samples, silence, slowest = [], 0.0, 0.0
     with (
         contextlib.redirect_stdout(io.StringIO()),  # the mount's log, a line for each fault
         faulty(run, directory / "disk") as disk,
@@ -199,7 +199,9 @@ def soak(directory: Path, minutes: float, count: int, threads: int | None) -> bo
         last.callback(disk.heal)
         end = time.monotonic() + 60 * minutes
         while time.monotonic() < end and silence < HANG_SECONDS:
+            started = time.monotonic()
             faults[inject(rng, run, disk, mount, readers)] += 1
+            slowest = max(slowest, time.monotonic() - started)
             if faults.total() % 20 == 0:
                 disk.heal()
             samples.append(measure(mount, disk.path))
@@ -220,7 +222,7 @@ def soak(directory: Path, minutes: float, count: int, threads: int | None) -> bo
     print("faults:", ", ".join(f"{n} {fault}" for fault, n in faults.most_common()))
     print(f"checked: {readers.total(BYTES) / 1e9:.1f} GB in {readers.total(READS)} reads")
     print(f"wrong: {readers.total(WRONG)}; failed with an error: {readers.total(ERRORS)}")
-    print(f"longest wait of a reader: {silence:.1f} s")
+    print(f"longest wait of a reader: {silence:.1f} s; longest refresh: {slowest:.1f} s")
     print(f"memory (PSS, MiB): {trend(memory)}")
     print(f"descriptors: {trend(descriptors)}; on the input: {max(on_input)} at most")
     within_bounds = max(memory) <= MEMORY_MIB + 200 and max(on_input) <= MAX_OPEN_FILES

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _BESIDES_THE_CACHE = 64 * 2**20
-_CHECK_SECONDS = 0.25
+_CHECK_SECONDS = 0.1
 
 
 def manage_heap(cache_budget: int) -> None:
@@ -26,13 +26,21 @@ def manage_heap(cache_budget: int) -> None:
 
 
 def _trim_above(trim: Callable[[int], int], most_bytes: int) -> None:
+    next_collection = 0.0
     while True:
-        started = time.thread_time()
         if _resident_bytes() > most_bytes:
-            gc.collect()  # a failed read's traceback can hold its buffers in a cycle
-            trim(0)
-        # Where trimming can't help, it still takes no more than a twentieth of one CPU.
-        time.sleep(max(_CHECK_SECONDS, 20 * (time.thread_time() - started)))
+            if time.monotonic() > next_collection:
+                # A failed read's traceback can hold its buffers in a cycle.
+                next_collection = time.monotonic() + _rest_after(gc.collect)
+            time.sleep(_rest_after(lambda: trim(0)))
+        time.sleep(_CHECK_SECONDS)
+
+
+def _rest_after(work: Callable[[], int]) -> float:
+    """Where the work can't help, it then takes no more than a twentieth of one CPU."""
+    started = time.thread_time()
+    work()
+    return 20 * (time.thread_time() - started)
 
 
 def _resident_bytes() -> int:

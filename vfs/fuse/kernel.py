@@ -4,12 +4,16 @@ import contextlib
 import os
 import struct
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 
 import pyfuse3
 
+from vfs.storage.threads import DaemonPool
+
 _NOTIFY_INVAL_ENTRY = 3
 _EXPIRE_ONLY = 1
+_NOTICES_AT_ONCE = 64
 _INVAL_ENTRY = struct.Struct("=IiQQII")  # fuse_out_header, fuse_notify_inval_entry_out
 
 
@@ -18,34 +22,51 @@ class KernelCache:
 
     def __init__(self) -> None:
         self.device: int | None = None
-        self._lock = threading.Lock()
+        self._users = 0
+        self._changed = threading.Condition()
 
     def drop(self, entries: Iterable[tuple[int, bytes]]) -> None:
         """Have these names of these directories forgotten, with their cached pages."""
         self._notify(entries, 0)
 
-    def expire(self, entries: Iterable[tuple[int, bytes]]) -> None:
+    def expire(self, entries: Sequence[tuple[int, bytes]]) -> None:
         """Have them looked up again at their next use. What is then unchanged keeps its pages.
 
         pyfuse3 has no call for this. Linux before 6.2 ignores the flag, and drops the names.
         """
-        self._notify(entries, _EXPIRE_ONLY)
-        with self._lock, contextlib.suppress(OSError):
-            if self.device is not None:
+        # Each notice waits for the lookups under way in its directory. In a busy one that adds up
+        # to minutes, unless many wait together.
+        count, threads = min(_NOTICES_AT_ONCE, len(entries)), DaemonPool("runfs-notify")
+        shares = (partial(self._notify, entries[at::count], _EXPIRE_ONLY) for at in range(count))
+        for done in list(map(threads.submit, shares)):
+            done.result()
+        with self._device_in_use() as device, contextlib.suppress(OSError):
+            if device is not None:
                 pyfuse3.invalidate_inode(pyfuse3.ROOT_INODE, attr_only=True)
 
     def close(self) -> None:
         """Before the session is destroyed, and the device's number is free for another file."""
-        # A notice can be waiting for a request that will now never be answered.
-        is_locked = self._lock.acquire(timeout=1)
-        self.device = None
-        if is_locked:
-            self._lock.release()
+        with self._changed:
+            self.device = None
+            # A notice can be waiting for a request that will now never be answered.
+            self._changed.wait_for(lambda: not self._users, 1)
 
     def _notify(self, entries: Iterable[tuple[int, bytes]], flags: int) -> None:
         for parent, name in entries:
             length = _INVAL_ENTRY.size + len(name) + 1
             head = _INVAL_ENTRY.pack(length, _NOTIFY_INVAL_ENTRY, 0, parent, len(name), flags)
-            with self._lock, contextlib.suppress(OSError):  # already forgotten
-                if self.device is not None:
-                    os.write(self.device, head + name + b"\0")
+            with self._device_in_use() as device, contextlib.suppress(OSError):  # already forgotten
+                if device is not None:
+                    os.write(device, head + name + b"\0")
+
+    @contextlib.contextmanager
+    def _device_in_use(self) -> Iterator[int | None]:
+        with self._changed:
+            self._users += 1
+            device = self.device
+        try:
+            yield device
+        finally:
+            with self._changed:
+                self._users -= 1
+                self._changed.notify()

@@ -208,7 +208,7 @@ def _account_for(
             model = model._replace(train_ids=model.train_ids[:0], suspect=model.suspect[:0])
             model = earlier[file.path][1] if file.path in earlier else model
             unread.append(stand_in := UnreadFile(file, Origin.of([file]), model))
-            cause = f"{error.cause} when the run was indexed; try again, refresh or open it anew"
+            cause = f"{error.cause.partition(';')[0]} when the run was indexed; try again"
             stand_in.error = InputError(file.path, cause, error.errno)
             stand_in.span = (after + 1, before - 1) if after + 1 < before else (0, LAST_ID)
     return unread
