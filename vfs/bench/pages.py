@@ -74,9 +74,9 @@ def flush(path: Path) -> None:
 
 def evict(path: Path) -> None:
     """Ask the kernel to drop the file's cached pages."""
+    with contextlib.suppress(OSError):
+        flush(path)  # it would keep those not yet written
     with open(path, "rb") as file:
-        with contextlib.suppress(OSError):
-            os.fsync(file.fileno())  # it would keep those not yet written
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 

@@ -2,10 +2,11 @@
 
 import ctypes
 import gc
-import mmap
 import threading
 import time
 from collections.abc import Callable
+
+from vfs.resident import resident_bytes
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _BESIDES_THE_CACHE = 64 * 2**20
@@ -28,7 +29,7 @@ def manage_heap(cache_budget: int) -> None:
 def _trim_above(trim: Callable[[int], int], most_bytes: int) -> None:
     next_collection = 0.0
     while True:
-        if _resident_bytes() > most_bytes:
+        if _is_above(most_bytes):
             if time.monotonic() > next_collection:
                 # A failed read's traceback can hold its buffers in a cycle.
                 next_collection = time.monotonic() + _rest_after(gc.collect)
@@ -43,9 +44,8 @@ def _rest_after(work: Callable[[], int]) -> float:
     return 20 * (time.thread_time() - started)
 
 
-def _resident_bytes() -> int:
+def _is_above(most_bytes: int) -> bool:
     try:
-        with open("/proc/self/statm", "rb") as status:
-            return int(status.read().split()[1]) * mmap.PAGESIZE
+        return resident_bytes() > most_bytes
     except OSError:
-        return 0
+        return False

@@ -26,6 +26,7 @@ from vfs.fuse.operations import OpenFile
 from vfs.fuse.requests import guarded
 from vfs.fuse.snapshot import Snapshot
 from vfs.options import settings_of
+from vfs.resident import resident_bytes
 from vfs.storage.files import Origin
 from vfs.tree.nodes import File, Node
 from vfs.tree.tree import Tree
@@ -98,8 +99,6 @@ class Operations(ListingOperations):
     def _status(self) -> dict[str, Any]:
         tree = self.snapshot.tree
         context, storage = tree.context, tree.context.storage
-        with open("/proc/self/statm", "rb") as pages:
-            resident = int(pages.read().split()[1]) * os.sysconf("SC_PAGE_SIZE")
         return {
             "version": VERSION,
             "input": tree.input,
@@ -112,7 +111,7 @@ class Operations(ListingOperations):
             "max_open_files": context.options.max_open_files,
             "memory_used": storage.cache.used,
             "memory_budget": storage.cache.budget,
-            "resident_bytes": resident,
+            "resident_bytes": resident_bytes(),
             "cache_hits": storage.cache.hits,
             "cache_misses": storage.cache.misses,
             "inodes": len(self.inodes.records),

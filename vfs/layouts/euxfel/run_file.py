@@ -99,10 +99,10 @@ def index_run_files(
             for problem in _damage_in(file.path, found):
                 context.problems.add(problem)
     _warn_of_several_runs(context, run_files)
+    known = {each.file.path: (each.file, each.summary) for each in run_files}
     if unreadable:
         run_files += _account_for(context, unreadable, run_files, earlier)
     if run_files:
-        known = {f.file.path: (f.file, f.summary) for f in run_files if type(f) is RunFile}
         kept = {file.path: earlier[file.path] for file in unreadable if file.path in earlier}
         remember(context, directory, kept | known)
     return run_files, unreadable

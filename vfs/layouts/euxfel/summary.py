@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from vfs.errors import Refused
 from vfs.hdf5.chunk_sizes import check_chunk_sizes
+from vfs.hdf5.exact import decoded, encoded
 from vfs.hdf5.links import LinkPolicy, confirm_files_read, files_behind, open_dataset, open_object
 from vfs.hdf5.types import dtype_of
 from vfs.hdf5.values import load_filters, to_json
@@ -69,7 +70,7 @@ def _read_texts(file: H5, path: str, policy: LinkPolicy) -> list[str]:
     values = read_list(file, path, policy, MAX_SOURCES_PER_FILE).tolist()
     if not all(isinstance(value, bytes) for value in values):
         raise Refused(f"{path} is not text")
-    return [value.decode("utf-8", "surrogateescape") for value in values]
+    return list(map(decoded, values))
 
 
 def summarize(file: H5, policy: LinkPolicy) -> Summary | None:
@@ -143,11 +144,10 @@ def _parse_source_id(source_id: str) -> tuple[str, str] | None:
 def _link_target(file: H5, source: str) -> str:
     """The source that this name is a soft link to, or nothing."""
     path = f"{INSTRUMENT}/{source}"
-    raw = path.encode("utf-8", "surrogateescape")
+    raw = encoded(path)
     try:
         if has_link(file, path) and file.id.links.get_info(raw).type == h5py.h5l.TYPE_SOFT:
-            target: str = file.id.links.get_val(raw).decode("utf-8", "surrogateescape")
-            return target.removeprefix(f"/{INSTRUMENT}/")
+            return decoded(file.id.links.get_val(raw)).removeprefix(f"/{INSTRUMENT}/")
     except DAMAGE as error:
         reraise_unless_damage(error)  # other damage is reported when the source is entered
     return ""
