@@ -15,8 +15,8 @@ import tifffile
 
 from tests.support.mocks import open_with_extra_data
 from tests.support.mounts import mounted, need_fuse, need_program, runfs
+from vfs.base.version import VERSION
 from vfs.demo import run as demo
-from vfs.version import VERSION
 
 CHECKOUT = Path(__file__).parent.parent
 # Only the copy has this version, which tells it from the checkout.
@@ -65,7 +65,7 @@ def test_installed_command_mounts_the_demo(package, tmp_path, monkeypatch):
     project, environment = tmp_path / "project", tmp_path / "venv"
     leftovers = (".git", ".venv*", ".*_cache", "__pycache__", "*.egg-info", "build", "dist")
     shutil.copytree(CHECKOUT, project, symlinks=True, ignore=shutil.ignore_patterns(*leftovers))
-    (project / "vfs/version.py").write_text(f'VERSION = "{COPY_VERSION}"\n')
+    (project / "vfs/base/version.py").write_text(f'VERSION = "{COPY_VERSION}"\n')
     install(package(project), environment)
     shutil.rmtree(project)
 

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from vfs import linux
+from vfs.base import linux
 
 
 def test_the_stand_ins_do_what_the_calls_do():

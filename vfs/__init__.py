@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from vfs.version import VERSION as __version__
+from vfs.base.version import VERSION as __version__
 
 if TYPE_CHECKING:
     from vfs import dask as dask
@@ -11,11 +11,11 @@ if TYPE_CHECKING:
     from vfs import ray as ray
     from vfs.api.tree import Tree as Tree
     from vfs.api.tree import open as open
-    from vfs.errors import InputChanged as InputChanged
-    from vfs.errors import InputError as InputError
-    from vfs.errors import InputUnavailable as InputUnavailable
-    from vfs.errors import RunfsError as RunfsError
-    from vfs.errors import UsageError as UsageError
+    from vfs.base.errors import InputChanged as InputChanged
+    from vfs.base.errors import InputError as InputError
+    from vfs.base.errors import InputUnavailable as InputUnavailable
+    from vfs.base.errors import RunfsError as RunfsError
+    from vfs.base.errors import UsageError as UsageError
 
 # Without `open`, so that a star import doesn't hide the built-in.
 __all__ = ["__version__"]
@@ -25,7 +25,8 @@ _ENGINES = ("dask", "fsspec", "ray")
 _HOMES = {
     **dict.fromkeys(("open", "Tree"), "vfs.api.tree"),
     **dict.fromkeys(
-        ("RunfsError", "UsageError", "InputError", "InputChanged", "InputUnavailable"), "vfs.errors"
+        ("RunfsError", "UsageError", "InputError", "InputChanged", "InputUnavailable"),
+        "vfs.base.errors",
     ),
 }
 

@@ -14,7 +14,7 @@ from vfs.api.request import KeyPath, StrPath, path_text
 from vfs.api.tasks import Pinned, as_task, bounded_cuts, check_files, lengths, pin
 from vfs.api.tree import Tree
 from vfs.arrays.array import DType, Shape
-from vfs.errors import UsageError
+from vfs.base.errors import UsageError
 from vfs.model import KeyVariable
 from vfs.storage.input_file import InputFile
 from vfs.tree.snapshot import Snapshot
@@ -72,7 +72,7 @@ class _ArrayPlan:
         self.array = variable.array()
         self._seams = variable.seams()
         self._trains = variable.trains() if isinstance(variable, KeyVariable) else None
-        self.digest = digest_of(files, ascii((path, variable.outline, variable.recipe)).encode())
+        self.digest = digest_of(files, ascii((path, variable.spec, variable.recipe)).encode())
         self.weight = 2000 + 200 * len(files) + 48 * len(self._trains.ids if self._trains else ())
 
     def chunks(self, limit: int) -> Chunks:

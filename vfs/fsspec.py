@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 from vfs.api import tree as api
 from vfs.api.extras import needs_extra
 from vfs.api.request import StrPath
-from vfs.errors import InputError, UsageError
+from vfs.base.errors import InputError, UsageError
 
 with needs_extra("fsspec"):
     from fsspec import AbstractFileSystem, get_filesystem_class

@@ -15,9 +15,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vfs.arrays.array import Array, Shape, Window, entries_of
-from vfs.geometry import Geometry
-from vfs.hdf5.types import Outline
-from vfs.problems import Problems
+from vfs.base.problems import Problems
+from vfs.base.spec import ArraySpec
+from vfs.detectors.exposure import Exposure
+from vfs.detectors.geometry import Geometry
 from vfs.storage.cache import OwnedCache
 from vfs.storage.input_file import InputFile, Origin
 from vfs.storage.storage import Storage
@@ -45,26 +46,6 @@ class Seams(NamedTuple):
         """Of the entries from `first` to `last`, both included."""
         among = slice(bisect_right(self.starts, first) - 1, bisect_right(self.starts, last))
         return list({file: None for origin in self.origins[among] for file in origin.files})
-
-
-class Exposure(NamedTuple):
-    """How a detector took one image, in metres, seconds and degrees."""
-
-    detector: str
-    time: str
-    pixel_size: tuple[float, float]  # along the fast axis, and the slow one
-    wavelength: float
-    distance: float
-    beam_centre: tuple[float, float]  # in pixels
-    sensor: str
-    sensor_thickness: float | None
-    exposure_time: float | None
-    period: float | None
-    count_cutoff: float | None
-    start_angle: float | None
-    angle_increment: float | None
-    gaps: NDArray[np.intp]  # flat indexes of pixels
-    bad_pixels: NDArray[np.intp]
 
 
 class Home(Protocol):
@@ -135,40 +116,38 @@ class Variable(Named):
 
     @property
     @abstractmethod
-    def outline(self) -> Outline:
+    def spec(self) -> ArraySpec:
         """For listings: it reads no values, and is there even where `array` fails."""
 
     @abstractmethod
     def array(self) -> Array: ...
 
     def seams(self) -> Seams:
-        return Seams([0, *self.outline.shape[:1]], [self.origin])
+        return Seams([0, *self.spec.shape[:1]], [self.origin])
 
     @property
     def image_axes(self) -> Shape:
         """The axes among which images lie: in a run, never the axis of entries."""
-        shape = self.outline.shape
+        shape = self.spec.shape
         return shape[1:] if self.scope in (Scope.TRAIN, Scope.KEY) else shape
 
     def derived(
         self,
         step: Hashable,
-        outline: Outline,
+        spec: ArraySpec,
         array: Callable[[], Array],
         scope: Scope | None = None,
     ) -> "PlainVariable":
         """An array that is made of this one. `step` tells it from all else that is."""
         scope, recipe = scope or self.scope, (self.recipe, step)
-        made = PlainVariable(scope, outline, array, self.origin, recipe, self.cache, self.train_id)
+        made = PlainVariable(scope, spec, array, self.origin, recipe, self.cache, self.train_id)
         made.made_of = Derivation(self)
         return made
 
     def part(self, start: int, shape: Shape, scope: Scope) -> "PlainVariable":
         """Consecutive elements, from the flat index `start`."""
-        outline = self.outline._replace(shape=shape)
-        part = self.derived(
-            (start, shape), outline, lambda: Window(self.array(), start, shape), scope
-        )
+        spec = self.spec._replace(shape=shape)
+        part = self.derived((start, shape), spec, lambda: Window(self.array(), start, shape), scope)
         part.made_of = Derivation(self, lambda other: other.part(start, shape, scope))
         return part
 
@@ -176,15 +155,15 @@ class Variable(Named):
 class PlainVariable(Variable):
     """A variable whose facts are known when it is made, and which has no trains of its own."""
 
-    __slots__ = ("origin", "outline", "recipe")
+    __slots__ = ("origin", "recipe", "spec")
     origin: Origin
-    outline: Outline
+    spec: ArraySpec
     recipe: Hashable
 
     def __init__(
         self,
         scope: Scope,
-        outline: Outline,
+        spec: ArraySpec,
         array: Callable[[], Array],
         origin: Origin,
         recipe: Hashable,
@@ -193,7 +172,7 @@ class PlainVariable(Variable):
         describe: Callable[[], Description] | None = None,
     ) -> None:
         self.scope = scope
-        self.outline = outline
+        self.spec = spec
         self.origin = origin
         self.recipe = recipe
         self.cache = cache
@@ -267,8 +246,8 @@ class KeyVariable(Variable):
         return True
 
     @property
-    def entry_outline(self) -> Outline:
-        return self.outline._replace(shape=self.outline.shape[1:])
+    def entry_spec(self) -> ArraySpec:
+        return self.spec._replace(shape=self.spec.shape[1:])
 
     def listed_train_ids(self) -> NDArray[np.uint64]:
         """With the trains of files that can't be read just now: better an error than a gap."""
@@ -378,14 +357,14 @@ class LazyMembers(Mapping[str, M]):
         return len(self._names)
 
 
-def type_name(outline: Outline) -> str:
+def type_name(spec: ArraySpec) -> str:
     """As a description gives it: the width of variable text would take reading it all."""
-    return "text" if outline.has_variable_text and not outline.dtype.names else str(outline.dtype)
+    return "text" if spec.has_variable_text and not spec.dtype.names else str(spec.dtype)
 
 
 def describe_extent(key: KeyVariable) -> Description:
     """For a key among others."""
-    entry, trains = key.entry_outline, key.trains()
+    entry, trains = key.entry_spec, key.trains()
     counted = {"entries": trains.starts.item(-1), "trains": len(trains.ids)}
     return {"dtype": type_name(entry), "entry_shape": entry.shape, **counted}
 

@@ -29,7 +29,7 @@ from tests.api.sample import (
 )
 from tests.support.mocks import open_with_extra_data
 from tests.support.runs import write_run
-from vfs import linux
+from vfs.base import linux
 from vfs.ray import RunDatasource, read_run
 
 IMAGE_BYTES = 96 * 128 * 2

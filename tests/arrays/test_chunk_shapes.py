@@ -13,8 +13,8 @@ import pytest
 from tests.support.core import dataset_in, read_entries, storage_with
 from tests.support.values import pattern
 from vfs.arrays import chunks as chunks_module
-from vfs.errors import InputError
-from vfs.storage.blocking import if_instant
+from vfs.base.errors import InputError
+from vfs.storage.blocking import try_without_blocking
 
 MIB = 2**20
 LZ4, BITSHUFFLE = hdf5plugin.LZ4(), hdf5plugin.Bitshuffle()
@@ -195,8 +195,8 @@ def test_a_large_decode_is_left_to_a_thread(tmp_path):
     with storage_with() as storage:
         dataset = dataset_in(storage, written(tmp_path, values, (1, 2**20), **LZ4))
         first = dataset.read_bytes(0, 8)
-        assert if_instant(lambda: dataset.read_bytes(0, 8)) == first
-        assert if_instant(lambda: dataset.read_bytes(2**21 + 2**20, 8)) is None
+        assert try_without_blocking(lambda: dataset.read_bytes(0, 8)) == first
+        assert try_without_blocking(lambda: dataset.read_bytes(2**21 + 2**20, 8)) is None
 
 
 @pytest.mark.parametrize(

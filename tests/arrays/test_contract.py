@@ -23,13 +23,14 @@ from vfs.arrays.blocks import Block, BlockArray, Tiling
 from vfs.arrays.generated import Constant, Generated
 from vfs.arrays.joined import Joined
 from vfs.arrays.picked import Picked
-from vfs.geometry import Geometry, Tile
-from vfs.hdf5.types import Outline
-from vfs.layouts.euxfel.stacked import Gaps
-from vfs.layouts.euxfel.variables import source_group
-from vfs.layouts.split import cholla, entry, swift
+from vfs.base.options import Options
+from vfs.base.spec import ArraySpec
+from vfs.detectors.geometry import Geometry, Tile
+from vfs.inputs.euxfel.stacked import Gaps
+from vfs.inputs.euxfel.variables import source_group
+from vfs.inputs.split import entry
+from vfs.inputs.split.codes import cholla, swift
 from vfs.model import PlainVariable, Scope
-from vfs.options import Options
 from vfs.steps.assembled import Assembled
 from vfs.steps.masked import Masked
 from vfs.steps.registry import apply_steps
@@ -58,7 +59,7 @@ def tiled(stored, *boxes, values=VALUES, **options):
     corners = [tuple(each.start or 0 for each in box) for box in boxes]
     blocks = [Block(n, corners[n], part.shape[:axes]) for n, part in enumerate(parts)]
     tiling = Tiling(values.shape[:axes], blocks, later_wins=True)
-    dtype, is_text = parts[0].outline[1:]
+    dtype, is_text = parts[0].spec[1:]
     inner = values.shape[axes:]
     return BlockArray(
         tiling, lambda block: parts[block.source], dtype, inner, has_variable_text=is_text
@@ -68,7 +69,7 @@ def tiled(stored, *boxes, values=VALUES, **options):
 def reduced(stored):
     array = stored(VALUES)
     origin, cache = Origin.of([array.file]), OwnedCache(array._storage.cache, array)
-    variable = PlainVariable(Scope.DATASET, array.outline, lambda: array, origin, "d", cache)
+    variable = PlainVariable(Scope.DATASET, array.spec, lambda: array, origin, "d", cache)
     return apply_steps(variable, "sum1").array(), VALUES.sum(1, "i8")
 
 
@@ -96,7 +97,7 @@ def summed(stored):
     terms = [((0, 0), stored(plane)), ((2, 1), stored(plane[2:5, 1:3]))]
     expected = plane.copy()
     expected[2:5, 1:3] *= 2
-    return cholla._Sum(Outline(plane.shape, plane.dtype), terms), expected
+    return cholla._Sum(ArraySpec(plane.shape, plane.dtype), terms), expected
 
 
 def of_a_detector(stored, pick):
@@ -113,7 +114,7 @@ def stacked(group, frames):
 
 def gaps(group, frames):
     alignment = group.members()["image.data"].array()._alignment
-    array = Gaps(alignment, "", Outline((4, 3), np.dtype("u1")), 0, frames.shape)
+    array = Gaps(alignment, "", ArraySpec((4, 3), np.dtype("u1")), 0, frames.shape)
     return array, np.isnan(frames) * np.uint8(255)
 
 
@@ -171,7 +172,7 @@ CASES = {
     "virtual": virtual,
     "SWIFT's offsets": swift_offsets,
     "constant": lambda stored: (
-        Constant(Outline((9,), np.dtype("u1")), b"a"),
+        Constant(ArraySpec((9,), np.dtype("u1")), b"a"),
         np.full(9, 97, "u1"),
     ),
     "Cholla's sums": summed,
@@ -202,8 +203,8 @@ def span(rng, length):
 @pytest.mark.parametrize("case", CASES)
 def test_any_part_is_that_part_of_the_whole(stored, case):
     array, values = CASES[case](stored)
-    assert (array.shape, array.outline.shape) == (values.shape, values.shape)
-    assert (array.dtype, array.outline.dtype.kind) == (values.dtype, values.dtype.kind)
+    assert (array.shape, array.spec.shape) == (values.shape, values.shape)
+    assert (array.dtype, array.spec.dtype.kind) == (values.dtype, values.dtype.kind)
     rng, whole, size = random.Random(case), opaque(values).tobytes(), values.itemsize
     for _ in range(40):
         start, stop = span(rng, len(whole))
@@ -229,7 +230,7 @@ def test_every_class_has_a_case(stored, monkeypatch):
                 importlib.import_module(name)
     made, construct = set(), Array.__init__
     monkeypatch.setattr(
-        Array, "__init__", lambda self, outline: (made.add(type(self)), construct(self, outline))[1]
+        Array, "__init__", lambda self, spec: (made.add(type(self)), construct(self, spec))[1]
     )
     for case in CASES.values():
         case(stored)[0].read_all()

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from tests.support.core import dataset_in, read_entries, storage_with
 from tests.support.values import pattern
 from vfs.arrays.array import boxes_of_range
-from vfs.errors import InputError
+from vfs.base.errors import InputError
 from vfs.hdf5.placement import ChunkTable, Contiguous, ThroughLibrary, locate
 
 DTYPES = [

@@ -10,7 +10,7 @@ import pytest
 import vfs
 from tests.support.core import dataset_in, storage_with
 from tests.support.values import pattern
-from vfs.errors import InputError
+from vfs.base.errors import InputError
 from vfs.storage.storage import Storage
 
 FRAME = (40, 64)

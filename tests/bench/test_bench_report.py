@@ -5,10 +5,10 @@ import os
 import pytest
 
 from tests.support.mounts import runfs
+from vfs.base.errors import RunfsError
 from vfs.bench.output import write_json
 from vfs.bench.plot import violin_figure, write_plot
 from vfs.bench.report import FORMAT, as_markdown, load_results
-from vfs.errors import RunfsError
 
 
 def saved(path, label="node", first=(0.001, 0.01, None, 0.1), **changes):

@@ -10,6 +10,7 @@ import pytest
 from extra_data import DataCollection
 
 from tests.support.mounts import need_program, runfs
+from vfs.base.errors import UsageError
 from vfs.bench.data.runs import ControlRun, SparseRun, module_name, train_ids
 from vfs.bench.data.stacks import Layout, Stack
 from vfs.bench.data.store import generated
@@ -18,7 +19,6 @@ from vfs.bench.processes import child
 from vfs.bench.targets.bench import Bench, Row, at_least, at_most
 from vfs.bench.targets.runner import GROUPS, TARGETS, chosen
 from vfs.bench.usage import Usage
-from vfs.errors import UsageError
 
 TINY = ("--scale", 0.002, "--repeats", 1)
 

@@ -10,8 +10,8 @@ import pytest
 
 from tests.support.mounts import need_program, runfs
 from tests.support.small_run import assert_one_line, write_small_run
+from vfs.base.options import OPTIONS
 from vfs.cli.main import COMMANDS
-from vfs.options import OPTIONS
 
 
 @pytest.fixture(scope="module")

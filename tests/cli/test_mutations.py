@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 from tests.support.core import storage_with
 from tests.support.runs import TEXT, Key, Source, write_run
+from vfs.base.errors import InputError, RunfsError, UsageError
+from vfs.base.options import OPTIONS, Options, options_from_keywords, parse_options, settings_of
 from vfs.cli.flags import split_option_list
-from vfs.errors import InputError, RunfsError, UsageError
-from vfs.options import OPTIONS, Options, options_from_keywords, parse_options, settings_of
 from vfs.tree.nodes import Directory, File
 from vfs.tree.snapshot import open_tree
 

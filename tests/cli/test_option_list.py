@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from vfs.base.errors import UsageError
+from vfs.base.options import OPTIONS, Options, parse_options
 from vfs.cli.flags import join_option_list, local_input, options_from, split_option_list
 from vfs.cli.fstab import fstab_line
-from vfs.errors import UsageError
-from vfs.options import OPTIONS, Options, parse_options
 
 
 def options(text):

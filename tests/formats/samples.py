@@ -9,8 +9,8 @@ import numpy as np
 from hypothesis import HealthCheck, settings
 
 from vfs.arrays.array import Array, Computed, bytes_of
+from vfs.base.spec import ArraySpec
 from vfs.formats.registry import FORMATS
-from vfs.hdf5.types import Outline
 from vfs.model import PlainVariable, Scope
 from vfs.storage.blocking import allow_blocking
 from vfs.storage.cache import MemoryCache, OwnedCache
@@ -89,7 +89,7 @@ class Counting(Computed):
     """An array of any size, whose elements are their own flat index, modulo a prime."""
 
     def __init__(self, dtype, shape):
-        super().__init__(Outline(shape, np.dtype(dtype)))
+        super().__init__(ArraySpec(shape, np.dtype(dtype)))
         self.bytes_read = 0
 
     def expected(self, start, stop):
@@ -128,7 +128,7 @@ class ContentFile(io.RawIOBase):
 
 class MemoryArray(Array):
     def __init__(self, values):
-        super().__init__(Outline(values.shape, values.dtype))
+        super().__init__(ArraySpec(values.shape, values.dtype))
         self._values = np.ascontiguousarray(values)
 
     def read_into(self, offset, out):
@@ -141,7 +141,7 @@ def lazy(values):
 
 def variable(values, scope=Scope.DATASET, train_id=None):
     array, origin = lazy(values), Origin.of([InputFile.unknown("sample")])
-    return PlainVariable(scope, array.outline, lambda: array, origin, "", cache_of(2**24), train_id)
+    return PlainVariable(scope, array.spec, lambda: array, origin, "", cache_of(2**24), train_id)
 
 
 def cache_of(budget):

@@ -78,7 +78,7 @@ def test_a_listing_never_asks_for_the_width_of_variable_text():
         dtype = property(lambda self: pytest.fail("the values were read"))
 
     array = VariableText(sample("S3", (4, 5)))
-    array.outline = array.outline._replace(has_variable_text=True)
+    array.spec = array.spec._replace(has_variable_text=True)
     given = variable(array)
     assert auto_format(given).extension == "txt"
     accepted = {

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.formats.samples import cache_of, on_event_loop, seeded
-from vfs.errors import InputError
+from vfs.base.errors import InputError
 from vfs.formats.content import Rendered
 from vfs.storage.blocking import WouldBlock
 

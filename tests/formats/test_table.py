@@ -111,7 +111,7 @@ def test_the_widest_table():
     ],
 )
 def test_fits(dtype, shape, fits):
-    assert fits_table(Counting(dtype, shape).outline) is fits
+    assert fits_table(Counting(dtype, shape).spec) is fits
 
 
 @pytest.mark.parametrize(

@@ -14,8 +14,8 @@ from tests.support.mounts import need_program
 from tests.support.runs import write_run
 from tests.support.sharing import COUNT, IMAGE, SOURCES, TRAINS, count_text
 from tests.support.users import ALICE, BOB, CAROL, ROOT, TEAM, machine
-from vfs.access import gate
-from vfs.access.users import User, acting_as, mode_allows
+from vfs.fuse.access import gate
+from vfs.fuse.access.users import User, acting_as, mode_allows
 from vfs.storage.permissions import is_as_open
 
 FILE = f"r0001/{COUNT}/10010.txt"

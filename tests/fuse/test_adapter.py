@@ -93,9 +93,9 @@ def test_inodes_are_bounded_and_keep_their_numbers(tmp_path, mount):
 WITH_BUGS = """
 import gc, sys
 from vfs.cli.main import main
-from vfs.errors import InputError
+from vfs.base.errors import InputError
 from vfs.fuse.status import Status
-from vfs.storage.blocking import about_to_block
+from vfs.storage.blocking import require_worker_thread
 from vfs.tree.files import ArrayFile
 from vfs.tree.snapshot import Snapshot
 from vfs.tree.trains import KeyDirectory
@@ -112,7 +112,7 @@ def faulty_lookup(self, name):
 def faulty_content(self):
     made = content(self)
     if self.variable.train_id == 10013:
-        made.read_into = lambda *_: about_to_block() or [][0]
+        made.read_into = lambda *_: require_worker_thread() or [][0]
     return made
 
 def with_trees(self):

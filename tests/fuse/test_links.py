@@ -8,8 +8,8 @@ import pytest
 
 from tests.support.core import storage_with
 from tests.support.runs import Key, Source, write_run
-from vfs.errors import InputError
-from vfs.options import Options
+from vfs.base.errors import InputError
+from vfs.base.options import Options
 from vfs.tree.snapshot import open_tree
 
 VALUES = np.arange(4, dtype="<i8") + 70

@@ -16,16 +16,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.core import dataset_in, storage_with
-from vfs.errors import BadData
-from vfs.hdf5.codecs import CODECS, NeedsPlugin
-from vfs.hdf5.filters import (
-    are_joinable,
-    decode,
-    decode_joined,
-    known_filters,
-    may_skip_edge_filters,
-)
-from vfs.hdf5.shuffle import numpy_unshuffler, simd_unshuffler, unshuffle
+from vfs.base.errors import BadData
+from vfs.codecs.decoders import CODECS, NeedsPlugin
+from vfs.codecs.pipeline import are_joinable, decode, decode_joined
+from vfs.codecs.shuffle import numpy_unshuffler, simd_unshuffler, unshuffle
+from vfs.hdf5.filters import known_filters, may_skip_edge_filters
 
 BLOSC_PACKERS = ["blosclz", "lz4", "lz4hc", "zlib", "zstd"]
 FILTERS = {

@@ -14,7 +14,7 @@ from tests.support.core import dataset_in, read_entries, storage_with
 from tests.support.faulty import faulty
 from tests.support.mounts import need_fuse
 from tests.support.values import pattern
-from vfs.errors import BadData, InputError
+from vfs.base.errors import BadData, InputError
 from vfs.hdf5.filters import check_chunk_sizes
 from vfs.hdf5.inventory import take_inventory
 from vfs.hdf5.links import LinkPolicy

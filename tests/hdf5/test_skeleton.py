@@ -11,15 +11,15 @@ import numpy as np
 from tests.support.mounts import need_program
 from vfs.arrays.array import Computed
 from vfs.arrays.declared import hdf5_file
+from vfs.base.options import Options
+from vfs.base.spec import ArraySpec
 from vfs.hdf5.skeleton import NewDataset, NewDimension, NewGroup, NewLink
-from vfs.hdf5.types import Outline
-from vfs.options import Options
 from vfs.storage.storage import Storage
 
 
 class Positions(Computed):
     def __init__(self, shape, dtype):
-        super().__init__(Outline(shape, np.dtype(dtype)))
+        super().__init__(ArraySpec(shape, np.dtype(dtype)))
         self.elements_read = 0
 
     def elements(self, start, stop):

@@ -13,7 +13,7 @@ from tests.support.mounts import runfs
 from tests.support.runs import TEXT, Key, Source, expected, expected_whole, write_file, write_run
 from tests.support.splits import counting
 from tests.support.trees import reading
-from vfs.errors import InputError
+from vfs.base.errors import InputError
 from vfs.steps.registry import STEPS
 from vfs.tree.forms import VARIABLE_FORMS
 from vfs.tree.nodes import File

@@ -13,8 +13,8 @@ from tests.support.mounts import runfs, wait_until
 from tests.support.runs import Key, Source, expected, write_run
 from tests.support.splits import write_ares
 from tests.support.values import pattern
-from vfs.errors import InputError
-from vfs.storage.blocking import if_instant
+from vfs.base.errors import InputError
+from vfs.storage.blocking import try_without_blocking
 from vfs.storage.cache import MemoryCache
 
 TRAINS = range(1, 25)
@@ -50,7 +50,7 @@ def test_a_result_is_worked_out_once_at_opening_and_not_for_its_size(see, input,
         file = tree.tree.resolve(f"{KEY}{steps}.npy")
         assert file.size() and tree.read(f"{KEY}{steps}.shape.txt") and not reads
         content = file.content()
-        assert if_instant(content.read_bytes)
+        assert try_without_blocking(content.read_bytes)
         tree.read(f"{KEY}.raw")
         monkeypatch.setattr("vfs.arrays.dataset.Dataset.read_into", None)
         assert tree.read(f"{KEY}{steps}.f32.raw") and tree.read(f"{KEY}{steps}.csv")

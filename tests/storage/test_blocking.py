@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from vfs.storage import blocking
-from vfs.storage.blocking import Abandoned, Requester, if_instant, long_work, working_for
+from vfs.storage.blocking import Abandoned, Requester, long_work, try_without_blocking, working_for
 from vfs.storage.cache import MemoryCache
 
 
@@ -22,7 +22,7 @@ def test_long_work_never_runs_on_an_event_loop():
         with long_work("Counting", 1):
             return "done"
 
-    assert (if_instant(work), work()) == (None, "done")
+    assert (try_without_blocking(work), work()) == (None, "done")
 
 
 def test_a_waiter_may_leave_and_another_takes_over_from_a_maker_who_left():

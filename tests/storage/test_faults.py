@@ -20,8 +20,8 @@ from tests.support.mounts import is_mounted, is_running, mounted, need_fuse, run
 from tests.support.runs import Key, Source, expected, write_file, write_run
 from tests.support.trees import reading
 from tests.support.values import pattern
-from vfs.errors import InputError
-from vfs.mounts import READ_AHEAD_KIB, mount_at
+from vfs.base.errors import InputError
+from vfs.base.mounts import READ_AHEAD_KIB, mount_at
 
 DETECTOR = Source(
     "A/DET/0:x",

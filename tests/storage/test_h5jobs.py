@@ -4,7 +4,7 @@ import h5py
 import numpy as np
 import pytest
 
-from vfs.errors import InputError
+from vfs.base.errors import InputError
 
 h5t = h5py.h5t
 

@@ -13,8 +13,8 @@ import pytest
 from tests.support.core import storage_with
 from tests.support.mounts import runfs
 from tests.support.runs import TEXT, Key, Source, expected, write_run
-from vfs.hdf5.types import Outline
-from vfs.options import options_from_keywords
+from vfs.base.options import options_from_keywords
+from vfs.base.spec import ArraySpec
 from vfs.storage import index_cache
 from vfs.storage.index_codec import decode, encode
 from vfs.tree.snapshot import open_tree
@@ -118,7 +118,7 @@ def test_jobs_that_share_it_all_read_right(run, tmp_path):
 
 
 def test_results_come_back_the_same():
-    value = {("a", "\udcff"): [Outline((3, 2**50), RECORD), None, 2**64, b"\0", frozenset("x")]}
+    value = {("a", "\udcff"): [ArraySpec((3, 2**50), RECORD), None, 2**64, b"\0", frozenset("x")]}
     assert decode(json.loads(json.dumps(encode(value)))) == value
 
 

@@ -13,7 +13,7 @@ from tests.support.faulty import faulty
 from tests.support.mounts import need_fuse, wait_until
 from tests.support.runs import Key, Source, write_run
 from tests.support.writers import LIVE, writer
-from vfs.errors import InputError
+from vfs.base.errors import InputError
 from vfs.hdf5.links import LinkPolicy
 from vfs.hdf5.walk import list_members
 from vfs.storage.h5jobs import PAGE_BYTES

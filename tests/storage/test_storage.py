@@ -16,9 +16,9 @@ from tests.support import jobs
 from tests.support.core import dataset_in, storage_with
 from tests.support.mounts import wait_until
 from tests.support.values import pattern
-from vfs import linux
-from vfs.errors import InputChanged, InputError, InputUnavailable
-from vfs.storage.blocking import if_instant
+from vfs.base import linux
+from vfs.base.errors import InputChanged, InputError, InputUnavailable
+from vfs.storage.blocking import try_without_blocking
 from vfs.storage.cache import MemoryCache
 from vfs.storage.descriptors import instant_read_flags
 from vfs.storage.h5jobs import h5py_lock, holds_h5py_lock
@@ -161,7 +161,7 @@ def test_lasting_errors_get_one_attempt(code):
 def test_the_cache_keeps_its_budget_and_its_values(steps):
     cache = MemoryCache(10_000)
     for key, size, index in steps:
-        assert cache.get(key, lambda key=key: [key], lambda _, size=size: size, index=index) == [
+        assert cache.get(key, lambda key=key: [key], lambda _, size=size: size, pinned=index) == [
             key
         ]
         assert key in cache
@@ -170,7 +170,7 @@ def test_the_cache_keeps_its_budget_and_its_values(steps):
 
 def test_streaming_does_not_flush_indexes():
     cache = MemoryCache(10_000)
-    cache.put("index", "kept", 2000, index=True)
+    cache.put("index", "kept", 2000, pinned=True)
     for number in range(100):
         cache.put(number, "chunk", 3000)
     assert cache.peek("index") == "kept"
@@ -219,7 +219,7 @@ def test_local_files_are_opened_without_a_thread_but_never_mistaken(tmp_path):
             return b"".join(out)
 
         assert read(files[:1]) == b"0"
-        assert if_instant(lambda: read(files * 2)) == b"012345" * 2
+        assert try_without_blocking(lambda: read(files * 2)) == b"012345" * 2
         assert storage.open_files.in_use == 4
         paths[0].write_text("other")
         paths[1].unlink()

@@ -8,8 +8,8 @@ import h5py
 import numpy as np
 
 from tests.support.runs import expected
-from vfs.layouts.check import inspect
-from vfs.options import options_from_keywords
+from vfs.base.options import options_from_keywords
+from vfs.inputs.check import inspect
 from vfs.storage.storage import Storage
 from vfs.storage.timeouts import Rechecks
 from vfs.tree.nodes import Directory

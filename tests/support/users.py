@@ -33,7 +33,7 @@ from tests.support.mounts import (
     unavailable,
     wait_until,
 )
-from vfs.mounts import all_mounts
+from vfs.base.mounts import all_mounts
 
 PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 PYTHON = f"python{sys.version_info.major}.{sys.version_info.minor}"

@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 from tests.support.mocks import open_with_extra_data
 from tests.support.runs import Key, Source, expected, write_run
 from tests.support.trees import reading
-from vfs.errors import InputError, InputUnavailable, UsageError
+from vfs.base.errors import InputError, InputUnavailable, UsageError
 from vfs.storage.storage import Storage
 
 MOTOR = Source("SPB/MOTOR/X", [Key("position.value"), Key("position.timestamp", "u8")], {3: 0})

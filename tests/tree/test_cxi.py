@@ -27,9 +27,9 @@ from tests.support.mocks import open_with_extra_data
 from tests.support.mounts import mounted, wait_until
 from tests.support.trees import reading
 from vfs.api.tree import TreeFile
+from vfs.base.errors import InputError, UsageError
 from vfs.cli.main import main
 from vfs.demo import detector as demo
-from vfs.errors import InputError, UsageError
 from vfs.steps.assembled import Assembled
 
 PAGE = (Path(__file__).parents[2] / "docs/detectors.md").read_text()

@@ -15,7 +15,7 @@ from tests.support.mounts import need_program
 from tests.support.runs import TEXT, Key, Source, expected, expected_whole, write_file, write_run
 from tests.support.trees import reading
 from vfs.arrays.dataset import Dataset
-from vfs.errors import InputError
+from vfs.base.errors import InputError
 from vfs.formats import content
 from vfs.storage.storage import Storage
 from vfs.tree.nodes import File

@@ -16,7 +16,7 @@ from tests.support.runs import Key, Source, expected_whole, write_run
 from tests.support.sample_run import T
 from tests.support.trees import reading
 from vfs.arrays.dataset import Dataset
-from vfs.layouts.euxfel.variables import source_group
+from vfs.inputs.euxfel.variables import source_group
 from vfs.tree.tables import IndexGroup, column_of, table_keys, table_trains
 
 TRAINS = list(range(T, T + 7))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from tests.support.runs import Key, Source, expected, write_run
-from vfs.errors import InputError
+from vfs.base.errors import InputError
 from vfs.formats.txt import TXT
 
 TRAINS = list(range(95, 695))

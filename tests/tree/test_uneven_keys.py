@@ -5,7 +5,7 @@ import pytest
 
 from tests.support.runs import Key, Source, expected, write_file, write_run
 from tests.support.trees import reading
-from vfs.errors import InputError
+from vfs.base.errors import InputError
 
 
 def test_each_train_is_listed_in_the_formats_that_hold_it(tmp_path):

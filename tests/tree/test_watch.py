@@ -20,9 +20,9 @@ from tests.support.splits import write_ares
 from tests.support.trees import Reader, reading
 from tests.support.writers import LIVE, age, writer
 from vfs.arrays.dataset import Dataset
+from vfs.base.errors import InputChanged, InputError
 from vfs.bench.processes import child
-from vfs.errors import InputChanged, InputError
-from vfs.layouts import waiting
+from vfs.inputs import waiting
 from vfs.tree.snapshot import LiveTree
 
 SUM = f"{LIVE.name}/data.sum"

@@ -11,8 +11,8 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable
 
 from vfs.api.request import Request
-from vfs.errors import InputChanged, InputError, InputUnavailable, RunfsError
-from vfs.options import Options
+from vfs.base.errors import InputChanged, InputError, InputUnavailable, RunfsError
+from vfs.base.options import Options
 from vfs.storage.input_file import InputFile
 from vfs.storage.storage import Storage
 from vfs.tree.snapshot import LiveTree, Snapshot, open_tree
@@ -47,7 +47,7 @@ def _passing_failure(snapshot: Snapshot) -> InputError | None:
     index = snapshot.folder.index
     for error in (*index.entries.values(), *index.unreadable.values()):
         if isinstance(error, InputUnavailable | InputChanged):
-            return error.anew()
+            return error.copy()
     return None
 
 

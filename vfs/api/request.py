@@ -8,9 +8,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from numbers import Integral
 from typing import NamedTuple
 
-from vfs.errors import UsageError
-from vfs.layouts.euxfel.aliases import normalised
-from vfs.options import OPTIONS, Options, options_from_keywords, parse_options, settings_of
+from vfs.base.errors import UsageError
+from vfs.base.options import OPTIONS, Options, options_from_keywords, parse_options, settings_of
+from vfs.inputs.euxfel.aliases import normalised
 
 StrPath = str | os.PathLike[str]
 KeyPath = StrPath | tuple[str, str]

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from vfs.api.process import mismatch, status_now, this_process
 from vfs.api.request import Request, StrPath
 from vfs.api.tree import Tree
-from vfs.errors import InputError, UsageError
+from vfs.base.errors import InputError, UsageError
 from vfs.storage.input_file import InputFile
 from vfs.tree.snapshot import Snapshot
 
@@ -81,7 +81,9 @@ def pin(
 
 def _plan(snapshot: Snapshot, make: Callable[..., P], arguments: tuple[object, ...]) -> P:
     build = partial(make, snapshot, *arguments)
-    plan: P = snapshot.context.cache.get((make, arguments), build, attrgetter("weight"), index=True)
+    plan: P = snapshot.context.cache.get(
+        (make, arguments), build, attrgetter("weight"), pinned=True
+    )
     return plan
 
 

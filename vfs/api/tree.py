@@ -16,8 +16,8 @@ from vfs.api.process import Process, digest_of, mismatch, status_now, this_proce
 from vfs.api.reading import fill, find_key, find_variable, read_block, resolve
 from vfs.api.request import KeyPath, Request, StrPath, path_text
 from vfs.arrays.content import Content
-from vfs.errors import InputChanged, InputError
-from vfs.layouts.filenames import ALIASES_IN_PROPOSAL, is_named_as_data
+from vfs.base.errors import InputChanged, InputError
+from vfs.inputs.filenames import ALIASES_IN_PROPOSAL, is_named_as_data
 from vfs.storage.input_file import InputFile, Origin
 from vfs.tree.nodes import Directory, File, Link, Node, mode_of, size_of
 from vfs.tree.snapshot import Snapshot
@@ -166,7 +166,7 @@ class Tree:
             for path in _paths_that_tell(others):
                 if status_now(context.storage, path).st_ctime_ns > self._opened_ns:
                     raise InputChanged(path, "changed since the tree was opened; open it anew")
-            context.cache.put(key, True, 0, index=True)
+            context.cache.put(key, True, 0, pinned=True)
 
 
 class TreeFile(io.BufferedReader):
@@ -225,7 +225,7 @@ def _digest(snapshot: Snapshot) -> bytes:
     def make() -> bytes:
         return digest_of(_digested_files(snapshot), *snapshot.option_digests)
 
-    return snapshot.context.cache.get("digest", make, len, index=True)
+    return snapshot.context.cache.get("digest", make, len, pinned=True)
 
 
 def _digested_files(snapshot: Snapshot) -> frozenset[InputFile]:
@@ -233,7 +233,7 @@ def _digested_files(snapshot: Snapshot) -> frozenset[InputFile]:
         files = (e for e in snapshot.folder.index.entries.values() if isinstance(e, InputFile))
         return frozenset(file for file in files if file.path == snapshot.input or _is_data(file))
 
-    return snapshot.context.cache.get("digested", find, lambda files: 50 * len(files), index=True)
+    return snapshot.context.cache.get("digested", find, lambda files: 50 * len(files), pinned=True)
 
 
 def _is_data(file: InputFile) -> bool:

@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vfs.arrays.content import Content
-from vfs.hdf5.types import Outline
-from vfs.storage.blocking import about_to_block
+from vfs.base.spec import ArraySpec
+from vfs.storage.blocking import require_worker_thread
 
 Shape = tuple[int, ...]
 DType = np.dtype[Any]
@@ -46,13 +46,13 @@ class Array(Content):
     """A lazy array. As `Content`, it is its elements in C order and in `dtype`'s byte order.
 
     No dtype holds objects: text of variable length is UTF-8 bytes (`S`), as wide as the longest
-    value. Only reading tells that width, so listings use `outline`, which never reads.
+    value. Only reading tells that width, so listings use `spec`, which never reads.
     """
 
-    def __init__(self, outline: Outline) -> None:
-        self.outline = outline
-        self.shape = outline.shape
-        self._dtype = None if outline.has_variable_text else outline.dtype
+    def __init__(self, spec: ArraySpec) -> None:
+        self.spec = spec
+        self.shape = spec.shape
+        self._dtype = None if spec.has_variable_text else spec.dtype
 
     @property
     def dtype(self) -> DType:
@@ -165,7 +165,7 @@ def read_box_in(
     if axis < 0:
         out, strides, axis = out[np.newaxis], [0, *strides], 0
     if prod(out.shape[: axis + 1]) > group * _SPANS_WITHOUT_THREAD:
-        about_to_block()
+        require_worker_thread()
     out, step = opaque(out), strides[axis]
     room = np.empty(0, np.uint8)
     for index in np.ndindex(out.shape[:axis]):
@@ -202,8 +202,8 @@ class Window(Array):
     """Consecutive elements of `base`, from the flat index `start`, under a shape of their own."""
 
     def __init__(self, base: Array, start: int, shape: Shape) -> None:
-        outline = base.outline
-        super().__init__(Outline(shape, outline.dtype, outline.has_variable_text))
+        spec = base.spec
+        super().__init__(ArraySpec(shape, spec.dtype, spec.has_variable_text))
         self._base = base
         self._start = start
 
@@ -255,7 +255,7 @@ class Cast(Computed):
     """The values of `base` in another dtype."""
 
     def __init__(self, base: Array, dtype: DType) -> None:
-        super().__init__(Outline(base.shape, dtype))
+        super().__init__(ArraySpec(base.shape, dtype))
         self._base = base
 
     def elements(self, start: int, stop: int) -> NDArray[Any]:

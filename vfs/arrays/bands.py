@@ -20,9 +20,9 @@ from numpy.typing import NDArray
 
 from vfs.arrays.array import Array, Shape, boxes_of_range, bytes_of
 from vfs.arrays.chunks import BATCH_BYTES, BATCH_CHUNKS, SMALL_CHUNK_BYTES, Chunks, StoredChunks
-from vfs.errors import InputError
+from vfs.base.errors import InputError
 from vfs.hdf5.values import leading_block
-from vfs.storage.blocking import about_to_block
+from vfs.storage.blocking import require_worker_thread
 from vfs.storage.cache import CacheKey
 
 _BYTES_AHEAD_PER_THREAD = 2 * 2**20
@@ -63,7 +63,7 @@ class BandReader(Array):
     """
 
     def __init__(self, chunks: Chunks) -> None:
-        super().__init__(chunks.outline)
+        super().__init__(chunks.spec)
         self._chunks = chunks
         self._storage = storage = chunks.storage
         chunk, extent, budget = chunks.chunk, self.shape, storage.cache.budget
@@ -142,7 +142,7 @@ class BandReader(Array):
                 return self._slab(start, stop, at)
             # A reader that takes all of a chunk has no use for a copy in the cache.
             if not chunks.is_quick(1):
-                about_to_block()
+                require_worker_thread()
             self._storage.decoders.drop(key)
             chunks.load_into(self._slabs.number(start), out)
             return None

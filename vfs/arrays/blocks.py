@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 
 from vfs.arrays.array import Array, Boxed, DType, Ragged, Shape, cast
 from vfs.arrays.joined import Joined
-from vfs.errors import BadData
-from vfs.hdf5.types import Outline
-from vfs.storage.blocking import about_to_block
+from vfs.base.errors import BadData
+from vfs.base.spec import ArraySpec
+from vfs.storage.blocking import require_worker_thread
 
 MAX_CELLS = 2_000_000  # pieces that the blocks of one dataset cut each other into
 _MAX_PIECES_WITHOUT_THREAD = 128
@@ -129,7 +129,7 @@ class BlockArray(Boxed):
         *,
         has_variable_text: bool = False,
     ) -> None:
-        super().__init__(Outline(tiling.shape + inner_axes, dtype, has_variable_text))
+        super().__init__(ArraySpec(tiling.shape + inner_axes, dtype, has_variable_text))
         self.tiling = tiling
         self._open_block = open_block
         self._last: tuple[Block, Array] | None = None
@@ -137,7 +137,7 @@ class BlockArray(Boxed):
 
     def _measure_dtype(self) -> DType:
         dtypes = [self._open_block(block).dtype for block in self.tiling.blocks]
-        return max(dtypes, key=lambda dtype: dtype.itemsize, default=self.outline.dtype)
+        return max(dtypes, key=lambda dtype: dtype.itemsize, default=self.spec.dtype)
 
     def read_into(self, offset: int, out: memoryview) -> None:
         if slabs := self._slabs():
@@ -158,7 +158,7 @@ class BlockArray(Boxed):
                 *ranges,
                 self.shape[1:],
                 dtype,
-                (lambda: dtype) if self.outline.has_variable_text else None,
+                (lambda: dtype) if self.spec.has_variable_text else None,
             )
         return self._joined
 
@@ -167,7 +167,7 @@ class BlockArray(Boxed):
         pieces = self.tiling.pieces(corner[:axes], out.shape[:axes])
         for count, (block, low, lengths) in enumerate(pieces):
             if count == _MAX_PIECES_WITHOUT_THREAD:
-                about_to_block()
+                require_worker_thread()
             where = [slice(a - c, a - c + n) for a, c, n in zip(low, corner, lengths, strict=False)]
             inside = (*map(sub, low, block.corner), *corner[axes:])
             self._array_of(block).read_box(inside, out[tuple(where) or ...])

@@ -14,14 +14,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vfs.arrays.array import Boxed, Shape, bytes_of, opaque, read_box_in
-from vfs.errors import BadData, InputError
-from vfs.hdf5.codecs import Allocate, NeedsPlugin, untile
-from vfs.hdf5.filters import are_joinable, decode, decode_joined, fresh_memory, most_stored_bytes
+from vfs.base.errors import BadData, InputError
+from vfs.base.spec import ArraySpec
+from vfs.codecs.decoders import Allocate, NeedsPlugin, untile
+from vfs.codecs.pipeline import are_joinable, decode, decode_joined, fresh_memory, most_stored_bytes
 from vfs.hdf5.links import Linked
 from vfs.hdf5.placement import ChunkTable, ThroughLibrary, chunk_grid
-from vfs.hdf5.types import Outline
 from vfs.hdf5.values import leading_block, read_block
-from vfs.storage.blocking import about_to_block, stop_if_abandoned
+from vfs.storage.blocking import require_worker_thread, stop_if_abandoned
 from vfs.storage.cache import CacheKey
 from vfs.storage.h5jobs import holds_h5py_lock
 from vfs.storage.input_file import InputFile
@@ -58,7 +58,7 @@ class Chunks(Boxed):
     def __init__(
         self, storage: Storage, file: InputFile, path: str, layout: ChunkTable | ThroughLibrary
     ) -> None:
-        super().__init__(Outline(layout.extent, np.dtype(f"V{layout.itemsize}")))
+        super().__init__(ArraySpec(layout.extent, np.dtype(f"V{layout.itemsize}")))
         self.storage = storage
         self.chunk = layout.chunk
         self.chunk_bytes = prod(layout.chunk) * layout.itemsize
@@ -123,7 +123,7 @@ class Chunks(Boxed):
             self.assemble(corner, out)
             return
         if count > 4 * _QUICK_CHUNKS:
-            about_to_block()
+            require_worker_thread()
         batches = list(self._batches(corner, opaque(out), 1))
         missing = sum(self.key(self.number_at(each.first)) not in cache for each in batches)
         self._each(self._copy_cached, batches, missing)
@@ -183,7 +183,7 @@ class Chunks(Boxed):
         """Work through batches, with the help of decoding threads that have nothing else to do."""
         storage, helpers = self.storage, 0
         if loads and not self.is_quick(loads):
-            about_to_block()
+            require_worker_thread()
             # A helper may need h5py's lock; and each would hold a large chunk.
             is_middling = SMALL_CHUNK_BYTES <= self.chunk_bytes <= storage.workspace.large_bytes
             if is_middling and not holds_h5py_lock():
@@ -245,7 +245,7 @@ class StoredChunks(Chunks):
             super().read_box(corner, out)
             return
         if len(out) > _QUICK_CHUNKS or len(out) * span > BATCH_BYTES:
-            about_to_block()
+            require_worker_thread()
         first = self.number_at([0, *(each.start for each in inner)])
         skip = sum(map(mul, strides[1:], map(mod, corner[1:], self.chunk[1:])))
         room = np.empty((min(len(out), BATCH_BYTES // span), span), np.uint8)

@@ -14,12 +14,12 @@ from vfs.arrays.blocks import BlockArray
 from vfs.arrays.chunks import LibraryChunks, StoredChunks
 from vfs.arrays.joined import Joined
 from vfs.arrays.virtual import Gapped, mapped_array
-from vfs.errors import InputChanged
+from vfs.base.errors import InputChanged
+from vfs.base.spec import ArraySpec
 from vfs.hdf5.links import LinkedDataset, LinkPolicy, Segment
 from vfs.hdf5.placement import TABLE_BYTES_PER_CHUNK, ChunkTable, Contiguous, ThroughLibrary, locate
-from vfs.hdf5.types import Outline
 from vfs.hdf5.values import TextSize, leading_block, measure_text, read_block, read_ragged
-from vfs.storage.input_file import InputFile, Witness
+from vfs.storage.input_file import InputFile, SwmrCheckpoint
 from vfs.storage.storage import Storage
 
 # A longer table takes more time to build than a few reads through h5py, so one frame of a huge
@@ -36,8 +36,8 @@ _LINK_BYTES = 600  # for each file, source, mapping or block
 class Stored(Array):
     """Values that lie in one piece in a file."""
 
-    def __init__(self, storage: Storage, file: InputFile, start: int, outline: Outline) -> None:
-        super().__init__(outline)
+    def __init__(self, storage: Storage, file: InputFile, start: int, spec: ArraySpec) -> None:
+        super().__init__(spec)
         self._storage = storage
         self._file = file
         self._start = start
@@ -61,7 +61,7 @@ _WEIGHT = attrgetter("weight")
 class Dataset(Array):
     """A dataset of an HDF5 file. It is light: what is learnt of it lives in the memory cache.
 
-    With `as_stored`, the bytes are those of the file's own type, unconverted, and the outline's
+    With `as_stored`, the bytes are those of the file's own type, unconverted, and the spec's
     dtype only has to be of that size. That can't be done for variable-length types.
     """
 
@@ -71,17 +71,17 @@ class Dataset(Array):
         policy: LinkPolicy,
         file: InputFile,
         path: str,
-        outline: Outline,
+        spec: ArraySpec,
         *,
         as_stored: bool = False,
     ) -> None:
-        super().__init__(outline)
+        super().__init__(spec)
         self.file = file
         self.path = path
         self._storage = storage
         self._policy = policy
         self._as_stored = as_stored
-        self._shown = None if file.witness is None else outline.shape
+        self._shown = None if file.checkpoints is None else spec.shape
         self._key = (file.path, (file, path, as_stored, policy, self._shown))
         self._is_being_read = False
         self._linked: tuple[InputFile, ...] | None = None
@@ -110,7 +110,7 @@ class Dataset(Array):
         return reader.chunk_at(place) if reader.shape == self.shape else None
 
     def ragged(self) -> Ragged | None:
-        text = self._measured_text() if self.outline.has_variable_text else None
+        text = self._measured_text() if self.spec.has_variable_text else None
         if text is None or text.usual is None or text.longest <= _WIDEST_PADDED_TEXT:
             return None
 
@@ -122,12 +122,12 @@ class Dataset(Array):
 
     def _reader(self) -> Array:
         cache = self._storage.cache
-        route: _Route = cache.get(self._key, self._first_route, _WEIGHT, index=True)
+        route: _Route = cache.get(self._key, self._first_route, _WEIGHT, pinned=True)
         if route.interim and route.interim.loads >= _BLOCKS_BEFORE_TABLE:
             building = (self.file.path, ("table", self._key))
-            route = cache.get(building, self._final_route, _WEIGHT, index=True)
+            route = cache.get(building, self._final_route, _WEIGHT, pinned=True)
             cache.discard(building)
-            cache.put(self._key, route, route.weight, index=True)
+            cache.put(self._key, route, route.weight, pinned=True)
         if route.linked and route.linked is not self._linked:
             self._keep_to(route.linked)  # a later snapshot may have made this route
         return route.array
@@ -138,7 +138,7 @@ class Dataset(Array):
                 (self.file.path, ("text", self._key)),
                 lambda: self._storage.run(self.file, measure_text, self.path, self._policy),
                 lambda _: _READER_BYTES,
-                index=True,
+                pinned=True,
             )
         return self._text
 
@@ -151,17 +151,19 @@ class Dataset(Array):
 
     def _route(self, max_table: int) -> _Route:
         storage, file, path = self._storage, self.file, self.path
-        width = self._measured_text()[0] if self.outline.has_variable_text else 1
+        width = self._measured_text()[0] if self.spec.has_variable_text else 1
         how = (self._policy, self._as_stored, width, max_table, self._shown)
         found = storage.run(file, locate, path, *how)
         if isinstance(found, Contiguous):
-            return _Route(Stored(storage, file, found.offset, self.outline))
+            return _Route(Stored(storage, file, found.offset, self.spec))
         if isinstance(found, ChunkTable):
             weight = _READER_BYTES + len(found.numbers) * TABLE_BYTES_PER_CHUNK
             return _Route(BandReader(StoredChunks(storage, file, path, found)), weight)
         self._check_links(found)
-        if file.witness is not None and not found.linked and self.shape:
-            file = file._replace(witness=(*file.witness, Witness(path, found.extent)))
+        if file.checkpoints is not None and not found.linked and self.shape:
+            file = file._replace(
+                checkpoints=(*file.checkpoints, SwmrCheckpoint(path, found.extent))
+            )
         linked, weight = found.linked, _READER_BYTES
         weight += _LINK_BYTES * (len(linked.files) + len(linked.sources) + len(linked.mappings))
         interim, gaps = None, linked.gaps
@@ -181,7 +183,7 @@ class Dataset(Array):
 
     def _over_segments(self, segments: Sequence[Segment]) -> Array:
         byte, (files, offsets, lengths) = np.dtype(np.uint8), zip(*segments, strict=True)
-        parts = [Stored(self._storage, file, 0, Outline((file.size,), byte)) for file in files]
+        parts = [Stored(self._storage, file, 0, ArraySpec((file.size,), byte)) for file in files]
         ranges = np.arange(len(parts)), np.array(offsets), np.array(lengths)
         return Joined(parts.__getitem__, *ranges, (), byte)
 
@@ -190,22 +192,22 @@ class Dataset(Array):
         element, one = np.dtype(f"V{found.itemsize}"), (1,) * len(found.extent)
 
         def open_source(source: LinkedDataset) -> Dataset:
-            outline = Outline(source.shape or (1,), element)
-            return Dataset(
-                storage, policy, source.file or file, source.path, outline, as_stored=True
-            )
+            spec = ArraySpec(source.shape or (1,), element)
+            return Dataset(storage, policy, source.file or file, source.path, spec, as_stored=True)
 
         def read_element(at: Shape) -> bytes:
             linked = found.linked.within(at, one)
             return storage.run(file, read_block, path, at, one, True, 1, linked).tobytes()
 
-        return mapped_array(found.linked, Outline(found.extent, element), open_source, read_element)
+        return mapped_array(
+            found.linked, ArraySpec(found.extent, element), open_source, read_element
+        )
 
     def _check_links(self, found: ThroughLibrary) -> None:
         """Unlike this file, one that it links to may have changed before it was first read."""
         if found.linked:
             fits = prod(found.extent) * found.itemsize == self.nbytes
-            self._keep_to(found.linked.files, fits and found.outline_now in (None, self.outline))
+            self._keep_to(found.linked.files, fits and found.spec_now in (None, self.spec))
 
     def _keep_to(self, linked: tuple[InputFile, ...], fits: bool = True) -> None:
         if not fits or self._linked not in (None, linked):

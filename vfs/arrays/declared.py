@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 
 from vfs.arrays.array import Array
 from vfs.arrays.content import Concatenation, Content, Literal
-from vfs.errors import InputError
+from vfs.base.errors import InputError
+from vfs.base.spec import ArraySpec
 from vfs.hdf5.skeleton import NewDataset, NewObject, Skeleton, declare
-from vfs.hdf5.types import Outline
 from vfs.storage.storage import Storage
 
 _PIECE_BYTES = 1000
@@ -36,7 +36,7 @@ def hdf5_file(storage: Storage, label: str, objects: Mapping[str, NewObject]) ->
         if isinstance(new, NewDataset):
             data, scales = new.data, [scale and _absolute(scale) for scale in new.scales]
             if isinstance(data, Array):
-                arrays[path], data = data, Outline(data.shape, data.dtype)
+                arrays[path], data = data, ArraySpec(data.shape, data.dtype)
             declared[path] = new._replace(data=data, scales=scales)
     skeleton = storage.run_without_file(label, declare, declared)
     return FilledSkeleton(label, skeleton, arrays.__getitem__)

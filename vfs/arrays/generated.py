@@ -7,16 +7,16 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from vfs.arrays.array import Boxed, Computed, Shape, opaque
-from vfs.hdf5.types import Outline
-from vfs.storage.blocking import about_to_block
+from vfs.base.spec import ArraySpec
+from vfs.storage.blocking import require_worker_thread
 
 
 class Constant(Boxed):
     """An array whose elements all have these bytes, or are zeros."""
 
-    def __init__(self, outline: Outline, element: bytes = b"") -> None:
-        super().__init__(outline)
-        self._element = np.void(element or bytes(outline.dtype.itemsize))
+    def __init__(self, spec: ArraySpec, element: bytes = b"") -> None:
+        super().__init__(spec)
+        self._element = np.void(element or bytes(spec.dtype.itemsize))
 
     def read_box(self, corner: Shape, out: NDArray[Any]) -> None:
         opaque(out)[...] = self._element
@@ -32,11 +32,11 @@ class Generated(Computed):
         make: Callable[[int, int], ArrayLike],
         quick: int = 2**16,
     ) -> None:
-        super().__init__(Outline(shape, np.dtype(dtype)))
+        super().__init__(ArraySpec(shape, np.dtype(dtype)))
         self._make = make
         self._quick = quick
 
     def elements(self, start: int, stop: int) -> NDArray[Any]:
         if stop - start > self._quick:
-            about_to_block()
+            require_worker_thread()
         return np.ascontiguousarray(self._make(start, stop), self.dtype)

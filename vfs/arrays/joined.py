@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vfs.arrays.array import Array, DType, Ragged, Shape, cast
-from vfs.hdf5.types import Outline
+from vfs.base.spec import ArraySpec
 
 
 class Joined(Array):
@@ -34,7 +34,7 @@ class Joined(Array):
         is_new = np.ones(len(counts), bool)
         is_new[1:] = (owners[1:] != owners[:-1]) | (firsts[1:] != firsts[:-1] + counts[:-1])
         shape = (int(counts.sum()), *entry_shape)
-        super().__init__(Outline(shape, nominal_dtype, find_dtype is not None))
+        super().__init__(ArraySpec(shape, nominal_dtype, find_dtype is not None))
         self._part = part
         self._owners: list[int] = owners[is_new].tolist()
         self._firsts: list[int] = firsts[is_new].tolist()
@@ -58,7 +58,7 @@ class Joined(Array):
             out = out[length:]
 
     def ragged(self) -> Ragged | None:
-        if not self.outline.has_variable_text or self.dtype.names:
+        if not self.spec.has_variable_text or self.dtype.names:
             return None
         parts = {owner: self._part(owner) for owner in dict.fromkeys(self._owners)}
         ragged = {owner: each for owner, part in parts.items() if (each := part.ragged())}

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vfs.arrays.array import Array, Boxed, DType, Shape, opaque
-from vfs.storage.blocking import about_to_block, long_work
+from vfs.storage.blocking import long_work, require_worker_thread
 
 _GAP_BYTES = 2**15
 _BOX_BYTES = 2**21  # read at once, where only some of it is wanted
@@ -37,7 +37,7 @@ class Picked(Boxed):
 
     def __init__(self, base: Array, picks: Sequence[Pick]) -> None:
         shape = tuple(1 if p is None else len(p) for p in picks if not isinstance(p, int))
-        super().__init__(base.outline._replace(shape=shape))
+        super().__init__(base.spec._replace(shape=shape))
         self._base = base
         self._picks = picks
 
@@ -108,12 +108,12 @@ class Picked(Boxed):
             else:
                 cuts = (np.flatnonzero(np.diff(each) > reach) + 1).tolist()
             if len(cuts) >= _BOXES_WITHOUT_THREAD:
-                about_to_block()
+                require_worker_thread()
             if cuts:
                 return axis, cuts
         if prod(box) * itemsize <= _BOX_BYTES:
             return None
-        about_to_block()
+        require_worker_thread()
         # Across several chunks rather than through one, which both halves would have to decode.
         crossed = [(n > (chunk[axis] if chunk else 1), n > 1) for axis, n in enumerate(box)]
         axis = crossed.index(max(crossed))

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from vfs.arrays.array import Array, Boxed, Shape, Window, boxes_of_range
 from vfs.arrays.blocks import Block, BlockArray, Tiling
-from vfs.errors import BadData, InputError
+from vfs.base.errors import BadData, InputError
+from vfs.base.spec import ArraySpec
 from vfs.hdf5.links import Linked, LinkedDataset
-from vfs.hdf5.types import Outline
 from vfs.hdf5.virtual import MAX_PIECES, OddMapping, Piece, Regions, is_consecutive, long_axes
 
 _UNMAPPED = -1
@@ -23,7 +23,7 @@ _MOST_SMALL_PIECES = 64
 
 def mapped_array(
     linked: Linked,
-    outline: Outline,
+    spec: ArraySpec,
     open_source: Callable[[LinkedDataset], Array],
     read_element: Callable[[Shape], bytes],
 ) -> BlockArray | None:
@@ -32,14 +32,14 @@ def mapped_array(
     `read_element` asks HDF5 for one element, and gives the value of all that is unmapped.
     """
     ranks = {len(slab) for _, mapping in linked.mappings for slab in mapping.target}
-    if ranks != {len(outline.shape)} or any(source.is_odd for source in linked.sources):
+    if ranks != {len(spec.shape)} or any(source.is_odd for source in linked.sources):
         return None
     pieces: list[tuple[int, Piece]] = []
     try:
         for number, mapping in linked.mappings:
             if not (source := linked.sources[number]).fault:
                 cut = list(islice(mapping.pieces(source.shape), MAX_PIECES + 1))
-                nbytes = sum(prod(piece.shape) for piece in cut) * outline.dtype.itemsize
+                nbytes = sum(prod(piece.shape) for piece in cut) * spec.dtype.itemsize
                 pieces += [(number, piece) for piece in cut]
                 are_small = len(cut) > max(_MOST_SMALL_PIECES, nbytes // _SMALL_PIECE_BYTES)
                 if are_small or len(pieces) > MAX_PIECES:
@@ -47,14 +47,14 @@ def mapped_array(
         blocks = [
             Block(index, piece.corner, piece.shape) for index, (_, piece) in enumerate(pieces)
         ]
-        if any((np.add(*block[1:]) > outline.shape).any() for block in blocks):
+        if any((np.add(*block[1:]) > spec.shape).any() for block in blocks):
             return None
-        background = Block(_UNMAPPED, (0,) * len(outline.shape), outline.shape)
-        tiling = Tiling(outline.shape, [background, *blocks], later_wins=True)
+        background = Block(_UNMAPPED, (0,) * len(spec.shape), spec.shape)
+        tiling = Tiling(spec.shape, [background, *blocks], later_wins=True)
     except (OddMapping, BadData):
         return None
     sources = list(map(open_source, linked.sources))
-    unmapped = _Unmapped(outline, read_element)
+    unmapped = _Unmapped(spec, read_element)
 
     def open_block(block: Block) -> Array:
         if block is background:
@@ -68,14 +68,14 @@ def mapped_array(
             start = start * length + index
         return Window(source, start, piece.shape)
 
-    return BlockArray(tiling, open_block, outline.dtype)
+    return BlockArray(tiling, open_block, spec.dtype)
 
 
 class _Unmapped(Boxed):
     """The fill value, everywhere. It is read only where no mapping covers it."""
 
-    def __init__(self, outline: Outline, read_element: Callable[[Shape], bytes]) -> None:
-        super().__init__(outline)
+    def __init__(self, spec: ArraySpec, read_element: Callable[[Shape], bytes]) -> None:
+        super().__init__(spec)
         self._read_element = read_element
         self._value: NDArray[Any] | None = None
 
@@ -89,7 +89,7 @@ class _Crop(Boxed):
     """A box of a source, under a shape that differs from its own only in axes of length 1."""
 
     def __init__(self, source: Array, piece: Piece) -> None:
-        super().__init__(Outline(piece.shape, source.dtype))
+        super().__init__(ArraySpec(piece.shape, source.dtype))
         self._source = source
         self._corner = piece.source_corner
         self._axes = list(zip(long_axes(piece.shape), long_axes(piece.source_shape), strict=True))
@@ -107,7 +107,7 @@ class Gapped(Array):
 
     def __init__(self, base: Array, linked: Linked, path: str, causes: dict[int, str]) -> None:
         """`causes` has one for each such source, by its number. `path` is the file to blame."""
-        super().__init__(base.outline)
+        super().__init__(base.spec)
         self._base = base
         self._path = path
         self._causes = causes

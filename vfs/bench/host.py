@@ -8,8 +8,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from vfs.mounts import mount_holding
-from vfs.version import VERSION
+from vfs.base.mounts import mount_holding
+from vfs.base.version import VERSION
 
 _PACKAGES = ("numpy", "h5py", "pyfuse3", "extra-data")
 

@@ -6,8 +6,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from vfs.errors import RunfsError, UsageError, cause_of, one_line
-from vfs.linux import in_place_of
+from vfs.base.errors import RunfsError, UsageError, cause_of, one_line
+from vfs.base.linux import in_place_of
 
 
 def note(text: str) -> None:

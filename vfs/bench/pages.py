@@ -8,8 +8,8 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from vfs.base.linux import libc, memfd_create
 from vfs.bench.host import available_memory
-from vfs.linux import libc, memfd_create
 
 BLOCK_BYTES = 2**20
 PRIMED_BYTES = 2**30

@@ -8,11 +8,11 @@ from typing import Any
 
 from tqdm import tqdm
 
+from vfs.base.errors import cause_of, one_line
 from vfs.bench.host import now
 from vfs.bench.pages import PRIMED_BYTES, prime_memory
 from vfs.bench.readers import Reader
 from vfs.bench.sample import SampledFile
-from vfs.errors import cause_of, one_line
 
 PHASES = ("open", "list", "exists", "stat", "first", "second")
 MAX_MESSAGES = 20

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from vfs.base.errors import RunfsError, UsageError, one_line
 from vfs.bench.output import duration, write_atomically
 from vfs.bench.report import Result, times_of
-from vfs.errors import RunfsError, UsageError, one_line
 
 # Phase, legend, colour, and the side of a reader's line that it takes.
 _PASSES = (("first", "first read", "#0072b2", -1), ("second", "second read", "#e69f00", 1))

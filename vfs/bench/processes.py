@@ -14,9 +14,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
+from vfs.base.errors import RunfsError
+from vfs.base.mounts import detach, mount_at
 from vfs.bench.usage import Usage
-from vfs.errors import RunfsError
-from vfs.mounts import detach, mount_at
 
 MOUNT_SECONDS = 3600  # indexing the largest runs on slow storage takes minutes
 _END_SECONDS = 20

@@ -8,9 +8,9 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+from vfs.base.errors import RunfsError, one_line
 from vfs.bench.host import hardware_line
 from vfs.bench.output import duration, figure, markdown_table
-from vfs.errors import RunfsError, one_line
 
 FORMAT = "runfs-bench-1"
 MAX_RESULT_BYTES = 256 * 2**20

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import h5py
 
-from vfs.errors import RunfsError, UsageError
-from vfs.layouts.filenames import may_be_run_file
-from vfs.layouts.names import safe_name
+from vfs.base.errors import RunfsError, UsageError
+from vfs.inputs.filenames import may_be_run_file
+from vfs.inputs.names import safe_name
 
 MAX_FILES_WALKED = 200_000
 _DAMAGE = (OSError, KeyError, ValueError, RuntimeError)

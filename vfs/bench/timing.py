@@ -14,6 +14,8 @@ from typing import Any
 
 from tqdm import tqdm
 
+from vfs.base.errors import RunfsError, UsageError
+from vfs.base.options import OPTIONS, Options, settings_of
 from vfs.bench import sample
 from vfs.bench.data.runs import DetectorRun
 from vfs.bench.data.store import generated
@@ -32,8 +34,6 @@ from vfs.bench.processes import (
 from vfs.bench.readers import H5pyReader, PlainFileReader, extra_data_reader, mounted_reader
 from vfs.bench.report import FORMAT
 from vfs.bench.sample import SampledFile
-from vfs.errors import RunfsError, UsageError
-from vfs.options import OPTIONS, Options, settings_of
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ import os
 import stat
 import sys
 
+from vfs.base.errors import RunfsError, one_line
 from vfs.cli.opening import add_input, opened_tree
-from vfs.errors import RunfsError, one_line
 
 
 def define_ls(parser: argparse.ArgumentParser) -> None:

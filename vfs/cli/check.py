@@ -8,16 +8,16 @@ import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from vfs.base.errors import counted, one_line
+from vfs.base.options import Options
+from vfs.base.problems import Problem
 from vfs.cli.flags import options_of
 from vfs.cli.logs import log_to_stderr
 from vfs.cli.opening import add_input, started_storage
-from vfs.errors import counted, one_line
-from vfs.options import Options
-from vfs.problems import Problem
 from vfs.storage.storage import Storage
 
 if TYPE_CHECKING:
-    from vfs.layouts.folder import Folder
+    from vfs.inputs.folder import Folder
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +31,7 @@ def _run(args: argparse.Namespace) -> int:
     options = options_of(args)
     log_to_stderr(logging.CRITICAL)
     with started_storage(options) as storage:
-        from vfs.layouts.check import inspect
+        from vfs.inputs.check import inspect
 
         top = _open(os.path.abspath(args.input), options, storage)
         checked = inspect(top, deep=args.deep)

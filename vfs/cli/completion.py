@@ -4,9 +4,9 @@ import argparse
 import shlex
 from collections.abc import Iterable
 
+from vfs.base.options import LISTS, OPTIONS
 from vfs.cli.main import COMMANDS, parser_for, subcommands
 from vfs.formats.registry import FORMATS
-from vfs.options import LISTS, OPTIONS
 
 _BASH = """\
 # Completion for runfs, written by runfs install.

@@ -9,8 +9,8 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from vfs.errors import InputError, RunfsError, UsageError, cause_of, one_line
-from vfs.linux import in_place_of
+from vfs.base.errors import InputError, RunfsError, UsageError, cause_of, one_line
+from vfs.base.linux import in_place_of
 from vfs.tree.forms import VARIABLE_FORMS, splits
 from vfs.tree.nodes import Directory, File, Link, Node
 from vfs.tree.snapshot import NoSuchPath, Snapshot

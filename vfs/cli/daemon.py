@@ -7,9 +7,9 @@ import sys
 from collections.abc import Callable
 from typing import NoReturn
 
+from vfs.base.errors import RunfsError
 from vfs.cli.logs import log
 from vfs.cli.main import describe_failure
-from vfs.errors import RunfsError
 
 Serve = Callable[[Callable[[], None]], None]
 

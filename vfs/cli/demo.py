@@ -5,7 +5,7 @@ import os
 import shlex
 from pathlib import Path
 
-from vfs.errors import RunfsError, cause_of
+from vfs.base.errors import RunfsError, cause_of
 
 
 def define(parser: argparse.ArgumentParser) -> None:

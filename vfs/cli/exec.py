@@ -19,16 +19,16 @@ from collections.abc import Iterable
 from functools import partial
 from typing import NoReturn
 
+from vfs.base.errors import RunfsError, UsageError, cause_of, one_line
+from vfs.base.linux import libc
+from vfs.base.mounts import FS_TYPE, all_mounts, canonical, detach, mount_at
+from vfs.base.options import Options
 from vfs.cli.daemon import Daemon, close_all_but, to_null
 from vfs.cli.flags import options_of
 from vfs.cli.main import reporting
 from vfs.cli.mount import check_fuse, mount_and_serve
 from vfs.cli.mountpoint import clear_if_dead
 from vfs.cli.opening import add_input
-from vfs.errors import RunfsError, UsageError, cause_of, one_line
-from vfs.linux import libc
-from vfs.mounts import FS_TYPE, all_mounts, canonical, detach, mount_at
-from vfs.options import Options
 
 _FROM_KEYBOARD = {signal.SIGINT, signal.SIGQUIT}
 _STOPPING = _FROM_KEYBOARD | {signal.SIGTERM, signal.SIGHUP}

@@ -7,8 +7,9 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from vfs.errors import UsageError
-from vfs.options import LISTS, OPTIONS, Options, nearest, parse_options
+from vfs.base.errors import UsageError
+from vfs.base.options import LISTS, OPTIONS, Options, parse_options
+from vfs.base.spelling import did_you_mean
 
 Setting = tuple[str, str | None]
 
@@ -116,7 +117,7 @@ def options_from(settings: list[Setting]) -> Options:
         if name.replace("-", "_") in OPTIONS:
             ours.append((name, value))
         elif not is_generic(name) and "sloppy" not in names:
-            hint = _FOREIGN.get(name) or nearest(name, OPTIONS) or nearest(name, _GENERIC)
+            hint = _FOREIGN.get(name) or did_you_mean(name, OPTIONS) or did_you_mean(name, _GENERIC)
             raise UsageError(f"unknown option {name}{hint or '; see runfs mount --help'}")
     options = parse_options(ours)
     if options.scratch and [name for name in names if name in ("ro", "rw")][-1:] == ["ro"]:

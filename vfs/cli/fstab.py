@@ -6,10 +6,11 @@ import math
 import os
 import sys
 
+from vfs.base.errors import UsageError, one_line
+from vfs.base.mounts import FS_TYPE, canonical, real_path
+from vfs.base.options import Options, settings_of
+from vfs.base.paths import is_within
 from vfs.cli.flags import Setting, add_options, is_generic, join_option_list, octal, options_from
-from vfs.errors import UsageError, one_line
-from vfs.mounts import FS_TYPE, canonical, is_within, real_path
-from vfs.options import Options, settings_of
 
 _SYSTEMD_MOUNT_SECONDS = 90  # its default limit, which --wait must not use up
 _SIZE_UNITS = (("G", 2**30), ("M", 2**20))

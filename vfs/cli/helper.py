@@ -6,11 +6,11 @@ import os
 import pwd
 from collections.abc import Sequence
 
+from vfs.base.errors import RunfsError, UsageError, cause_of, one_line
+from vfs.base.linux import libc
 from vfs.cli.flags import add_option_list, local_input, options_from
 from vfs.cli.main import Parser, reporting
 from vfs.cli.mount import mount
-from vfs.errors import RunfsError, UsageError, cause_of, one_line
-from vfs.linux import libc
 
 # mount(8)'s exit statuses, which it passes on from its helpers.
 _WRONG_CALL, _INTERRUPTED, _MOUNT_FAILED = 1, 8, 32

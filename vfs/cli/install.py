@@ -7,7 +7,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
-from vfs.errors import RunfsError, cause_of, one_line
+from vfs.base.errors import RunfsError, cause_of, one_line
 
 # mount(8) looks for helpers only in /sbin, and mount.fuse3 for runfs on the shell's default PATH.
 _PREFIX, _HELPERS = "/usr/local", "/sbin"

@@ -9,7 +9,7 @@ import sys
 from collections import deque
 from concurrent.futures import Future, wait
 
-from vfs.errors import RunfsError, cause_of
+from vfs.base.errors import RunfsError, cause_of
 from vfs.storage.timeouts import DaemonPool
 
 log = logging.getLogger("runfs")

@@ -9,10 +9,10 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, NoReturn
 
+from vfs.base.errors import RunfsError, UsageError, cause_of, one_line
+from vfs.base.spelling import did_you_mean
+from vfs.base.version import VERSION
 from vfs.cli.flags import local_input
-from vfs.errors import RunfsError, UsageError, cause_of, one_line
-from vfs.options import nearest
-from vfs.version import VERSION
 
 
 class Command(NamedTuple):
@@ -55,7 +55,7 @@ class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         if message.startswith("unrecognized arguments: --"):
             flags = [flag for action in self._actions for flag in action.option_strings]
-            if hint := nearest(message.split()[2].partition("=")[0], flags):
+            if hint := did_you_mean(message.split()[2].partition("=")[0], flags):
                 raise UsageError(message + hint)
         raise UsageError(f"{message}; see {self.prog} --help")
 
@@ -104,7 +104,7 @@ def _dispatch(arguments: list[str]) -> int:
         arguments = arguments[1:]
     elif _is_unknown_word(first, arguments[1:]):
         cause = f"{first}: no such command or input"
-        if hint := nearest(first, COMMANDS):
+        if hint := did_you_mean(first, COMMANDS):
             raise UsageError(cause + hint)
         raise RunfsError(f"{cause}; give INPUT and MOUNTPOINT, or see runfs --help")
     else:

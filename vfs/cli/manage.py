@@ -6,8 +6,15 @@ import os
 import sys
 from typing import Any
 
-from vfs.errors import RunfsError, one_line
-from vfs.mounts import REFRESH_NAME, STATUS_NAME, ask_mount, canonical, detach, runfs_mount_holding
+from vfs.base.errors import RunfsError, one_line
+from vfs.base.mounts import (
+    REFRESH_NAME,
+    STATUS_NAME,
+    ask_mount,
+    canonical,
+    detach,
+    runfs_mount_holding,
+)
 
 
 def define_status(parser: argparse.ArgumentParser) -> None:

@@ -3,10 +3,10 @@
 import argparse
 from collections.abc import Iterator
 
+from vfs.base.options import OPTIONS
+from vfs.base.version import VERSION
 from vfs.cli import helper
 from vfs.cli.main import COMMANDS, parser_for, subcommands
-from vfs.options import OPTIONS
-from vfs.version import VERSION
 
 _DESCRIPTION = """\
 runfs shows a European XFEL run as a tree of SOURCE/KEY/TRAIN files, and a set of per-rank restart

@@ -11,14 +11,15 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
+from vfs.base.errors import RunfsError, UsageError, cause_of, one_line
+from vfs.base.mounts import canonical, fusermount, real_path, spellings
+from vfs.base.options import Options
+from vfs.base.paths import is_within
 from vfs.cli.daemon import run_in_background
 from vfs.cli.flags import options_of
 from vfs.cli.logs import log, log_for_daemon, log_to_stderr
 from vfs.cli.mountpoint import covered_names, is_mounted_already, turn_at
 from vfs.cli.opening import add_input, started_storage
-from vfs.errors import RunfsError, UsageError, cause_of, one_line
-from vfs.mounts import canonical, fusermount, is_within, real_path, spellings
-from vfs.options import Options
 from vfs.storage.storage import Storage
 from vfs.storage.timeouts import backoff_delays
 

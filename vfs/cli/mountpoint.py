@@ -11,22 +11,22 @@ import time
 from collections.abc import Iterator
 from itertools import islice
 
-from vfs.cli.flags import Setting, join_option_list
-from vfs.cli.logs import log
-from vfs.errors import RunfsError, cause_of, one_line
-from vfs.mounts import (
+from vfs.base.errors import RunfsError, cause_of, one_line
+from vfs.base.mounts import (
     FS_TYPE,
     STATUS_NAME,
     Mount,
     all_mounts,
     ask_mount,
     detach,
-    is_within,
     mount_at,
     spellings,
     within,
 )
-from vfs.options import Options, parse_options, settings_of
+from vfs.base.options import Options, parse_options, settings_of
+from vfs.base.paths import is_within
+from vfs.cli.flags import Setting, join_option_list
+from vfs.cli.logs import log
 
 ANSWER_SECONDS = 10.0  # for a mount that is there already
 _TURN_SECONDS = 30.0

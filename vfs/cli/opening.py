@@ -11,10 +11,10 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
+from vfs.base.linux import libc, resident_bytes, sleep_for_cpu_time
+from vfs.base.options import Options
 from vfs.cli.flags import add_options, options_of
 from vfs.cli.logs import log_to_stderr
-from vfs.linux import libc, resident_bytes, sleep_for_cpu_time
-from vfs.options import Options
 from vfs.storage.storage import Storage
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vfs.demo.writer import Instrument, WrittenKey, WrittenTrains, create_all, sequence_file
-from vfs.geometry import EV_METRES
+from vfs.detectors.geometry import EV_METRES
 
 RUN_NUMBER = 43
 TRAIN_IDS = range(2_200_001_000, 2_200_001_004)

@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vfs.arrays.content import Content
+from vfs.detectors.exposure import Exposure
 from vfs.formats.content import Rendered
 from vfs.formats.format import Format, image_shape
-from vfs.model import Exposure, Variable
+from vfs.model import Variable
 
 _MAX_PIXELS = 2**25  # twice the largest detector's; an image is packed in one piece
 _PIXELS_AT_ONCE = 2**16  # so that the temporaries stay in the CPU's cache
@@ -132,7 +133,7 @@ def _render(variable: Variable, _block: int) -> bytes:
 
 
 def _accepts(variable: Variable) -> bool:
-    shape, dtype, _ = variable.outline
+    shape, dtype, _ = variable.spec
     image = image_shape(variable)
     is_one_image = image is not None and prod(shape) == prod(image) <= _MAX_PIXELS
     return is_one_image and dtype.kind in "iu" and dtype.itemsize <= 4

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vfs.arrays.content import Content
-from vfs.errors import InputChanged
+from vfs.base.errors import InputChanged
 from vfs.storage.blocking import long_work
 from vfs.storage.cache import OwnedCache
 
@@ -92,7 +92,7 @@ class Rendered(Content):
                 self._starts = (0, len(self._block(0)))
             else:
                 key = ("rendered starts", self._key)
-                self._starts = self._cache.get(key, self._measure, _weigh_starts, index=True)
+                self._starts = self._cache.get(key, self._measure, _weigh_starts, pinned=True)
         return self._starts
 
     def _measure(self) -> Sequence[int]:

@@ -44,12 +44,12 @@ def _opening(dtype: DType, image: tuple[int, int]) -> bytes:
 
 
 def _accepts(variable: Variable) -> bool:
-    dtype = variable.outline.dtype
+    dtype = variable.spec.dtype
     image = image_shape(variable)
     return (
         (dtype.kind, dtype.itemsize) in _DATA_TYPES
         and image is not None
-        and prod(variable.outline.shape) == image[0] * image[1]
+        and prod(variable.spec.shape) == image[0] * image[1]
     )
 
 

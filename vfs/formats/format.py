@@ -8,7 +8,7 @@ import numpy as np
 
 from vfs.arrays.array import Shape, cast
 from vfs.arrays.content import Content
-from vfs.hdf5.types import Outline
+from vfs.base.spec import ArraySpec
 from vfs.model import Variable
 
 _FLOAT32 = np.dtype("<f4")
@@ -22,7 +22,7 @@ def _always(variable: Variable) -> bool:
 class Format:
     """A way to turn a variable into the bytes of a file.
 
-    `accepts` and `is_arithmetic` run for each entry of a listing, and go by the outline alone.
+    `accepts` and `is_arithmetic` run for each entry of a listing, and go by the spec alone.
     """
 
     extension: str
@@ -52,15 +52,15 @@ def image_shape(variable: Variable) -> tuple[int, int] | None:
 
 
 def _as_float32(variable: Variable) -> Variable:
-    outline = Outline(variable.outline.shape, _FLOAT32)
-    return variable.derived("f32", outline, lambda: cast(variable.array(), _FLOAT32))
+    spec = ArraySpec(variable.spec.shape, _FLOAT32)
+    return variable.derived("f32", spec, lambda: cast(variable.array(), _FLOAT32))
 
 
 def float32_variant(plain: Format) -> Format:
     """`.f32.EXT`: the format, of the array cast to float32."""
 
     def accepts(variable: Variable) -> bool:
-        return variable.outline.dtype.kind in "biuf" and plain.accepts(_as_float32(variable))
+        return variable.spec.dtype.kind in "biuf" and plain.accepts(_as_float32(variable))
 
     return Format(
         f"f32.{plain.extension}",

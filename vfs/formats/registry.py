@@ -24,10 +24,10 @@ def auto_format(variable: Variable) -> Format:
     """The format that a directory lists by default. It always accepts the variable."""
     if variable.scope is Scope.FRAME:
         wanted = tiff.TIF
-    elif variable.outline.dtype.kind == "S":
+    elif variable.spec.dtype.kind == "S":
         wanted = txt.TXT
     elif variable.scope is Scope.DATASET:
-        wanted = txt.TXT if len(variable.outline.shape) < 2 else npy.NPY
+        wanted = txt.TXT if len(variable.spec.shape) < 2 else npy.NPY
     else:
         wanted = txt.TXT if len(long_axes(variable.image_axes)) < 2 else tiff.TIF
     return wanted if wanted.accepts(variable) else npy.NPY

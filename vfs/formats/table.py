@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 
 from vfs.arrays.array import Array, DType
 from vfs.arrays.content import Content
+from vfs.base.spec import ArraySpec
 from vfs.formats.content import Rendered
 from vfs.formats.text import cells
 from vfs.formats.text.cells import Column, Dialect, field_counts, field_names, is_printable
-from vfs.hdf5.types import Outline
-from vfs.storage.blocking import about_to_block
+from vfs.storage.blocking import require_worker_thread
 from vfs.storage.cache import OwnedCache
 
 # With the leading columns, still within a spreadsheet's 16,384.
@@ -110,7 +110,7 @@ class Table(Content):
 
     def _plan(self) -> Rendered:
         if max(self._rows, 1) * len(self._names) > cells.QUICK_WORK:
-            about_to_block()
+            require_worker_thread()
         # The blocks mustn't refer to `self`: a cycle would outlive the file's last user.
         read, rows, dialect = self._read, self._rows, self._dialect
         sample = _read_columns(read, 0, min(rows, 1))
@@ -118,7 +118,7 @@ class Table(Content):
         work = max(self._least_work, sum(map(cells.work_of, dtypes)))
         quick = max(rows, 1) * work <= cells.QUICK_WORK
         if not quick:
-            about_to_block()
+            require_worker_thread()
         names = [
             field
             for name, dtype in zip(self._names, dtypes, strict=True)
@@ -159,10 +159,10 @@ def fits_column(dtype: DType) -> bool:
     return is_printable(dtype) and field_counts(dtype).total() <= MAX_VALUES
 
 
-def fits_table(outline: Outline) -> bool:
+def fits_table(spec: ArraySpec) -> bool:
     """Whether `array_table` can hold such an array."""
-    dtype = outline.dtype
-    values = prod(outline.shape[1:]) * field_counts(dtype).total()
+    dtype = spec.dtype
+    values = prod(spec.shape[1:]) * field_counts(dtype).total()
     return is_printable(dtype) and 0 < values <= MAX_VALUES
 
 
@@ -177,7 +177,7 @@ def array_table(
 ) -> Table:
     """A row for each entry: the leading columns, then `value`, or `0`, `1`, … in C order."""
     width = prod(array.shape[1:])
-    fields = array.outline.dtype.names
+    fields = array.spec.dtype.names
     if width > 1:
         names = list(map(str, range(width)))
     elif fields and set(leading_names).isdisjoint(fields):

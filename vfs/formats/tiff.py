@@ -120,11 +120,11 @@ def _surroundings(
 
 
 def _accepts(flavour: _Flavour, variable: Variable) -> bool:
-    dtype = variable.outline.dtype
+    dtype = variable.spec.dtype
     if dtype.kind not in _SAMPLE_FORMATS or (dtype.kind == "f" and dtype.itemsize not in (4, 8)):
         return False
     image = image_shape(variable)
-    if image is None or 0 in variable.outline.shape:
+    if image is None or 0 in variable.spec.shape:
         return False
     if flavour is _BIG:
         return max(image) < _CLASSIC_LIMIT

@@ -15,7 +15,7 @@ from vfs.formats.text.cells import field_counts, has_text, is_printable, split_f
 from vfs.formats.text.digits import cell_width, padded_cells
 from vfs.formats.text.shortest import shortest
 from vfs.model import Scope, Variable
-from vfs.storage.blocking import about_to_block
+from vfs.storage.blocking import require_worker_thread
 
 # Signs, since gawk reads a bare `nan` or `inf` as 0.
 _SPELLING = (b"+inf", b"-inf", b"+nan", b"-nan")
@@ -54,7 +54,7 @@ class _Padded(Units):
         is_odd = dtype.names is not None or dtype.char in "gG"
         quick_bytes = _QUICK_BYTES_OF_ODD_TYPES if is_odd else _QUICK_BYTES
         if units.size > quick_bytes or (is_odd and field_counts(dtype).total() > _QUICK_FIELDS):
-            about_to_block()
+            require_worker_thread()
         values = self._array.read_elements(first, first + len(units))
         for start in range(0, len(units), _BATCH):
             rest = units[start : start + _BATCH]
@@ -91,11 +91,11 @@ def _values_per_line(variable: Variable) -> int:
 
 
 def _accepts(variable: Variable) -> bool:
-    return is_printable(variable.outline.dtype)
+    return is_printable(variable.spec.dtype)
 
 
 def _is_arithmetic(variable: Variable) -> bool:
-    return prod(variable.outline.shape) != 1 and not has_text(variable.outline.dtype)
+    return prod(variable.spec.shape) != 1 and not has_text(variable.spec.dtype)
 
 
 def _build(variable: Variable) -> Content:

@@ -13,17 +13,17 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 from weakref import WeakValueDictionary
 
-from vfs.access.users import Caller, is_owner
 from vfs.arrays.content import Content, Literal
-from vfs.errors import InputError
+from vfs.base.errors import InputError
+from vfs.fuse.access.users import Caller, is_owner
 from vfs.fuse.inodes import ROOT, Entry, Inode, Inodes, Name, Nodes
 from vfs.fuse.listings import Listing
-from vfs.storage.blocking import if_instant
+from vfs.storage.blocking import try_without_blocking
 from vfs.tree.nodes import Directory, File, Link, Node, size_of
 from vfs.tree.snapshot import LiveTree, Snapshot
 
 if TYPE_CHECKING:
-    from vfs.access.user_view import UserView
+    from vfs.fuse.access.user_view import UserView
 
     # The checks of a mount that other users may enter.
     Access = Callable[[Caller, Snapshot], UserView | None]
@@ -280,7 +280,7 @@ class Filesystem:
             return retry.entry
         try:
             # Work is left to getattr: the kernel locks the directory during a lookup.
-            size = if_instant(lambda: size_of(node))
+            size = try_without_blocking(lambda: size_of(node))
         except InputError:
             size = None
         return Entry(parent, name, key, node, size, self._name_seconds, nodes.epoch, viewer)

@@ -17,7 +17,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from vfs.arrays.content import Content
-from vfs.errors import InputError
+from vfs.base.errors import InputError
 from vfs.storage.timeouts import DaemonPool
 from vfs.tree.nodes import Directory, File, GeneratedFile, Node
 from vfs.tree.snapshot import Snapshot

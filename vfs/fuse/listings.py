@@ -3,8 +3,8 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 
-from vfs.access.users import Caller
-from vfs.errors import InputError
+from vfs.base.errors import InputError
+from vfs.fuse.access.users import Caller
 from vfs.fuse.inodes import Entry, Inode, Nodes
 from vfs.storage.blocking import WouldBlock
 from vfs.tree.nodes import Directory, File, size_of

@@ -13,17 +13,17 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from vfs.access.users import Caller, is_leaving, reader_of
 from vfs.arrays.content import Content, Literal
-from vfs.errors import InputError, RunfsError
+from vfs.base.errors import InputError, RunfsError
+from vfs.base.linux import resident_bytes
+from vfs.base.mounts import REFRESH_NAME, STATUS_NAME
+from vfs.base.options import settings_of
+from vfs.base.version import VERSION
+from vfs.fuse.access.users import Caller, is_leaving, reader_of
 from vfs.fuse.filesystem import Filesystem
-from vfs.linux import resident_bytes
-from vfs.mounts import REFRESH_NAME, STATUS_NAME
-from vfs.options import settings_of
-from vfs.storage.blocking import Advance, Requester, about_to_block
+from vfs.storage.blocking import Advance, Requester, require_worker_thread
 from vfs.storage.input_file import Origin
 from vfs.tree.nodes import File
-from vfs.version import VERSION
 
 if TYPE_CHECKING:
     from vfs.fuse.overlay.files import OverlayFiles
@@ -87,7 +87,7 @@ class Status:
         }
 
     def _refresh(self) -> dict[str, Any]:
-        about_to_block()
+        require_worker_thread()
         try:
             if self._scratch:
                 self._scratch.overlay.reopen()

@@ -1,75 +1,14 @@
-"""A dataset's pipeline of filters, undone outside h5py and its global lock."""
+"""What h5py tells of a dataset's filters, and a check of the chunks that it will read."""
 
 import contextlib
 import ctypes
-import struct
-from collections.abc import Sequence
 from itertools import product
 from math import prod
 
-import numpy as np
-
-from vfs.errors import BadData
-from vfs.hdf5.codecs import CODECS, Allocate, FilterCall, NeedsPlugin, join_blocks
+from vfs.base.errors import BadData
+from vfs.codecs.decoders import CODECS, NeedsPlugin
+from vfs.codecs.pipeline import Filters, decode, fresh_memory, most_stored_bytes
 from vfs.storage.h5jobs import H5, h5py, reraise_unless_damage
-
-Filters = tuple[tuple[int, tuple[int, ...]], ...]  # each one's ID and parameters
-
-# What the libraries raise, and what a header's numbers cause when they make no sense.
-_CORRUPT = (RuntimeError, ValueError, IndexError, ArithmeticError, struct.error)
-
-
-def most_stored_bytes(nbytes: int) -> int:
-    """No pipeline grows a chunk by nearly this much."""
-    return 2 * nbytes + 1024
-
-
-def fresh_memory(nbytes: int) -> memoryview:
-    return np.empty(nbytes, np.uint8).data
-
-
-def decode(
-    data: memoryview,
-    filters: Filters,
-    skipped: int,
-    out: memoryview,
-    allocate: Allocate = fresh_memory,
-) -> None:
-    """Fill `out` with one chunk's values, or raise `BadData` or `NeedsPlugin`.
-
-    Bit i of `skipped` says that filter i wasn't applied.
-    """
-    if out.readonly:
-        raise TypeError("cannot modify read-only memory")  # which the C libraries wouldn't notice
-    steps = [each for i, each in enumerate(filters) if not skipped >> i & 1] if skipped else filters
-    is_in_place = False
-    for position in reversed(range(len(steps))):
-        code, values = steps[position]
-        room = allocate(most_stored_bytes(len(out))) if position else out
-        try:
-            result = CODECS[code].undo(FilterCall(data, values, room, allocate))
-        except _CORRUPT:
-            raise BadData(f"its {CODECS[code].what} is corrupt") from None
-        data, is_in_place = result, result.obj is not data.obj
-    if len(data) != len(out):
-        raise BadData(f"it holds {len(data)} bytes instead of {len(out)}")
-    if not is_in_place:
-        out[:] = data
-
-
-def are_joinable(filters: Filters) -> bool:
-    return len(filters) == 1 and CODECS[filters[0][0]].has_blocks(filters[0][1])
-
-
-def decode_joined(chunks: Sequence[memoryview], filters: Filters, nbytes: int) -> memoryview | None:
-    """Small chunks of `nbytes` each, in a few calls for all: a call for each would take longer than
-    its work, and hand the GIL to and fro. None if they don't suit, or one is damaged.
-    """
-    try:
-        decode(join_blocks(chunks, nbytes), filters, 0, out := fresh_memory(len(chunks) * nbytes))
-    except (BadData, *_CORRUPT):
-        return None
-    return out
 
 
 def known_filters(creation: H5) -> Filters | None:

@@ -13,23 +13,23 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from vfs.errors import BadData
+from vfs.base.errors import BadData
+from vfs.base.limits import MAX_NESTING
+from vfs.base.spec import ArraySpec
 from vfs.hdf5.filters import check_chunk_sizes
 from vfs.hdf5.links import LinkPolicy
 from vfs.hdf5.skeleton import BARE_DIMENSION
 from vfs.hdf5.types import (
-    Outline,
     attribute_names,
     decoded,
     encoded,
     is_stored_as_numpy,
-    outline_of,
     portable_type,
     room_for,
+    spec_of,
 )
 from vfs.hdf5.values import Shape, load_filters, read_attributes
 from vfs.hdf5.walk import DAMAGE, member_names
-from vfs.limits import MAX_NESTING
 from vfs.storage.h5jobs import H5, damage_cause, h5py, note_other_file, reraise_unless_damage
 from vfs.storage.index_codec import decode, encode
 
@@ -64,7 +64,7 @@ class Item(NamedTuple):
     stored_type: bytes = b""  # equal for equal types
     type_name: str = ""
     itemsize: int = 0
-    outline: Outline | None = None  # None if no plain format can hold it
+    spec: ArraySpec | None = None  # None if no plain format can hold it
     is_elsewhere: bool = False  # virtual, or stored in another file
     value: Value = Value()
     # The paths of the dimension scales on each axis, if any has one. A scale is its own.
@@ -187,15 +187,15 @@ def _dataset(dataset: H5, has_sure_addresses: bool) -> Item:
     shape = (0,) if dataset.shape is None else dataset.shape
     is_elsewhere = creation.get_layout() == h5py.h5d.VIRTUAL or creation.get_external_count() > 0
     try:
-        outline = outline_of(dataset)
+        spec = spec_of(dataset)
     except BadData:
-        outline = None
+        spec = None
     value, offset, nbytes = Value(), None, prod(shape) * stored.get_size()
     if not is_elsewhere and nbytes <= MAX_COMPARED_BYTES:
         value = _read(dataset, shape, partial(_read_whole, dataset, creation))
     # Not of single values, which are then alike in all parts, wherever they lie.
     is_contiguous = not is_elsewhere and creation.get_layout() == h5py.h5d.CONTIGUOUS
-    if is_contiguous and outline and prod(shape) > 1:
+    if is_contiguous and spec and prod(shape) > 1:
         is_plain = is_stored_as_numpy(dataset) and dataset.get_storage_size() == nbytes
         offset = dataset.get_offset() if is_plain and has_sure_addresses else None
     return Item(
@@ -203,9 +203,9 @@ def _dataset(dataset: H5, has_sure_addresses: bool) -> Item:
         _attributes(dataset),
         shape=shape,
         stored_type=portable_type(stored).encode(),
-        type_name=str(outline.dtype) if outline else "another type",
+        type_name=str(spec.dtype) if spec else "another type",
         itemsize=stored.get_size(),
-        outline=outline,
+        spec=spec,
         is_elsewhere=is_elsewhere,
         value=value,
         offset=offset,

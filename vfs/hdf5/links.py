@@ -13,11 +13,11 @@ from collections.abc import Iterator, Sequence
 from math import prod
 from typing import NamedTuple
 
-from vfs.errors import OUT_OF_REACH, BadData
+from vfs.base.errors import OUT_OF_REACH, BadData
+from vfs.base.limits import MAX_LINK_HOPS
+from vfs.base.paths import is_within
 from vfs.hdf5.types import decoded, encoded, is_stored_as_numpy
 from vfs.hdf5.virtual import Mapping, Regions, Shape, Slab, box_slab, mappings_of
-from vfs.limits import MAX_LINK_HOPS
-from vfs.mounts import is_within
 from vfs.storage.h5jobs import (
     H5,
     damage_cause,

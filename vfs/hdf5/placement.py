@@ -9,13 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vfs.errors import BadData
-from vfs.hdf5.filters import Filters, known_filters, may_skip_edge_filters
+from vfs.base.errors import BadData
+from vfs.base.limits import MAX_CHUNK_BYTES
+from vfs.base.spec import ArraySpec
+from vfs.codecs.pipeline import Filters
+from vfs.hdf5.filters import known_filters, may_skip_edge_filters
 from vfs.hdf5.links import Linked, LinkPolicy, look_behind, open_dataset
-from vfs.hdf5.types import Outline, is_stored_as_numpy, outline_of, plain_dtype
+from vfs.hdf5.types import is_stored_as_numpy, plain_dtype, spec_of
 from vfs.hdf5.values import Shape, leading_block, load_filters, read_box
 from vfs.hdf5.walk import DAMAGE
-from vfs.limits import MAX_CHUNK_BYTES
 from vfs.storage.h5jobs import H5, h5py, reraise_unless_damage
 
 TABLE_BYTES_PER_CHUNK = 24
@@ -60,7 +62,7 @@ class ThroughLibrary(NamedTuple):
     raw: bool
     linked: Linked
     table_was_too_long: bool
-    outline_now: Outline | None  # where a linked file may have changed it since it was indexed
+    spec_now: ArraySpec | None  # where a linked file may have changed it since it was indexed
     blocks_at_once: int  # that one job may read
 
 
@@ -126,8 +128,8 @@ def _locate(
             counts = leading_block(chunk_grid(extent, chunk), enough)
             most = min(_LIBRARY_BLOCK_BYTES // block_bytes, _LIBRARY_BLOCK_CHUNKS)
             block, at_once = tuple(map(mul, counts, chunk)), most // prod(counts) or 1
-    outline = outline_of(dataset) if linked and not as_stored else None
-    return ThroughLibrary(extent, block, itemsize, raw, linked, too_long, outline, at_once)
+    spec = spec_of(dataset) if linked and not as_stored else None
+    return ThroughLibrary(extent, block, itemsize, raw, linked, too_long, spec, at_once)
 
 
 def chunk_grid(extent: Shape, chunk: Shape) -> Shape:

@@ -14,9 +14,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from vfs import linux
-from vfs.errors import BadData
-from vfs.hdf5.types import Outline, encoded
+from vfs.base import linux
+from vfs.base.errors import BadData
+from vfs.base.spec import ArraySpec
+from vfs.hdf5.types import encoded
 from vfs.storage.h5jobs import H5, h5py
 
 MAX_SKELETON_BYTES = 128 * 2**20
@@ -154,7 +155,7 @@ BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable."
 
 
 def declare(objects: Mapping[str, NewObject]) -> Skeleton:
-    """The job for objects by their absolute paths. An `Outline` as data leaves a hole."""
+    """The job for objects by their absolute paths. An `ArraySpec` as data leaves a hole."""
     creation = creation_list(h5py.h5p.FILE_CREATE, attribute_order=True, link_order=True)
     return write_skeleton(creation, partial(_create_declared, objects))
 
@@ -193,9 +194,9 @@ def _create(draft: Draft, path: str, new: NewObject) -> None:
             space = h5py.h5s.create_simple((new.length,))
             h5py.h5d.create(file, name, h5py.h5t.IEEE_F32BE, space, creation, naming(path))
             return
-        data = new.data if isinstance(new.data, Outline) else _as_array(new.data)
+        data = new.data if isinstance(new.data, ArraySpec) else _as_array(new.data)
         stored, space = _type_of(data.dtype), h5py.h5s.create_simple(data.shape)
-        is_hole = isinstance(data, Outline)
+        is_hole = isinstance(data, ArraySpec)
         dataset = draft.create_dataset(path, stored, space, creation, is_hole=is_hole)
         if not is_hole and all(data.shape):
             memory_type = None if data.dtype.hasobject else stored

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from vfs.errors import BadData, InputError
+from vfs.base.errors import BadData, InputError
 from vfs.hdf5 import inventory
 from vfs.hdf5.skeleton import (
     Draft,

@@ -2,22 +2,15 @@
 
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from vfs.errors import BadData
-from vfs.limits import MAX_ARRAY_BYTES, MAX_CHUNK_BYTES
+from vfs.base.errors import BadData
+from vfs.base.limits import MAX_ARRAY_BYTES, MAX_CHUNK_BYTES
+from vfs.base.spec import ArraySpec
 from vfs.storage.h5jobs import H5, h5py
-
-
-class Outline(NamedTuple):
-    """A dataset's shape and type. The axes of an HDF5 array type count as the dataset's last."""
-
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    has_variable_text: bool = False
 
 
 def plain_dtype(dtype: np.dtype[Any], text_width: int = 1) -> np.dtype[Any]:
@@ -63,7 +56,7 @@ def _has_overlap(dtype: np.dtype[Any]) -> bool:
     )
 
 
-def outline_of(dataset_id: H5) -> Outline:
+def spec_of(dataset_id: H5) -> ArraySpec:
     """From a low-level `DatasetID`, which is several times quicker to get than a `Dataset`."""
     try:
         stored = dtype_of(dataset_id)
@@ -79,7 +72,7 @@ def outline_of(dataset_id: H5) -> Outline:
         nbytes *= max(length, 1)
     if nbytes > MAX_ARRAY_BYTES or stored.itemsize > MAX_CHUNK_BYTES:
         raise BadData(f"its shape {shape} and type {dtype} are past the limits on size")
-    return Outline(shape, dtype, stored.hasobject)
+    return ArraySpec(shape, dtype, stored.hasobject)
 
 
 def memory_type(stored: H5, dtype: np.dtype[Any], *, logical: bool = False) -> H5:

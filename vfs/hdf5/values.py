@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from vfs.errors import BadData
+from vfs.base.errors import BadData
+from vfs.base.limits import MAX_ATTRIBUTE_VALUES, MAX_CHUNK_BYTES, MAX_TEXT_VALUES
 from vfs.hdf5.filters import check_chunk_sizes
 from vfs.hdf5.links import (
     Linked,
@@ -21,9 +22,8 @@ from vfs.hdf5.links import (
     open_dataset,
     open_object,
 )
-from vfs.hdf5.types import decoded, dtype_of, memory_type, outline_of, plain_dtype, text_lengths
+from vfs.hdf5.types import decoded, dtype_of, memory_type, plain_dtype, spec_of, text_lengths
 from vfs.hdf5.virtual import Slab, boxes_within
-from vfs.limits import MAX_ATTRIBUTE_VALUES, MAX_CHUNK_BYTES, MAX_TEXT_VALUES
 from vfs.storage.h5jobs import H5, h5py, reraise_unless_damage
 
 Shape = tuple[int, ...]
@@ -165,7 +165,7 @@ def measure_text(file: H5, path: str, policy: LinkPolicy) -> TextSize:
     linked = look_behind(file, path, policy)
     dataset = open_dataset(file, path)
     load_filters(dataset)
-    count = prod(outline_of(dataset).shape)
+    count = prod(spec_of(dataset).shape)
     if count > MAX_TEXT_VALUES:
         raise BadData(f"{path}: {count} text values are past the limit of {MAX_TEXT_VALUES}")
     width, heaviest = 1, 0

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vfs.errors import BadData
+from vfs.base.errors import BadData
 from vfs.storage.h5jobs import H5, h5py
 
 Shape = tuple[int, ...]

@@ -5,10 +5,11 @@ import posixpath
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from vfs.errors import BadData
+from vfs.base.errors import BadData
+from vfs.base.limits import MAX_NESTING, MAX_OBJECTS_PER_WALK
+from vfs.base.spec import ArraySpec
 from vfs.hdf5.links import LinkPolicy, look_behind, open_object
-from vfs.hdf5.types import Outline, decoded, encoded, outline_of
-from vfs.limits import MAX_NESTING, MAX_OBJECTS_PER_WALK
+from vfs.hdf5.types import decoded, encoded, spec_of
 from vfs.storage.h5jobs import H5, damage_cause, h5py, reraise_unless_damage
 from vfs.storage.input_file import InputFile
 
@@ -45,10 +46,10 @@ def has_link(file: H5, path: str) -> bool:
     )
 
 
-def datasets_below(file: H5, top: str, policy: LinkPolicy) -> Iterator[tuple[str, Outline | str]]:
-    """Each dataset's path from `top`, and its outline or the reason why it can't be read."""
+def datasets_below(file: H5, top: str, policy: LinkPolicy) -> Iterator[tuple[str, ArraySpec | str]]:
+    """Each dataset's path from `top`, and its spec or the reason why it can't be read."""
     pending: list[tuple[str, bytes | None, tuple[H5, ...]]] = [("", None, ())]
-    outlines: dict[tuple[bytes, object], Outline] = {}  # most datasets are alike
+    specs: dict[tuple[bytes, object], ArraySpec] = {}  # most datasets are alike
     visited = 0
     while pending:
         path, hard_link, ancestors = pending.pop()
@@ -61,7 +62,7 @@ def datasets_below(file: H5, top: str, policy: LinkPolicy) -> Iterator[tuple[str
                 found = open_object(file, top + path, policy)[0]
             if isinstance(found, h5py.h5d.DatasetID):
                 kind = found.get_type().encode(), found.shape
-                yield path[1:], outlines.get(kind) or outlines.setdefault(kind, outline_of(found))
+                yield path[1:], specs.get(kind) or specs.setdefault(kind, spec_of(found))
             elif isinstance(found, h5py.h5g.GroupID):
                 if found in ancestors:
                     raise BadData("it links back to a group that holds it")
@@ -76,10 +77,10 @@ def datasets_below(file: H5, top: str, policy: LinkPolicy) -> Iterator[tuple[str
 
 
 class Member(NamedTuple):
-    """What a name in a group stands for. With no `is_group` and no outline, it is left out."""
+    """What a name in a group stands for. With no `is_group` and no spec, it is left out."""
 
     is_group: bool = False
-    outline: Outline | None = None
+    spec: ArraySpec | None = None
     same_as: str | None = None  # the usual path of a group that this is another name for
     linked: tuple[InputFile, ...] = ()  # the other files that it is read from
     fault: str = ""
@@ -133,11 +134,11 @@ def _member(
     if not isinstance(found, h5py.h5d.DatasetID):
         return Member()
     try:
-        outline = outline_of(found)
+        spec = spec_of(found)
     except BadData as refusal:
         return Member(fault=str(refusal))
     try:
         behind = look_behind(file, path, policy)
     except BadData as refusal:
-        return Member(outline=outline, linked=linked, fault=str(refusal), is_damage=True)
-    return Member(outline=outline, linked=behind.files, gaps=tuple(behind.gaps.values()))
+        return Member(spec=spec, linked=linked, fault=str(refusal), is_damage=True)
+    return Member(spec=spec, linked=behind.files, gaps=tuple(behind.gaps.values()))

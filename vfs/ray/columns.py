@@ -35,7 +35,7 @@ class KeyColumn:
         self._entries_axis: Shape | None = None if len(counts) > 1 else (counts[0],)
         if counts == [1] and not keep_dims:
             self._entries_axis = ()
-        nothing = np.empty((0, *self._array.shape[1:]), self._array.outline.dtype)
+        nothing = np.empty((0, *self._array.shape[1:]), self._array.spec.dtype)
         self.type = self._cells(nothing, self._counts[:0]).type
 
     def seams(self) -> NDArray[np.int64]:
@@ -49,7 +49,7 @@ class KeyColumn:
         return self._seams.files_behind(firsts.item(0), firsts.item(-1)) if len(firsts) else []
 
     def cell_bytes(self) -> NDArray[np.int64]:
-        entry_bytes = prod(self._array.shape[1:]) * self._array.outline.dtype.itemsize
+        entry_bytes = prod(self._array.shape[1:]) * self._array.spec.dtype.itemsize
         return self._counts * entry_bytes + _OFFSET_BYTES
 
     def read(self, start: int, stop: int) -> pa.Array:
@@ -61,7 +61,7 @@ class KeyColumn:
         blocks = [
             read_block(self._array, at.item(0) * prod(entry_shape), (int(n.sum()), *entry_shape))
             if len(at)
-            else np.empty((0, *entry_shape), self._array.outline.dtype)
+            else np.empty((0, *entry_shape), self._array.spec.dtype)
             for at, n in zip(np.split(firsts, breaks), np.split(sizes, breaks), strict=True)
         ]
         return self._cells(blocks[0] if len(blocks) == 1 else np.concatenate(blocks), counts)

@@ -13,8 +13,8 @@ from ray.data.block import BlockMetadata
 from vfs.api.request import KeyPath, StrPath, path_text
 from vfs.api.tasks import Pinned, as_task, balanced_cuts, check_files, pin
 from vfs.api.tree import Tree
-from vfs.errors import UsageError
-from vfs.options import parse_size
+from vfs.base.errors import UsageError
+from vfs.base.options import parse_size
 from vfs.ray.table import TRAIN_ID, TrainTable
 
 DEFAULT_BATCH_BYTES = 32 * 2**20

@@ -7,11 +7,11 @@ from math import prod
 import numpy as np
 
 from vfs.arrays.array import Array, Shape, bytes_of, cast
-from vfs.geometry import Geometry
-from vfs.hdf5.types import Outline
+from vfs.base.spec import ArraySpec
+from vfs.detectors.geometry import Geometry
 from vfs.model import KeyVariable, Scope, Variable
 from vfs.steps.results import StepError, entrywise, need_numbers
-from vfs.storage.blocking import about_to_block, stop_if_abandoned
+from vfs.storage.blocking import require_worker_thread, stop_if_abandoned
 from vfs.storage.cache import CacheKey
 from vfs.storage.storage import Storage
 
@@ -28,17 +28,17 @@ def assembled(variable: Variable) -> Variable:
     modules, rows, columns = geometry.shape
     step = "assembled", geometry.digest
 
-    def outline(base: Variable) -> Outline:
+    def spec(base: Variable) -> ArraySpec:
         need_numbers(base)
         if base.image_axes[-2:] != (modules * rows, columns):
-            found = base.outline.shape[base.scope is Scope.KEY :]
+            found = base.spec.shape[base.scope is Scope.KEY :]
             raise StepError(f"the geometry is for {(modules * rows, columns)}, not for {found}")
-        return Outline(_assembled_shape(base.outline.shape, geometry), _FLOAT32)
+        return ArraySpec(_assembled_shape(base.spec.shape, geometry), _FLOAT32)
 
     def make(base: Variable) -> Array:
         return Assembled(base.array(), geometry, storage, base.cache.key((base.identity, step)))
 
-    return entrywise(variable, step, outline, make)
+    return entrywise(variable, step, spec, make)
 
 
 def _assembled_shape(shape: Shape, geometry: Geometry) -> Shape:
@@ -52,7 +52,7 @@ class Assembled(Array):
     """
 
     def __init__(self, base: Array, geometry: Geometry, storage: Storage, key: CacheKey) -> None:
-        super().__init__(Outline(_assembled_shape(base.shape, geometry), _FLOAT32))
+        super().__init__(ArraySpec(_assembled_shape(base.shape, geometry), _FLOAT32))
         self._base = cast(base, _FLOAT32)
         self._geometry = geometry
         self._storage = storage
@@ -86,7 +86,7 @@ class Assembled(Array):
         )
 
     def _make(self, number: int) -> memoryview:
-        about_to_block()
+        require_worker_thread()
         stop_if_abandoned()
         geometry = self._geometry
         size, image = prod(geometry.shape[1:]), np.full(geometry.image_shape, np.nan, _FLOAT32)

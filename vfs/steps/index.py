@@ -77,21 +77,21 @@ def _lengths(picks: Sequence[Pick]) -> Shape:
 
 
 def _of(variable: Variable, given: Index) -> Variable:
-    before = variable.outline.shape
+    before = variable.spec.shape
     terms = _spelt_out(given, before, str(before))
     picks = _picks(terms, before)
     shape, scope = _lengths(picks), variable.scope
     has_entries = scope is Scope.TRAIN and isinstance(terms[0], slice)
     if not (has_entries or (scope is Scope.FRAME and len(shape) == 2)):
         scope = Scope.DATASET
-    outline = variable.outline._replace(shape=shape)
-    made = variable.derived(repr(picks), outline, lambda: Picked(variable.array(), picks), scope)
+    spec = variable.spec._replace(shape=shape)
+    made = variable.derived(repr(picks), spec, lambda: Picked(variable.array(), picks), scope)
     made.made_of = Derivation(variable, partial(_of, given=given))
     return made
 
 
 def _of_key(key: KeyVariable, given: Index) -> Variable:
-    shape = key.outline.shape
+    shape = key.spec.shape
     first, *rest = _spelt_out(given, shape, str(("entries", *shape[1:])).replace("'", ""))
     if first is None:
         raise StepError("a key's first axis is its entries, so None can't come before it")
@@ -110,7 +110,7 @@ def _of_key(key: KeyVariable, given: Index) -> Variable:
     made = DerivedKey(
         key,
         repr([entries, *picks]),
-        key.outline._replace(shape=(0, *_lengths(picks))),
+        key.spec._replace(shape=(0, *_lengths(picks))),
         partial(_of, given=[entries, *rest]),
         make,
         None if entries == slice(None) else partial(_for_each, lambda n: len(range(n)[entries])),

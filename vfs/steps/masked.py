@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vfs.arrays.array import Array, Computed, Shape
-from vfs.errors import InputError
-from vfs.hdf5.types import Outline
+from vfs.base.errors import InputError
+from vfs.base.spec import ArraySpec
 from vfs.model import KeyVariable, Seams, Variable
 from vfs.steps.results import DerivedKey, StepError, need_numbers
 from vfs.storage.input_file import Origin
@@ -29,18 +29,18 @@ def masked(variable: Variable) -> Variable:
     if mask is None:
         raise StepError("the same group has no mask, or none that is selected")
     is_key = isinstance(variable, KeyVariable)
-    shape, masks = (each.outline.shape[is_key:] for each in (variable, mask))
-    if shape != masks or mask.outline.dtype.kind not in "biuf":
-        raise StepError(f"the mask is {mask.outline.dtype} {masks}, and the values are {shape}")
+    shape, masks = (each.spec.shape[is_key:] for each in (variable, mask))
+    if shape != masks or mask.spec.dtype.kind not in "biuf":
+        raise StepError(f"the mask is {mask.spec.dtype} {masks}, and the values are {shape}")
     if isinstance(variable, KeyVariable) and isinstance(mask, KeyVariable):
         return _MaskedKey(variable, mask)
     return _with_mask(variable, mask)
 
 
 def _with_mask(values: Variable, mask: Variable) -> Variable:
-    outline = Outline(values.outline.shape, _FLOAT32)
+    spec = ArraySpec(values.spec.shape, _FLOAT32)
     made = values.derived(
-        ("masked", mask.recipe), outline, lambda: Masked(values.array(), mask.array())
+        ("masked", mask.recipe), spec, lambda: Masked(values.array(), mask.array())
     )
     made.origin = _both(values.origin, mask.origin)
     return made
@@ -54,8 +54,8 @@ class _MaskedKey(DerivedKey):
     """A key with its mask, which a file may lack or hold in another shape."""
 
     def __init__(self, key: KeyVariable, mask: KeyVariable) -> None:
-        outline = Outline(key.outline.shape, _FLOAT32)
-        super().__init__(key, ("masked", mask.recipe), outline, masked, lambda _: self._whole())
+        spec = ArraySpec(key.spec.shape, _FLOAT32)
+        super().__init__(key, ("masked", mask.recipe), spec, masked, lambda _: self._whole())
         self._mask = mask
 
     @property
@@ -69,10 +69,10 @@ class _MaskedKey(DerivedKey):
 
     def train(self, train_id: int, copy: int = 1) -> Variable | None:
         train = self._base.train(train_id, copy)
-        if train is None or train.outline.dtype.kind not in "biuf":
+        if train is None or train.spec.dtype.kind not in "biuf":
             return None
         mask = self._mask.train(train_id, copy)
-        if mask is None or mask.outline.shape != train.outline.shape:
+        if mask is None or mask.spec.shape != train.spec.shape:
             cause = f"{self.source}/{self.name} has no mask of its shape in train {train_id}"
             raise InputError(train.origin.files[0].path, cause)
         return _with_mask(train, mask)
@@ -90,7 +90,7 @@ class Masked(Computed):
     """`values` as float32, with NaN where `mask`, of the same shape, isn't 0."""
 
     def __init__(self, values: Array, mask: Array) -> None:
-        super().__init__(Outline(values.shape, _FLOAT32))
+        super().__init__(ArraySpec(values.shape, _FLOAT32))
         self._values = values
         self._mask = mask
 

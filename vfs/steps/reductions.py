@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vfs.arrays.array import Array, Computed, Shape, bytes_of
-from vfs.errors import one_line
-from vfs.hdf5.types import Outline
+from vfs.base.errors import one_line
+from vfs.base.spec import ArraySpec
 from vfs.model import KeyVariable, Scope, Variable
 from vfs.steps.results import StepError, entrywise, need_numbers
 from vfs.steps.statistics import Statistic, Sum
@@ -32,22 +32,22 @@ def reduce(statistic: type[Statistic], variable: Variable, axis: int = 0) -> Var
     def axes(shape: Shape) -> Axes:
         return prod(shape[:axis]), shape[axis], prod(shape[axis + 1 :])
 
-    def outline(each: Variable) -> Outline:
-        shape = each.outline.shape
+    def spec(each: Variable) -> ArraySpec:
+        shape = each.spec.shape
         if axis >= len(shape):
             raise StepError(f"there is no axis {axis}: the shape is {shape}")
         if statistic.needs_values and not shape[axis]:
             raise StepError(f"axis {axis} is empty")
-        return _outline(statistic, each, shape[:axis] + shape[axis + 1 :], axes(shape))
+        return _spec(statistic, each, shape[:axis] + shape[axis + 1 :], axes(shape))
 
     def make(each: Variable) -> Array:
-        return Reduced(each, statistic, axes(each.outline.shape), outline(each))
+        return Reduced(each, statistic, axes(each.spec.shape), spec(each))
 
     step = statistic.__name__, axis
     if axis and variable.scope is not Scope.FRAME:
-        return entrywise(variable, step, outline, make)
+        return entrywise(variable, step, spec, make)
     variable.check_complete()
-    return variable.derived(step, outline(variable), partial(make, variable), Scope.DATASET)
+    return variable.derived(step, spec(variable), partial(make, variable), Scope.DATASET)
 
 
 def total(variable: Variable) -> Variable:
@@ -57,15 +57,15 @@ def total(variable: Variable) -> Variable:
     def axes(shape: Shape) -> Axes:
         return prod(shape[:kept]), prod(shape[kept:]), 1
 
-    def outline(each: Variable) -> Outline:
-        return _outline(Sum, each, each.outline.shape[:kept], axes(each.outline.shape))
+    def spec(each: Variable) -> ArraySpec:
+        return _spec(Sum, each, each.spec.shape[:kept], axes(each.spec.shape))
 
     def make(each: Variable) -> Array:
-        return Reduced(each, Sum, axes(each.outline.shape), outline(each))
+        return Reduced(each, Sum, axes(each.spec.shape), spec(each))
 
     if kept:
-        return entrywise(variable, "total", outline, make)
-    return variable.derived("total", outline(variable), partial(make, variable), Scope.DATASET)
+        return entrywise(variable, "total", spec, make)
+    return variable.derived("total", spec(variable), partial(make, variable), Scope.DATASET)
 
 
 def work_out(variable: Variable) -> None:
@@ -79,16 +79,16 @@ def work_out(variable: Variable) -> None:
             return
 
 
-def _outline(statistic: type[Statistic], variable: Variable, shape: Shape, axes: Axes) -> Outline:
+def _spec(statistic: type[Statistic], variable: Variable, shape: Shape, axes: Axes) -> ArraySpec:
     need_numbers(variable, statistic.kinds)
-    dtype = statistic.dtype_for(variable.outline.dtype)
+    dtype = statistic.dtype_for(variable.spec.dtype)
     # Each of these results needs all of the axis, so they must stay in the cache once made.
     if (nbytes := axes[2] * dtype.itemsize) > variable.cache.budget // 4:
         raise StepError(
             f"a result of {-(-nbytes // 2**20):,} MiB is over a quarter of --memory; "
             "raise that, or take a slice first"
         )
-    return Outline(shape, dtype)
+    return ArraySpec(shape, dtype)
 
 
 def _lineage(variable: Variable) -> Iterator[Variable]:
@@ -99,7 +99,7 @@ def _lineage(variable: Variable) -> Iterator[Variable]:
 
 def _stored_bytes(variable: Variable) -> int:
     """What may have to be decoded for its values: a region can cost as much as its frames."""
-    alike = (each.outline for each in _lineage(variable) if each.scope is variable.scope)
+    alike = (each.spec for each in _lineage(variable) if each.scope is variable.scope)
     return max(prod(shape) * dtype.itemsize for shape, dtype, _ in alike)
 
 
@@ -122,9 +122,9 @@ class Reduced(Computed):
     """A statistic along one axis. It is worked out in blocks, which the memory cache keeps."""
 
     def __init__(
-        self, base: Variable, statistic: type[Statistic], axes: Axes, outline: Outline
+        self, base: Variable, statistic: type[Statistic], axes: Axes, spec: ArraySpec
     ) -> None:
-        super().__init__(outline)
+        super().__init__(spec)
         self._rows, self._length, self._columns = rows, length, columns = axes
         self._values = base.array()
         self._cache = cache = base.cache.lasting
@@ -197,7 +197,7 @@ class Reduced(Computed):
         with self._cache.working_room(name, room):
             work = partial(self._work_through, block, advance)
             # As an index, it isn't driven out by the chunks that stream past.
-            return self._cache.get(name, work, lambda results: results.nbytes, index=self.is_kept)
+            return self._cache.get(name, work, lambda results: results.nbytes, pinned=self.is_kept)
 
     def _work_through(self, block: _Block, advance: Advance) -> NDArray[Any]:
         values, (rows, columns) = self._values, block

@@ -7,7 +7,7 @@ from functools import partial
 from math import prod
 from typing import NamedTuple
 
-from vfs.limits import MAX_ARRAY_BYTES
+from vfs.base.limits import MAX_ARRAY_BYTES
 from vfs.model import Description, KeyVariable, Scope, Variable, describe_key, type_name
 from vfs.steps import statistics
 from vfs.steps.assembled import assembled
@@ -73,7 +73,7 @@ def _apply(variable: Variable, text: str) -> Variable:
         raise StepError(f"@{name} takes no axis")
     else:
         made = STEPS[name].apply(variable, *map(int, [axis] if axis else []))
-    if prod(made.outline.shape) * made.outline.dtype.itemsize > MAX_ARRAY_BYTES:
+    if prod(made.spec.shape) * made.spec.dtype.itemsize > MAX_ARRAY_BYTES:
         raise StepError("the result is too large for a file")
     return made
 
@@ -91,7 +91,7 @@ def _describe(variable: Variable) -> Description:
     variable.check_complete()
     root = variable.root
     stored = root.describe() if root.describe else {}
-    own: Description = {"dtype": type_name(variable.outline), "shape": variable.outline.shape}
+    own: Description = {"dtype": type_name(variable.spec), "shape": variable.spec.shape}
     own = describe_key(variable) if isinstance(variable, KeyVariable) else own
     kept = {name: each for name, each in stored.items() if name in own or name not in _OF_ITS_OWN}
     files = [file.path for file in variable.origin.files]

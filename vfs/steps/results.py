@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vfs.arrays.array import Array
-from vfs.errors import RunfsError
-from vfs.hdf5.types import Outline
+from vfs.base.errors import RunfsError
+from vfs.base.spec import ArraySpec
 from vfs.model import (
     Derivation,
     KeyVariable,
@@ -28,24 +28,24 @@ class StepError(RunfsError):
 
 
 def need_numbers(variable: Variable, kinds: str = "biuf") -> None:
-    if variable.outline.dtype.kind not in kinds:
+    if variable.spec.dtype.kind not in kinds:
         wanted = "numbers" if "c" in kinds else "real numbers"
-        raise StepError(f"it takes {wanted}, and the values are {type_name(variable.outline)}")
+        raise StepError(f"it takes {wanted}, and the values are {type_name(variable.spec)}")
 
 
 def entrywise(
     variable: Variable,
     step: Hashable,
-    outline: Callable[[Variable], Outline],
+    spec: Callable[[Variable], ArraySpec],
     make: Callable[[Variable], Array],
 ) -> Variable:
     """For a step that keeps the first axis. Both functions are given the variable itself and,
-    if it is a key, each of its trains; `outline` raises `StepError` for what doesn't fit.
+    if it is a key, each of its trains; `spec` raises `StepError` for what doesn't fit.
     `step` tells it from all else that is made of the variable, in plain values.
     """
-    whole = outline(variable)
+    whole = spec(variable)
     if isinstance(variable, KeyVariable):
-        of_train = partial(entrywise, step=step, outline=outline, make=make)
+        of_train = partial(entrywise, step=step, spec=spec, make=make)
         return DerivedKey(variable, step, whole, of_train, lambda _: make(variable))
     return variable.derived(step, whole, partial(make, variable))
 
@@ -54,7 +54,7 @@ class DerivedKey(KeyVariable):
     """A key that a step makes of another. A train is made of that train alone, so it can be read
     wherever the base's can.
 
-    Of `outline`, the first length doesn't count. `recount` gives each train's number of entries
+    Of `spec`, the first length doesn't count. `recount` gives each train's number of entries
     from the base's; trains with none drop out.
     """
 
@@ -62,7 +62,7 @@ class DerivedKey(KeyVariable):
         self,
         base: KeyVariable,
         step: Hashable,
-        outline: Outline,
+        spec: ArraySpec,
         of_train: Callable[[Variable], Variable],
         make: Callable[["DerivedKey"], Array],
         recount: Callable[[Counts], Counts] | None = None,
@@ -71,7 +71,7 @@ class DerivedKey(KeyVariable):
         self.made_of = Derivation(base)
         self._base = base
         self._step = step
-        self._outline = outline
+        self._spec = spec
         self._of_train = of_train
         self._make = make
         self._recount = recount
@@ -90,9 +90,9 @@ class DerivedKey(KeyVariable):
         return self._base.recipe, self._step
 
     @property
-    def outline(self) -> Outline:
-        entries = self.trains().starts.item(-1) if self._recount else self._base.outline.shape[0]
-        return self._outline._replace(shape=(entries, *self._outline.shape[1:]))
+    def spec(self) -> ArraySpec:
+        entries = self.trains().starts.item(-1) if self._recount else self._base.spec.shape[0]
+        return self._spec._replace(shape=(entries, *self._spec.shape[1:]))
 
     @property
     def is_uniform(self) -> bool:
@@ -120,7 +120,7 @@ class DerivedKey(KeyVariable):
             (self.identity, "trains"),
             count,
             lambda trains: 3 * trains.ids.nbytes,
-            index=True,
+            pinned=True,
             quick=len(before.ids) <= _QUICK_TRAINS,
         )
 
@@ -130,7 +130,7 @@ class DerivedKey(KeyVariable):
             made = self._of_train(train) if train else None
         except StepError:
             return None  # its entries are unlike those of other trains
-        return made if made and made.outline.shape[0] else None
+        return made if made and made.spec.shape[0] else None
 
     def listed_train_ids(self) -> NDArray[np.uint64]:
         listed, before = self._base.listed_train_ids(), self._base.trains().ids

@@ -2,8 +2,8 @@
 
 Everything below the FUSE adapter is synchronous. The adapter first runs a request on its event
 loop, where whatever is about to wait or work for long raises `WouldBlock`; it then runs the whole
-request again on a thread. So a request must be safe to repeat, and must call `about_to_block`
-before any wait.
+request again on a thread. So a request must be safe to repeat, and must call
+`require_worker_thread` before any wait.
 
 Work that can take more than a moment runs in `long_work`, which shows how far it has come and ends
 it once nobody waits for the result.
@@ -73,12 +73,12 @@ def allow_blocking(allowed: bool) -> None:
     _state.may_block = allowed
 
 
-def about_to_block() -> None:
+def require_worker_thread() -> None:
     if not _state.may_block:
         raise WouldBlock
 
 
-def if_instant(work: Callable[[], T]) -> T | None:
+def try_without_blocking(work: Callable[[], T]) -> T | None:
     """The work's result, or None if it would block, on whichever thread."""
     before, _state.may_block = _state.may_block, False
     try:
@@ -110,7 +110,7 @@ def long_work(label: str, total: int) -> Iterator[Advance]:
 
     Advance at least every few tenths of a second, and hold no lock that other readers need.
     """
-    about_to_block()
+    require_worker_thread()
     with _state.requester.showing(label, total) as show:
 
         def advance(steps: int) -> None:

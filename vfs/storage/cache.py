@@ -15,7 +15,7 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
-from vfs.storage.blocking import CHECK_SECONDS, about_to_block, stop_if_abandoned
+from vfs.storage.blocking import CHECK_SECONDS, require_worker_thread, stop_if_abandoned
 
 T = TypeVar("T")
 CacheKey = tuple[Hashable, Hashable]
@@ -47,7 +47,7 @@ class _Making:
 
     def wait(self, seconds_without_blocking: float) -> None:
         if not self._unfinished.acquire(timeout=seconds_without_blocking):
-            about_to_block()
+            require_worker_thread()
             while not self._unfinished.acquire(timeout=CHECK_SECONDS):
                 stop_if_abandoned()
         self._unfinished.release()
@@ -97,7 +97,7 @@ class MemoryCache:
         make: Callable[[], T],
         weigh: Callable[[T], int],
         *,
-        index: bool = False,
+        pinned: bool = False,
         quick: bool = False,
     ) -> T:
         """The value, made once however many threads ask. A failure isn't kept.
@@ -112,7 +112,7 @@ class MemoryCache:
                 if value is not _ABSENT:
                     return value
                 if not quick:
-                    about_to_block()
+                    require_worker_thread()
                 theirs = self._in_progress.get(key)
                 if theirs is None:
                     self.misses += 1
@@ -134,7 +134,7 @@ class MemoryCache:
                 return value
         try:
             ours.value = value = make()
-            self.put(key, value, weigh(value), index=index)
+            self.put(key, value, weigh(value), pinned=pinned)
         except Exception as error:
             ours.error = error
             raise
@@ -145,12 +145,12 @@ class MemoryCache:
             del ours
         return value
 
-    def put(self, key: CacheKey, value: object, nbytes: int, *, index: bool = False) -> None:
+    def put(self, key: CacheKey, value: object, nbytes: int, *, pinned: bool = False) -> None:
         """Keep a value. A huge one is charged only a share of the budget: if it drove out the
         indexes that lead to it, each would be made again, in turn, for every request.
         """
-        shelf = self._indexes if index else self._bulk
-        weight = min(nbytes + _ENTRY_OVERHEAD, self.budget // (4 if index else 2))
+        shelf = self._indexes if pinned else self._bulk
+        weight = min(nbytes + _ENTRY_OVERHEAD, self.budget // (4 if pinned else 2))
         with self._lock:
             self._remove(key)
             self._make_room(weight)
@@ -164,7 +164,7 @@ class MemoryCache:
         All work together gets half of the budget, so this may wait. Threads with the same key
         share their room, and one that has room, or is awaited by one that has, never waits for it.
         """
-        about_to_block()
+        require_worker_thread()
         ours = threading.get_ident(), key, nbytes
         limit = self.budget // 2 + (_ROOM_FOR_SMALL_WORK if nbytes <= _SMALL_WORK_BYTES else 0)
         while True:
@@ -249,13 +249,13 @@ class OwnedCache:
         make: Callable[[], T],
         weigh: Callable[[T], int],
         *,
-        index: bool = False,
+        pinned: bool = False,
         quick: bool = False,
     ) -> T:
-        return self._cache.get((self._owner, name), make, weigh, index=index, quick=quick)
+        return self._cache.get((self._owner, name), make, weigh, pinned=pinned, quick=quick)
 
-    def put(self, name: Hashable, value: object, nbytes: int, *, index: bool = False) -> None:
-        self._cache.put((self._owner, name), value, nbytes, index=index)
+    def put(self, name: Hashable, value: object, nbytes: int, *, pinned: bool = False) -> None:
+        self._cache.put((self._owner, name), value, nbytes, pinned=pinned)
 
     def working_room(self, name: Hashable, nbytes: int) -> AbstractContextManager[None]:
         return self._cache.working_room((self._owner, name), nbytes)

@@ -12,8 +12,8 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable
 
-from vfs import linux
-from vfs.errors import InputUnavailable
+from vfs.base import linux
+from vfs.base.errors import InputUnavailable
 from vfs.storage.input_file import InputFile
 
 # Filesystems on which fstat never waits, and the flags that keep a read from waiting.

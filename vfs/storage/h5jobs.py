@@ -21,8 +21,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeAlias, TypeVar, cast
 
-from vfs.errors import BadData, InputChanged, InputError, cause_of
-from vfs.storage.input_file import InputFile, Witness
+from vfs.base.errors import BadData, InputChanged, InputError, cause_of
+from vfs.storage.input_file import InputFile, SwmrCheckpoint
 
 T = TypeVar("T")
 H5: TypeAlias = Any  # an object of h5py's, which has no type annotations
@@ -270,9 +270,9 @@ def writer_marks(head: bytes | bytearray) -> int | None:
     return marks if head[_VERSION_AT] >= 3 else None
 
 
-def take_witness(file: H5) -> tuple[Witness, ...]:
+def take_checkpoints(file: H5) -> tuple[SwmrCheckpoint, ...]:
     """The job that notes how some of a SWMR file's growing datasets begin."""
-    found: list[tuple[int, Witness]] = []
+    found: list[tuple[int, SwmrCheckpoint]] = []
     visits = itertools.count()
 
     def visit(path: str, dataset: H5) -> bool | None:
@@ -284,7 +284,9 @@ def take_witness(file: H5) -> tuple[Witness, ...]:
                     # Fill values at the end may have yet to be written.
                     is_written = (values != dataset.fillvalue) & (values == values)
                     if count := len(is_written.tobytes().rstrip(b"\0")):
-                        found.append((cost, Witness(path, dataset.shape, values[:count].tobytes())))
+                        found.append(
+                            (cost, SwmrCheckpoint(path, dataset.shape, values[:count].tobytes()))
+                        )
         return len(found) > 2 * _WITNESSES or next(visits) > _OBJECTS_SEARCHED or None
 
     file.visititems(visit)
@@ -296,8 +298,8 @@ def _first_values(dataset: H5, count: int) -> H5:
     return dataset[(0,) * (dataset.ndim - 1) + (slice(count),)]
 
 
-def _still_holds(file: H5, witness: Witness) -> bool:
-    path, least_shape, first = witness
+def _still_holds(file: H5, checkpoint: SwmrCheckpoint) -> bool:
+    path, least_shape, first = checkpoint
     dataset = file.get(os.fsencode(path))
     shape = getattr(dataset, "shape", None) or ()
     if len(shape) != len(least_shape) or any(map(int.__lt__, shape, least_shape)):
@@ -308,12 +310,12 @@ def _still_holds(file: H5, witness: Witness) -> bool:
 
 def open_input(file: InputFile) -> H5:
     """An `h5py.File`, in SWMR mode for a growing file, whose witnesses must still hold."""
-    if file.witness is None:
+    if file.checkpoints is None:
         return open_hdf5(file.path)
     note_other_file()  # so that no result is kept on disk
     with contextlib.ExitStack() as opened:
         handle = opened.enter_context(open_hdf5(file.path, _SWMR_READ))
-        if not all(_still_holds(handle, each) for each in file.witness):
+        if not all(_still_holds(handle, each) for each in file.checkpoints):
             cause = "rewritten since it was indexed; refresh or open it anew"
             raise InputChanged(file.path, cause)
         opened.pop_all()
@@ -357,7 +359,7 @@ class JobRunner:
         try:
             if file == InputFile.none(file.path):
                 return job(*args)
-            if self._file != file or file.witness is not None:
+            if self._file != file or file.checkpoints is not None:
                 self._open(file)
             try:
                 return job(self._handle, *args)

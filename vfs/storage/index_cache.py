@@ -16,13 +16,13 @@ import zlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from vfs.errors import cause_of, one_line
-from vfs.linux import in_place_of
-from vfs.options import Options
+from vfs.base.errors import cause_of, one_line
+from vfs.base.linux import in_place_of
+from vfs.base.options import Options
+from vfs.base.version import VERSION
 from vfs.storage.cache import MemoryCache
 from vfs.storage.input_file import InputFile
 from vfs.storage.timeouts import Watchdog
-from vfs.version import VERSION
 
 T = TypeVar("T")
 log = logging.getLogger("runfs")
@@ -126,7 +126,7 @@ class IndexCache:
             packed = zlib.compress(text.encode(), 1)
             self._attempt(lambda directory: self._write(directory, name, packed))
             if self._memory and not self.directory:
-                self._memory.put((self, name), packed, len(packed), index=True)
+                self._memory.put((self, name), packed, len(packed), pinned=True)
 
     def _attempt(self, work: Callable[[str], T]) -> T | None:
         """A cache that fails or hangs is given up; the mount works without."""

@@ -7,8 +7,8 @@ import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from vfs.errors import InputChanged
-from vfs.mounts import all_mounts
+from vfs.base.errors import InputChanged
+from vfs.base.mounts import all_mounts
 
 # These may number a file anew whenever the kernel has dropped its name, as sshfs does.
 _FORGETFUL_FILESYSTEMS = ("fuse", "cifs", "smb3", "vfat", "msdos", "exfat")
@@ -30,7 +30,7 @@ def _forgetful_devices(_second: int) -> frozenset[int]:
     )
 
 
-class Witness(NamedTuple):
+class SwmrCheckpoint(NamedTuple):
     """What stays true of a dataset while its file is only added to."""
 
     path: str
@@ -56,7 +56,7 @@ class InputFile(NamedTuple):
     is_truncated: bool = False  # set to read an HDF5 file as far as it goes
     # Set to read a file that a SWMR writer may add to. Any growth then passes for no change, so
     # each HDF5 job checks these instead, and nothing else may read its values.
-    witness: tuple[Witness, ...] | None = None
+    checkpoints: tuple[SwmrCheckpoint, ...] | None = None
 
     @classmethod
     def from_stat(cls, path: str, s: os.stat_result) -> "InputFile":
@@ -100,7 +100,10 @@ class InputFile(NamedTuple):
             how = "replaced"
         elif now.st_size < self.size:
             how = "truncated"
-        elif self.witness is None and (now.st_size, now.st_mtime_ns) != (self.size, self.mtime_ns):
+        elif self.checkpoints is None and (now.st_size, now.st_mtime_ns) != (
+            self.size,
+            self.mtime_ns,
+        ):
             how = "modified"
         else:
             return

@@ -69,7 +69,7 @@ class Lookahead:
     ) -> Any:
         """The result of `run_job`, which gets an excerpt if the job goes from file to file."""
         # Where one file is on tape, more are, and each that is asked for takes an open file.
-        is_plain = not file.is_truncated and file.witness is None
+        is_plain = not file.is_truncated and file.checkpoints is None
         if file not in self._after or not is_plain or self._watchdog.stuck_paths:
             return run_job(file, job, args)
         walk = self._step(file, job, args)

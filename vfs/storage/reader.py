@@ -14,9 +14,9 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from vfs import linux
-from vfs.errors import InputError
-from vfs.storage.blocking import about_to_block
+from vfs.base import linux
+from vfs.base.errors import InputError
+from vfs.storage.blocking import require_worker_thread
 from vfs.storage.cache import CacheKey, MemoryCache
 from vfs.storage.descriptors import Descriptor, OpenFiles
 from vfs.storage.input_file import InputFile
@@ -152,7 +152,7 @@ class FileReader:
 
     def _read_waiting(self, file: InputFile, offset: int, length: int) -> bytes:
         self._watchdog.refuse_if_stuck(file.path)
-        about_to_block()
+        require_worker_thread()
         attempt = partial(self.read_once, file, offset, length)
         return retrying(file.path, attempt, self._watchdog.timeout)
 

@@ -9,10 +9,10 @@ from concurrent.futures import Future, wait
 from functools import partial
 from typing import Concatenate, ParamSpec, TypeVar
 
-from vfs import linux
-from vfs.errors import InputError, cause_of
-from vfs.options import Options
-from vfs.storage.blocking import about_to_block
+from vfs.base import linux
+from vfs.base.errors import InputError, cause_of
+from vfs.base.options import Options
+from vfs.storage.blocking import require_worker_thread
 from vfs.storage.cache import MemoryCache
 from vfs.storage.descriptors import OpenFiles, affordable_slots, instant_read_flags
 from vfs.storage.h5jobs import H5, holds_h5py_lock, run_tracked
@@ -77,7 +77,7 @@ class Storage:
             self.watchdog.refuse_if_stuck(path)
             return self.watchdog.call(path, call)
 
-        about_to_block()
+        require_worker_thread()
         return retrying(path, attempt, self.watchdog.timeout)
 
     def probe(self, file: InputFile) -> None:
@@ -121,7 +121,7 @@ class Storage:
         **kwargs: P.kwargs,
     ) -> T:
         """Run an h5py job (see `vfs.storage.h5jobs`) on a file that is unchanged throughout."""
-        about_to_block()
+        require_worker_thread()
         bound = partial(job, **kwargs) if kwargs else job
         attempt: Callable[[], T] = partial(self._lookahead.run, self.workers.run, file, bound, args)
         return retrying(file.path, attempt, self.watchdog.timeout)
@@ -138,7 +138,7 @@ class Storage:
         **kwargs: P.kwargs,
     ) -> Iterator[T | InputError]:
         """The job's result or failure for each file, in order, with all workers at work."""
-        about_to_block()
+        require_worker_thread()
         self._lookahead.expect(files)
         # In our own process there is one worker: this thread, which may hold h5py's lock.
         return _outcomes(
@@ -153,7 +153,7 @@ class Storage:
         **kwargs: P.kwargs,
     ) -> Iterator[T | InputError]:
         """Like `run_on_each`, with results kept on disk. They must suit `index_codec`."""
-        about_to_block()
+        require_worker_thread()
         if not files or not self.index_cache.keeps_any:
             yield from self.run_on_each(files, job, *args, **kwargs)
             return
@@ -195,7 +195,7 @@ def _outcomes(work: Callable[[S], T], items: Sequence[S], threads: int) -> Itera
         try:
             return work(item)
         except InputError as error:
-            return error.anew()
+            return error.copy()
 
     if min(threads, len(items)) <= 1:
         yield from map(outcome, items)

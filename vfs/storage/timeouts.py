@@ -20,7 +20,7 @@ from concurrent.futures import Future
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from vfs.errors import InputError, InputUnavailable, cause_of, one_line
+from vfs.base.errors import InputError, InputUnavailable, cause_of, one_line
 
 T = TypeVar("T")
 log = logging.getLogger("runfs")

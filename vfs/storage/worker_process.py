@@ -15,7 +15,7 @@ from collections.abc import Callable
 from signal import SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGUSR1, SIGUSR2, SIGXCPU
 from typing import Any
 
-from vfs import linux
+from vfs.base import linux
 from vfs.storage.h5jobs import JobRunner, h5py, other_files_met
 from vfs.storage.input_file import InputFile
 from vfs.storage.timeouts import patiently
@@ -25,7 +25,7 @@ _LARGE_BYTES = 2**16
 _CHANNEL_BYTES = 4 * 2**20
 _BOOT = (
     "import json, sys; sys.path[:] = json.loads(sys.argv[1]); "
-    "import vfs.hdf5.placement, vfs.layouts.euxfel.jobs; "  # or the first read would wait
+    "import vfs.hdf5.placement, vfs.inputs.euxfel.jobs; "  # or the first read would wait
     "from vfs.storage.worker_process import serve; serve()"
 )
 # Each of these makes HDF5 look for linked files in places that were not checked.

@@ -14,9 +14,9 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from vfs import linux
-from vfs.errors import InputError, InputUnavailable
-from vfs.options import Options
+from vfs.base import linux
+from vfs.base.errors import InputError, InputUnavailable
+from vfs.base.options import Options
 from vfs.storage.descriptors import OpenFiles
 from vfs.storage.h5jobs import JobRunner, h5py_lock, other_files_met
 from vfs.storage.input_file import InputFile

@@ -4,7 +4,7 @@ import contextlib
 import threading
 from collections.abc import Iterator
 
-from vfs.storage.blocking import CHECK_SECONDS, about_to_block, stop_if_abandoned
+from vfs.storage.blocking import CHECK_SECONDS, require_worker_thread, stop_if_abandoned
 from vfs.storage.cache import CacheKey, MemoryCache
 from vfs.storage.h5jobs import holds_h5py_lock
 
@@ -69,7 +69,7 @@ class Workspace:
         Those being made and those kept take three quarters of the cache, or there is only one. So
         memory doesn't grow with the number of readers, and smaller values aren't driven out.
         """
-        about_to_block()
+        require_worker_thread()
         making, made, limit = self._making, self._made, self._cache.budget * 3 // 4
         with self._changed:
             # With h5py's lock, we could be waiting for one who waits for us.

@@ -15,12 +15,12 @@ from vfs.arrays.content import Content, Literal
 from vfs.arrays.declared import hdf5_file
 from vfs.arrays.generated import Generated
 from vfs.arrays.picked import Picked
-from vfs.errors import InputError
-from vfs.geometry import EV_METRES, Geometry, Setting, masks_in_files, restacked
+from vfs.base.errors import InputError
+from vfs.base.problems import Problem
+from vfs.detectors.geometry import EV_METRES, Geometry, Setting, masks_in_files, restacked
 from vfs.hdf5.skeleton import NewDataset, NewGroup, NewLink, NewObject
 from vfs.model import DetectorGroup, KeyVariable, Shots
-from vfs.problems import Problem
-from vfs.storage.blocking import about_to_block
+from vfs.storage.blocking import require_worker_thread
 
 _CXI = "/entry_1/instrument_1/detector_1"
 _NXMX = "/entry/instrument/detector"
@@ -68,7 +68,7 @@ def _cxi(detector: DetectorGroup, shots: Shots) -> Objects:
     }
     for name, key in shots.labels.items():
         shape = (frames, modules) if name == "cellId" else (frames,)
-        if prod(key.outline.shape) == prod(shape):
+        if prod(key.spec.shape) == prod(shape):
             labels[name] = Window(key.array(), 0, shape)
     named = [array for array in labels.values() if len(array.shape) == 1]
 
@@ -197,8 +197,8 @@ def pyfai_geometry(detector: DetectorGroup) -> Content:
 
 
 def _complete(detector: DetectorGroup, shots: Shots) -> Geometry:
-    about_to_block()
-    geometry, module = detector.geometry, shots.pixels.outline.shape[-2:]
+    require_worker_thread()
+    geometry, module = detector.geometry, shots.pixels.spec.shape[-2:]
     assert geometry
     if module != geometry.shape[1:]:
         cause = f"its modules are {geometry.shape[1:]}, and those of {detector.name} are {module}"

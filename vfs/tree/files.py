@@ -6,11 +6,11 @@ from collections.abc import Callable, Hashable, Iterable
 from math import prod
 
 from vfs.arrays.content import Content, Literal
-from vfs.errors import InputError
+from vfs.base.errors import InputError
 from vfs.formats.format import Format
 from vfs.model import Variable
 from vfs.steps.reductions import work_out
-from vfs.storage.blocking import about_to_block, if_instant
+from vfs.storage.blocking import require_worker_thread, try_without_blocking
 from vfs.storage.cache import OwnedCache
 from vfs.storage.input_file import Origin
 from vfs.tree.nodes import File, GeneratedFile
@@ -47,19 +47,19 @@ class ArrayFile(File):
 
     def listed_size(self) -> int | None:
         variable = self._variable
-        shape, _, has_variable_text = variable.outline
+        shape, _, has_variable_text = variable.spec
         with contextlib.suppress(InputError):
             if not has_variable_text and self.format.is_arithmetic(variable):
                 return self.size()
             # Once `ls -l` has asked for one lone value's size, this spares it a request for each.
             if prod(shape) == 1 and variable.array().is_being_read:
-                return if_instant(self.size)
+                return try_without_blocking(self.size)
         return None
 
 
 def text_file(origin: Origin, lines: Callable[[], Iterable[str]]) -> GeneratedFile:
     def make() -> Content:
-        about_to_block()
+        require_worker_thread()
         text = "".join(f"{line}\n" for line in lines())
         return Literal(text.encode("utf-8", "backslashreplace"))
 

@@ -4,10 +4,10 @@ import os
 from collections.abc import Sequence
 
 from vfs.arrays.content import Content
-from vfs.errors import InputChanged, InputError
-from vfs.layouts.context import Context
-from vfs.layouts.filenames import is_named_as_data
-from vfs.layouts.folder import FolderIndex, open_folder
+from vfs.base.errors import InputChanged, InputError
+from vfs.inputs.context import Context
+from vfs.inputs.filenames import is_named_as_data
+from vfs.inputs.folder import FolderIndex, open_folder
 from vfs.storage.input_file import InputFile, Origin
 from vfs.storage.storage import Storage
 from vfs.tree.files import json_file
@@ -122,7 +122,7 @@ class PassedFile(File, Content):
         except InputChanged:
             if not self.may_grow or storage.stat(file.path).size <= file.size:
                 raise
-            storage.read_into(file._replace(witness=()), offset, out)
+            storage.read_into(file._replace(checkpoints=()), offset, out)
 
     def content(self) -> Content:
         return self
@@ -139,4 +139,4 @@ class _Unreachable(File):
         self._error = error
 
     def content(self) -> Content:
-        raise self._error.anew()
+        raise self._error.copy()

@@ -16,7 +16,7 @@ from typing import Any, Generic, TypeVar
 from vfs.arrays.content import Content
 from vfs.formats.registry import FORMATS
 from vfs.formats.table import DIALECTS, MAX_VALUES, fits_table
-from vfs.layouts.names import safe_name
+from vfs.inputs.names import safe_name
 from vfs.model import Alias, DetectorGroup, Group, KeyGroup, KeyVariable, Named, Scope, Variable
 from vfs.steps.registry import MAX_STEPS, apply_steps
 from vfs.steps.results import StepError
@@ -128,7 +128,7 @@ VARIABLE_FORMS: dict[str, Form[Variable]] = _by_ending(
         _file(
             f".{extension}",
             partial(variable_table, dialect),
-            lambda variable: _is_whole(variable) and fits_table(variable.outline),
+            lambda variable: _is_whole(variable) and fits_table(variable.spec),
             listed_with="whole",
             holds=f"up to {MAX_VALUES:,} values a row",
         )

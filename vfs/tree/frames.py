@@ -19,12 +19,12 @@ _NUMBER = re.compile(r"[0-9]{1,20}")
 
 def has_frames(variable: Variable) -> bool:
     """Whether the array is made of images. Reads no values."""
-    return image_shape(variable) is not None and variable.outline.dtype.kind != "S"
+    return image_shape(variable) is not None and variable.spec.dtype.kind != "S"
 
 
 def frame_count(variable: Variable) -> int:
     image = image_shape(variable)
-    return prod(variable.outline.shape) // prod(image) if image else 0
+    return prod(variable.spec.shape) // prod(image) if image else 0
 
 
 def numbered_names(count: int, stem_at: Callable[[int], str], extensions: list[str]) -> LazyNames:
@@ -54,7 +54,7 @@ class FramesDirectory(Directory):
 
     def _count(self) -> int:
         if self._counted is None:
-            self._variable.array()  # where that fails, the outline's length can't be trusted
+            self._variable.array()  # where that fails, the spec's length can't be trusted
             self._counted = frame_count(self._variable)
         return self._counted
 

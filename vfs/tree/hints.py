@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable, Iterator
 from difflib import SequenceMatcher
 
-from vfs.errors import RunfsError
+from vfs.base.errors import RunfsError
+from vfs.base.spelling import closest, did_you_mean
 from vfs.model import type_name
-from vfs.options import closest, nearest
 from vfs.steps.registry import apply_steps
 from vfs.tree.files import ArrayFile
 from vfs.tree.forms import GROUP_FORMS, VARIABLE_FORMS, splits, step_splits
@@ -56,7 +56,7 @@ def path_hint(resolve: Callable[[str], Node], path: str) -> str:
         guesses += [[*above[:-1], name, *rest] for name in channels]
     best = next(filter(find, sorted(guesses, key=likeness, reverse=True)), None)
     if best is None:
-        return nearest(rest[0], names)
+        return did_you_mean(rest[0], names)
     shown = best[known:] if best[:known] == above else best  # from where they part
     return f"; did you mean {'/'.join(shown)}?"
 
@@ -83,8 +83,8 @@ def _fault_in_steps(find: Callable[[str], Node | None], name: str) -> str:
         except RunfsError as error:
             return str(error)
         if ending not in VARIABLE_FORMS:
-            return f"no such ending as {ending}{nearest(ending, VARIABLE_FORMS)}"
-        gives = f"the steps give {type_name(made.outline)} {made.outline.shape}"
+            return f"no such ending as {ending}{did_you_mean(ending, VARIABLE_FORMS)}"
+        gives = f"the steps give {type_name(made.spec)} {made.spec.shape}"
         lack = f"takes no {ending}" if ending else "needs an ending"
         holds = VARIABLE_FORMS[ending].holds
         return f"{gives}, which {lack}{f' (it holds {holds})' * bool(holds)}; try .npy"

@@ -11,9 +11,9 @@ from vfs.arrays.array import Array, Cast, cast
 from vfs.arrays.content import Content
 from vfs.arrays.declared import FilledSkeleton, hdf5_file
 from vfs.arrays.generated import Generated
+from vfs.base.spec import ArraySpec
 from vfs.hdf5.skeleton import NewDataset, NewDimension, NewObject
-from vfs.hdf5.types import Outline
-from vfs.layouts.names import SECOND_NAME
+from vfs.inputs.names import SECOND_NAME
 from vfs.model import KeyGroup, KeyVariable, TrainIndex, Variable
 from vfs.tree.tables import column_of, table_keys, table_trains
 
@@ -26,7 +26,7 @@ _UNFIT_IN_NAME = re.compile(r"^[^\w\x80-\ud7ff]|[\0-\x1f\x7f/\ud800-\udfff]| $")
 
 
 def fits_netcdf(variable: Variable) -> bool:
-    dtype = variable.outline.dtype
+    dtype = variable.spec.dtype
     return dtype.kind == "S" or (dtype.kind in "biuf" and dtype.itemsize <= 8)
 
 
@@ -35,7 +35,7 @@ def key_netcdf(key: KeyVariable) -> Content:
         objects = _objects(key.trains(), {key.name: (key, key.array(), {})})
         return hdf5_file(key.storage, f"{key.source}/{key.name}.nc", objects)
 
-    return key.cache.get((key.identity, ".nc"), declare, _weight, index=True)
+    return key.cache.get((key.identity, ".nc"), declare, _weight, pinned=True)
 
 
 def group_netcdf(group: KeyGroup) -> Content:
@@ -50,7 +50,7 @@ def group_netcdf(group: KeyGroup) -> Content:
         return file
 
     group.check_complete()
-    return group.cache.get((group.identity, ".nc"), declare, _weight, index=True)
+    return group.cache.get((group.identity, ".nc"), declare, _weight, pinned=True)
 
 
 # A key, its values along the file's first dimension, and the attributes that those need.
@@ -109,7 +109,7 @@ def _column(key: KeyVariable, rows: TrainIndex) -> _Values:
     entries, dtype = int(rows.starts[-1]), key.array_of_rows(0, 0).dtype
     attributes = {}
     filler: Any = b""
-    if key.outline.shape[0] < entries and dtype.kind != "S":
+    if key.spec.shape[0] < entries and dtype.kind != "S":
         filler = np.nan
         if dtype.kind in "iu" and dtype.itemsize == 8:
             dtype = dtype.newbyteorder("=")
@@ -131,7 +131,7 @@ class _Characters(Array):
     """Text as netCDF keeps it, with an axis for the bytes of each value."""
 
     def __init__(self, text: Array) -> None:
-        super().__init__(Outline((*text.shape, text.dtype.itemsize), np.dtype("S1")))
+        super().__init__(ArraySpec((*text.shape, text.dtype.itemsize), np.dtype("S1")))
         self._text = text
 
     def read_into(self, offset: int, out: memoryview) -> None:

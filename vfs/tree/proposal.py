@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from vfs.errors import OUT_OF_REACH, InputError
-from vfs.layouts.context import Context
-from vfs.layouts.euxfel.run import Run, merge_runs
-from vfs.layouts.euxfel.where import open_run
-from vfs.layouts.filenames import is_named_as_run
-from vfs.layouts.folder import FolderIndex, open_folder
+from vfs.base.errors import OUT_OF_REACH, InputError
+from vfs.inputs.context import Context
+from vfs.inputs.euxfel.run import Run, merge_runs
+from vfs.inputs.euxfel.where import open_run
+from vfs.inputs.filenames import is_named_as_run
+from vfs.inputs.folder import FolderIndex, open_folder
 from vfs.storage.input_file import InputFile, Origin
 from vfs.tree.nodes import Directory, Layer, Node
 from vfs.tree.run.top import readme_layer, run_layers, warn_on_entry
@@ -105,13 +105,13 @@ def _classes(proposal: FolderIndex) -> dict[str, FolderIndex | InputError]:
                 if error.code not in OUT_OF_REACH:
                     raise
                 proposal.context.problems.add_error(error, "its runs can't be read")
-                classes[name] = error.anew()
+                classes[name] = error.copy()
     return classes
 
 
 def _open(context: Context, place: Place) -> FolderIndex:
     if isinstance(place, InputError):
-        raise place.anew()
+        raise place.copy()
     return open_folder(context, place).index
 
 
@@ -121,7 +121,7 @@ def _merged_run(context: Context, origin: Origin, places: dict[str, Place], view
         ("merged", raw and raw.version, proc and proc.version),
         lambda: _merge(raw, proc),
         lambda run: run.nbytes if run else 0,
-        index=True,
+        pinned=True,
     )
     if run is None:
         return Union(origin, [])
@@ -136,7 +136,7 @@ def _merge(raw: FolderIndex | None, proc: FolderIndex | None) -> Run | None:
         return run
     for folder in filter(None, (raw, proc)):
         for error in folder.unreadable.values():
-            raise error.anew()
+            raise error.copy()
     return None
 
 

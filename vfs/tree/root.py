@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from functools import lru_cache, partial
 
-from vfs.layouts.context import Context
-from vfs.layouts.folder import Folder, FolderIndex
+from vfs.inputs.context import Context
+from vfs.inputs.folder import Folder, FolderIndex
 from vfs.storage.input_file import Origin
 from vfs.tree.files import text_file
 from vfs.tree.folder import folder_layers

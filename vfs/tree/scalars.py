@@ -11,10 +11,10 @@ from typing import Any
 from numpy.typing import NDArray
 
 from vfs.arrays.content import Content, Literal
-from vfs.errors import InputError
+from vfs.base.errors import InputError
 from vfs.formats.txt import TXT, lone_text
 from vfs.model import KeyVariable, Variable
-from vfs.storage.blocking import if_instant
+from vfs.storage.blocking import try_without_blocking
 from vfs.tree.files import ArrayFile
 
 _LONGEST_NAME = len(f"{2**64}.txt")
@@ -25,7 +25,7 @@ def has_scalars(key: KeyVariable) -> bool:
     """Of a uniform key. One that steps make would work out its neighbours for a train."""
     if key.made_of:
         return False
-    shape, dtype, _ = key.outline
+    shape, dtype, _ = key.spec
     return prod(shape[1:]) == 1 and dtype.kind in "biuf" and key.trains().has_one_entry_each
 
 
@@ -66,7 +66,7 @@ class Scalars:
         if row in rows:
             return lone_text(values[row - rows.start])
         try:
-            return if_instant(lambda: self.text(stretch, row))
+            return try_without_blocking(lambda: self.text(stretch, row))
         except InputError:
             return None
 

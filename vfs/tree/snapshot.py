@@ -12,17 +12,17 @@ from collections.abc import Callable, Hashable, Iterator
 from functools import partial
 from typing import Any
 
-from vfs.errors import InputError, RunfsError, UsageError
+from vfs.base.errors import InputError, RunfsError, UsageError
+from vfs.base.options import Options
+from vfs.base.problems import Problems
 from vfs.hdf5.links import LinkPolicy
-from vfs.layouts.context import Context
-from vfs.layouts.euxfel.aliases import check_aliases
-from vfs.layouts.euxfel.modules import check_detector_options
-from vfs.layouts.euxfel.select import check_selection
-from vfs.layouts.filenames import is_named_as_run_file
-from vfs.layouts.folder import Folder, FolderIndex
-from vfs.layouts.listings import Entries, Listings
-from vfs.options import Options
-from vfs.problems import Problems
+from vfs.inputs.context import Context
+from vfs.inputs.euxfel.aliases import check_aliases
+from vfs.inputs.euxfel.modules import check_detector_options
+from vfs.inputs.euxfel.select import check_selection
+from vfs.inputs.filenames import is_named_as_run_file
+from vfs.inputs.folder import Folder, FolderIndex
+from vfs.inputs.listings import Entries, Listings
 from vfs.storage.input_file import InputFile
 from vfs.storage.storage import Storage
 from vfs.tree.hints import path_hint

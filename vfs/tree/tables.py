@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vfs.arrays.content import Concatenation, Content
-from vfs.errors import InputError
+from vfs.base.errors import InputError
+from vfs.base.problems import Problem
 from vfs.formats.content import Bytes, Units
 from vfs.formats.table import CSV, Table, array_table, fits_column
 from vfs.formats.text.cells import Column, Dialect, text_reader
 from vfs.model import KeyGroup, KeyVariable, TrainIndex, Variable
-from vfs.problems import Problem
-from vfs.storage.blocking import about_to_block
+from vfs.storage.blocking import require_worker_thread
 from vfs.tree.frames import frame_count
 
 _QUICK_LINES = 16_384
@@ -77,7 +77,7 @@ class _TrainLines(Units):
 
     def fill(self, first: int, units: Bytes) -> None:
         if len(units) > _QUICK_LINES:
-            about_to_block()
+            require_worker_thread()
         ids, _ = self._trains.locate(self._start + first + np.arange(len(units)))
         for column in reversed(range(units.shape[1] - 1)):
             ids, digit = np.divmod(ids, np.uint64(10))
@@ -112,7 +112,7 @@ def group_table(dialect: Dialect, group: KeyGroup) -> Table:
         return [*leading, *(column_of(key, rows, start, stop) for key in keys.values())]
 
     work = 1 + sum(
-        text_reader(key.array())[1] for key in keys.values() if key.outline.has_variable_text
+        text_reader(key.array())[1] for key in keys.values() if key.spec.has_variable_text
     )
     header, count = [*names, *keys], int(rows.starts[-1])
     return Table(dialect, header, count, read, group.cache, key=group.identity, least_work=work)
@@ -131,11 +131,11 @@ def table_trains(keys: Mapping[str, KeyVariable]) -> TrainIndex:
 
 def table_keys(group: KeyGroup) -> dict[str, KeyVariable]:
     """Those with one value a train (in an index group, an entry), sorted by name."""
-    about_to_block()
+    require_worker_thread()
     group.check_complete()
     keys = {}
     for name, key in sorted(group.columns().items()):
-        shape, dtype, _ = key.outline
+        shape, dtype, _ = key.spec
         has_rows = isinstance(group, IndexGroup) or key.trains().has_one_entry_each
         if prod(shape[1:]) != 1 or not fits_column(dtype) or not has_rows:
             continue

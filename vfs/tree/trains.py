@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from vfs.errors import InputError
+from vfs.base.errors import InputError
 from vfs.model import KeyVariable, Scope, Variable
-from vfs.storage.blocking import about_to_block
+from vfs.storage.blocking import require_worker_thread
 from vfs.tree.frames import Resolve, numbered_names
 from vfs.tree.nodes import Directory, LazyNames, Link, Node
 from vfs.tree.scalars import Scalars, has_scalars
@@ -39,7 +39,7 @@ class KeyDirectory(Directory):
         self._settle()
         ids = self.key.listed_train_ids()
         if not self.key.is_uniform:
-            about_to_block()
+            require_worker_thread()
             return [f"{id}.{ext}" for id in ids.tolist() for ext in self._extensions(id)]
         counts = self.key.trains().counts
         if (counts != counts[:1]).any():
@@ -75,7 +75,7 @@ class KeyDirectory(Directory):
 
     def _names_by_count(self) -> Sequence[str]:
         """Which formats can hold a train depends on how many entries it has."""
-        about_to_block()
+        require_worker_thread()
         ids, counts = self.key.trains().ids, self.key.trains().counts
         _, examples, kinds = np.unique(counts, return_index=True, return_inverse=True)
         extensions = [self._extensions(id) for id in ids[examples].tolist()]
@@ -99,5 +99,5 @@ def train_extensions(view: View, key: KeyVariable, train_id: int) -> list[str]:
         train = key.train(train_id)
     except InputError:
         # Still listed, as a train of one entry would be, so that reading it gives the error.
-        train = key.part(0, (1, *key.outline.shape[1:]), Scope.TRAIN)
+        train = key.part(0, (1, *key.spec.shape[1:]), Scope.TRAIN)
     return view.extensions(train) if train else []

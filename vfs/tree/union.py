@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from vfs.layouts.names import SECOND_NAME
-from vfs.storage.blocking import about_to_block
+from vfs.inputs.names import SECOND_NAME
+from vfs.storage.blocking import require_worker_thread
 from vfs.storage.input_file import Origin
 from vfs.tree.nodes import Directory, Layer, Node
 
@@ -20,7 +20,7 @@ class Union(Directory):
         self._layers = layers
 
     def names(self) -> Sequence[str]:
-        about_to_block()  # how many names there are is known only once the work is done
+        require_worker_thread()  # how many names there are is known only once the work is done
         names = []
         for depth, layer in enumerate(self._layers):
             for name in layer.names():

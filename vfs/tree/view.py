@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from vfs.errors import UsageError
+from vfs.base.errors import UsageError
+from vfs.base.options import LISTS, Options
+from vfs.base.spelling import did_you_mean
 from vfs.formats.registry import FORMATS, auto_format
 from vfs.model import Variable
-from vfs.options import LISTS, Options, nearest
 from vfs.storage.input_file import Origin
 from vfs.tree.nodes import Directory, Layer, Node
 
@@ -25,7 +26,7 @@ class View(NamedTuple):
         for word in options.format:
             if word not in _FORMAT_WORDS:
                 plain = ", ".join(each for each in _FORMAT_WORDS if not each.startswith("f32."))
-                hint = nearest(word, _FORMAT_WORDS) or f"; choose from {plain}, or f32.EXT"
+                hint = did_you_mean(word, _FORMAT_WORDS) or f"; choose from {plain}, or f32.EXT"
                 if word in ("csv", "tsv", "json"):
                     hint = " for trains; --list whole lists the tables and the JSON files"
                 raise UsageError(f"--format {word}: no such format{hint}")

@@ -12,11 +12,11 @@ from typing import Literal, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from vfs.base.errors import RunfsError
+from vfs.base.options import Options
 from vfs.bench.data.store import Recipe, generated
 from vfs.bench.pages import PRIMED_BYTES, files_below, prime_memory, read_through, warm
 from vfs.bench.processes import runfs_mount
-from vfs.errors import RunfsError
-from vfs.options import Options
 
 T = TypeVar("T")
 MIB = 2**20

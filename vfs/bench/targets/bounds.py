@@ -5,6 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from vfs.base.errors import RunfsError
+from vfs.base.options import Options
 from vfs.bench.data.restarts import FIELD, MERGED, RestartSet, plane
 from vfs.bench.data.runs import FIRST_TRAIN, WideSource, train_ids
 from vfs.bench.data.values import readings
@@ -14,8 +16,6 @@ from vfs.bench.processes import Skipped, output_of, runfs_mount, script_answer
 from vfs.bench.targets.bench import MIB, Bench, Row, at_most, size_text, verify
 from vfs.bench.targets.streams import verify_merged
 from vfs.bench.usage import Usage
-from vfs.errors import RunfsError
-from vfs.options import Options
 
 _CONCATENATE_SCRIPT = """
 import sys, h5py, numpy

@@ -13,13 +13,13 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from vfs.base.options import Options
 from vfs.bench.data.stacks import FILTERS, Layout, Stack, Stacks
 from vfs.bench.output import note
 from vfs.bench.pages import evict, read_through
 from vfs.bench.processes import runfs_mount
 from vfs.bench.targets.bench import MIB, Bench, Row, at_least, at_most, size_text, verify
 from vfs.bench.usage import Usage
-from vfs.options import Options
 
 _H5PY = "h5py, no mount"
 _FRAME = (1064, 1030)  # an Eiger 1M's

@@ -6,12 +6,12 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from vfs.base.errors import RunfsError
+from vfs.base.mounts import STATUS_NAME, ask_mount
 from vfs.bench.data.runs import ControlRun, train_ids
 from vfs.bench.processes import runfs_mount, temporary_directory
 from vfs.bench.targets.bench import Bench, Row, at_most, verify
 from vfs.bench.usage import cpu_seconds
-from vfs.errors import RunfsError
-from vfs.mounts import STATUS_NAME, ask_mount
 
 _GIVE_UP_SECONDS = 120
 

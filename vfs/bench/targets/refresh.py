@@ -10,10 +10,10 @@ from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from vfs.base.errors import RunfsError
 from vfs.bench.data.runs import ControlRun, train_ids
 from vfs.bench.processes import child, output_of, runfs_mount, temporary_directory
 from vfs.bench.targets.bench import Bench, Row, at_most, verify
-from vfs.errors import RunfsError
 
 _READERS = 32
 _LEAD_SECONDS = 1.5

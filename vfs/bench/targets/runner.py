@@ -7,6 +7,8 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+from vfs.base.errors import RunfsError, UsageError
+from vfs.base.spelling import did_you_mean
 from vfs.bench.host import describe_host, describe_storage, hardware_line, now
 from vfs.bench.output import figure, markdown_table, note
 from vfs.bench.processes import Skipped
@@ -24,8 +26,6 @@ from vfs.bench.targets import (
     streams,
 )
 from vfs.bench.targets.bench import Bench, Row
-from vfs.errors import RunfsError, UsageError
-from vfs.options import nearest
 
 Target = Callable[[Bench], Iterator[Row]]
 
@@ -80,7 +80,7 @@ def chosen(names: Sequence[str]) -> list[str]:
     known = [*TARGETS, *GROUPS]
     for name in names:
         if name not in known:
-            hint = nearest(name, known) or f"; choose from {', '.join(known)}"
+            hint = did_you_mean(name, known) or f"; choose from {', '.join(known)}"
             raise UsageError(f"{name}: no such target{hint}")
     groups = (GROUPS.get(name, [name]) for name in names or ["default"])
     return list(dict.fromkeys(name for group in groups for name in group))

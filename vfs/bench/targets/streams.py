@@ -17,6 +17,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vfs.arrays.array import bytes_of
+from vfs.base.errors import RunfsError
+from vfs.base.options import Options
 from vfs.bench.data.restarts import FIELD, MERGED, RestartSet, plane
 from vfs.bench.data.runs import IMAGE_KEY, DetectorRun, Exported, image_dataset, module_name
 from vfs.bench.data.values import PHOTONS_PER_PIXEL, Kind
@@ -31,9 +33,8 @@ from vfs.bench.processes import (
     runfs_mount,
 )
 from vfs.bench.targets.bench import Bench, Row, at_least, at_most, size_text, verify
-from vfs.errors import RunfsError
-from vfs.hdf5.filters import decode, known_filters
-from vfs.options import Options
+from vfs.codecs.pipeline import decode
+from vfs.hdf5.filters import known_filters
 
 Mounter = Callable[[], contextlib.AbstractContextManager[TimedMount]]
 BINDFS = "bindfs --multithreaded"

@@ -118,7 +118,7 @@ def work_of(dtype: DType) -> int:
 def text_reader(array: Array) -> tuple[Callable[[int, int], NDArray[Any]], int]:
     """The cheapest way to read ranges of the array for rendering, and the work of one value."""
     if ragged := array.ragged():
-        return ragged.read, work_of(array.outline.dtype) + ragged.width // _TEXT_BYTES_PER_NUMBER
+        return ragged.read, work_of(array.spec.dtype) + ragged.width // _TEXT_BYTES_PER_NUMBER
     return array.read_elements, work_of(array.dtype)
 
 

@@ -12,9 +12,9 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from vfs.access.gate import Need, refusal
-from vfs.access.users import User, acting_as, can_act_for_others
-from vfs.errors import RunfsError, UsageError, cause_of
+from vfs.base.errors import RunfsError, UsageError, cause_of
+from vfs.fuse.access.gate import Need, refusal
+from vfs.fuse.access.users import User, acting_as, can_act_for_others
 from vfs.fuse.filesystem import CallFailed
 from vfs.fuse.inodes import Backing
 from vfs.storage.permissions import REFUSALS

@@ -15,13 +15,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from vfs.access.users import Caller, User, acting_as, umask_of_process
 from vfs.arrays.content import Content
+from vfs.fuse.access.users import Caller, User, acting_as, umask_of_process
 from vfs.fuse.filesystem import BRIEF_SECONDS, CallFailed, Opened
 from vfs.fuse.inodes import Backing, Inode
 from vfs.fuse.overlay.directory import ScratchFd, backing_of, check_changeable
 from vfs.fuse.overlay.lookup import Overlay, passing_errors_on, scratch_key, user_of
-from vfs.storage.blocking import CHECK_SECONDS, about_to_block, stop_if_abandoned
+from vfs.storage.blocking import CHECK_SECONDS, require_worker_thread, stop_if_abandoned
 from vfs.tree.nodes import Node
 
 _MAX_COPIED_BYTES = 2**30  # of an unlisted file that is changed without being truncated
@@ -97,7 +97,7 @@ class OverlayFiles:
             return file.read(offset, length)
 
     def write(self, handle: int, offset: int, data: bytes) -> None:
-        about_to_block()
+        require_worker_thread()
         ours = self.handles[handle]
         if (file := ours.file) is None:
             inode = self._filesystem.files[handle].inode
@@ -124,7 +124,7 @@ class OverlayFiles:
     def release(self, handle: int) -> None:
         self._filesystem.release(handle)
         if handle in self.handles:
-            about_to_block()  # as closing may
+            require_worker_thread()  # as closing may
             del self.handles[handle]
 
     def getattr(self, number: int, caller: Caller) -> tuple[Node | os.stat_result, int, float]:
@@ -138,7 +138,7 @@ class OverlayFiles:
     def setattr(
         self, number: int, changes: Changes, handle: int | None, caller: Caller
     ) -> os.stat_result:
-        about_to_block()
+        require_worker_thread()
         inode, user = self._inodes.records[number], user_of(caller)
         with self._turn_at(inode):
             if not inode.backing:
@@ -177,7 +177,7 @@ class OverlayFiles:
         """Nobody opens a file while it is being copied."""
         with self._freed:
             while inode in self._busy:
-                about_to_block()
+                require_worker_thread()
                 stop_if_abandoned()
                 self._freed.wait(CHECK_SECONDS)
             self._busy.add(inode)

@@ -19,14 +19,14 @@ from bisect import bisect_left
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
-from vfs.access.users import Caller, User, is_owner, user_of_process
-from vfs.errors import InputError
+from vfs.base.errors import InputError
+from vfs.base.problems import Problem
+from vfs.fuse.access.users import Caller, User, is_owner, user_of_process
 from vfs.fuse.filesystem import CallFailed, Filesystem
 from vfs.fuse.inodes import Backing, Entry, Inode, Nodes
 from vfs.fuse.listings import Listing
 from vfs.fuse.overlay.directory import Scratch, backing_of
-from vfs.problems import Problem
-from vfs.storage.blocking import about_to_block
+from vfs.storage.blocking import require_worker_thread
 from vfs.storage.permissions import REFUSALS
 from vfs.tree.nodes import Directory, LazyNames, Node
 
@@ -147,7 +147,7 @@ class Overlay:
         return status
 
     def names_in(self, inode: Inode, caller: Caller) -> Sequence[str]:
-        about_to_block()
+        require_worker_thread()
         nodes, user = self.filesystem.nodes, user_of(caller)
         if inode.backing:
             self.filesystem.admit(nodes, inode, caller)
@@ -212,7 +212,7 @@ class Overlay:
             return 0 if isinstance(names, LazyNames) else _BYTES_PER_NAME * len(names)
 
         cache, key = nodes.snapshot.context.cache, ("listed", nodes, parent.key)
-        return _is_among(os.fsdecode(name), cache.get(key, listed, weigh, index=True))
+        return _is_among(os.fsdecode(name), cache.get(key, listed, weigh, pinned=True))
 
 
 class _MergedNames(LazyNames):
@@ -265,7 +265,7 @@ def user_of(caller: Caller) -> User | None:
 @contextlib.contextmanager
 def passing_errors_on() -> Iterator[None]:
     """For calls on the scratch directory, which block. What its filesystem says is the answer."""
-    about_to_block()
+    require_worker_thread()
     try:
         yield
     except InputError:

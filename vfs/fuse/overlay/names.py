@@ -7,7 +7,7 @@ import stat
 import time
 from collections.abc import Callable, Iterator
 
-from vfs.access.users import Caller, User
+from vfs.fuse.access.users import Caller, User
 from vfs.fuse.filesystem import CallFailed, Opened
 from vfs.fuse.inodes import Entry, Inode, Name
 from vfs.fuse.overlay.directory import ScratchFd, backing_of

@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 import pyfuse3
 from pyfuse3 import EntryAttributes, FileHandleT, FileInfo, FileNameT, FUSEError, RequestContext
 
-from vfs.access.users import Caller
 from vfs.arrays.content import Content
-from vfs.errors import InputError
+from vfs.base.errors import InputError
+from vfs.fuse.access.users import Caller
 from vfs.fuse.filesystem import BRIEF_SECONDS, CallFailed, Filesystem, Opened
 from vfs.fuse.inodes import Entry
 from vfs.fuse.status import Status, WaitingCaller

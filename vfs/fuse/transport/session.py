@@ -9,12 +9,12 @@ from functools import partial
 import pyfuse3
 import trio
 
-from vfs import linux
-from vfs.errors import RunfsError
+from vfs.base import linux
+from vfs.base.errors import RunfsError
+from vfs.base.mounts import all_mounts, fusermount, mount_at, widen_read_ahead
 from vfs.fuse.filesystem import Filesystem
 from vfs.fuse.transport.operations import Operations
 from vfs.fuse.transport.pump import Pump
-from vfs.mounts import all_mounts, fusermount, mount_at, widen_read_ahead
 from vfs.storage.blocking import allow_blocking
 from vfs.tree.snapshot import LiveTree, Snapshot
 
@@ -63,8 +63,8 @@ def _operations_for(tree: LiveTree, pump: Pump, mountpoint: str) -> Operations:
     input, context, access = tree.current.input, tree.current.context, None
     options = context.options
     if options.allow_other:
-        from vfs.access.gate import Gate
-        from vfs.access.user_view import view_for
+        from vfs.fuse.access.gate import Gate
+        from vfs.fuse.access.user_view import view_for
 
         access = partial(view_for, Gate(context.storage, input))
     filesystem = Filesystem(tree, access, pump.kernel)

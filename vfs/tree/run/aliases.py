@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 from functools import partial
 
-from vfs.errors import InputError
-from vfs.layouts.euxfel.aliases import aliases_of, normalised
-from vfs.layouts.euxfel.run import Run
-from vfs.layouts.euxfel.variables import AliasGroup
-from vfs.layouts.names import safe_name
+from vfs.base.errors import InputError
+from vfs.inputs.euxfel.aliases import aliases_of, normalised
+from vfs.inputs.euxfel.run import Run
+from vfs.inputs.euxfel.variables import AliasGroup
+from vfs.inputs.names import safe_name
 from vfs.model import KeyGroup, KeyVariable, Named, Variable
 from vfs.tree.forms import GROUP_FORMS, FormLayer, form_layers, listed_endings, node_of, resolve
 from vfs.tree.nodes import Directory, Layer, Link, Node

@@ -6,14 +6,14 @@ import shlex
 from collections.abc import Iterator
 from math import prod
 
-from vfs.errors import InputError, one_line
+from vfs.base.errors import InputError, one_line
+from vfs.base.options import Options
 from vfs.formats.format import long_axes
 from vfs.formats.registry import auto_format
-from vfs.layouts.euxfel.jobs import CONTROL, INSTRUMENT
-from vfs.layouts.euxfel.run import Run, auxiliary_run
-from vfs.layouts.euxfel.variables import source_group
+from vfs.inputs.euxfel.jobs import CONTROL, INSTRUMENT
+from vfs.inputs.euxfel.run import Run, auxiliary_run
+from vfs.inputs.euxfel.variables import source_group
 from vfs.model import KeyVariable
-from vfs.options import Options
 from vfs.steps.registry import apply_steps
 from vfs.steps.results import StepError
 from vfs.tree.forms import node_of
@@ -110,7 +110,7 @@ def _example(run: Run, section: str) -> _Example | None:
 def _best_key(run: Run, name: str) -> _Example | None:
     try:
         if len(files := run.sources[name].files) > _FILES_TRIED:
-            run = Run(run.context, run.directory, files[:_FILES_TRIED], run.wanted)
+            run = Run(run.context, run.directory, files[:_FILES_TRIED], run.selection)
             if name not in run.sources:
                 return None
         source = run.source(name)
@@ -124,7 +124,7 @@ def _best_key(run: Run, name: str) -> _Example | None:
     def merit(key: KeyVariable) -> tuple[int, int]:
         entry = key.image_axes
         if source.is_control:
-            return not entry, key.outline.dtype.kind == "f"
+            return not entry, key.spec.dtype.kind == "f"
         return min(2, len(long_axes(entry))), prod(entry)
 
     return (run, max(filled, key=merit)) if filled else None

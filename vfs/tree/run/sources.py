@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from vfs.layouts.euxfel.run import Run
-from vfs.layouts.euxfel.variables import source_group
-from vfs.layouts.names import safe_name
+from vfs.inputs.euxfel.run import Run
+from vfs.inputs.euxfel.variables import source_group
+from vfs.inputs.names import safe_name
 from vfs.model import Group, KeyGroup, KeyVariable, Named
 from vfs.tree.forms import (
     DOTS,

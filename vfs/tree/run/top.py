@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from vfs.arrays.content import Content
+from vfs.base.options import OPTIONS, Options
 from vfs.formats.table import CSV, Table
-from vfs.layouts.euxfel.aliases import warn_of_aliases
-from vfs.layouts.euxfel.run import Run, auxiliary_run
-from vfs.layouts.euxfel.select import warn_of_selection
-from vfs.layouts.filenames import directory_facts, file_facts
-from vfs.options import OPTIONS, Options
-from vfs.storage.blocking import about_to_block
+from vfs.inputs.euxfel.aliases import warn_of_aliases
+from vfs.inputs.euxfel.run import Run, auxiliary_run
+from vfs.inputs.euxfel.select import warn_of_selection
+from vfs.inputs.filenames import directory_facts, file_facts
+from vfs.storage.blocking import require_worker_thread
 from vfs.tree.files import kept_json, text_file
 from vfs.tree.nodes import Directory, GeneratedFile, fixed_directory
 from vfs.tree.run.aliases import alias_layer
@@ -58,7 +58,7 @@ def warn_on_entry(run: Run) -> None:
 
 
 def _warn_of_options(run: Run) -> None:
-    about_to_block()
+    require_worker_thread()
     warn_of_selection(run)
     warn_of_aliases(run)
 
@@ -88,7 +88,7 @@ def _listed_if(is_listed: bool, layer: Directory) -> Directory:
 
 def _identity(run: Run, name: str) -> Hashable:
     """Of something that is made from the whole run."""
-    return run.origin.fingerprint, run.directory, run.wanted.digest, name
+    return run.origin.fingerprint, run.directory, run.selection.digest, name
 
 
 def _describe(run: Run) -> dict[str, Any]:
@@ -132,7 +132,7 @@ def _describe(run: Run) -> dict[str, Any]:
 
 def _trains_table(run: Run) -> Content:
     run.check_complete()
-    about_to_block()
+    require_worker_thread()
     ids, suspect = run.trains
     cache, identity = run.context.cache, _identity(run, "trains.csv")
     times = cache.get(identity, run.times, lambda times: times.nbytes)

@@ -1,0 +1,1 @@
+"""Errors, limits, options and Linux calls, which every other package may use."""

@@ -1,0 +1,281 @@
+"""The one table of options. Flags, `-o`, fstab lines, Python arguments and manuals come from it."""
+
+import contextlib
+import math
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from vfs.base.errors import UsageError
+from vfs.base.spelling import did_you_mean
+
+LISTS = ("trains", "whole", "frames", "by-train", "parts", "detectors")
+
+
+def parse_size(text: str) -> int:
+    match = re.fullmatch(r"(\d{1,18}(?:\.\d*)?)\s*(?:([kmgt])i?)?b?", text.strip().lower())
+    if not match:
+        raise ValueError("give a size such as 512M or 2G")
+    size = int(float(match[1]) * 1024 ** " kmgt".index(match[2] or " "))
+    if size < 2**20:
+        raise ValueError("give at least 1M, with a unit")
+    return size
+
+
+def _count(least: int, most: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not re.fullmatch(r"[0-9]{1,9}", text.strip()) or not least <= int(text) <= most:
+            raise ValueError(f"give a whole number from {least} to {most}")
+        return int(text)
+
+    return parse
+
+
+def _seconds(text: str) -> float:
+    match = re.fullmatch(r"([0-9]*\.?[0-9]+)\s*(s|m|min|h)?", text.strip())
+    seconds = float(match[1]) * {"m": 60, "min": 60, "h": 3600}.get(match[2], 1) if match else -1
+    if not 0 <= seconds <= 7 * 86400:
+        raise ValueError("give a number of seconds, a week at most")
+    return seconds
+
+
+def _timeout(text: str) -> float:
+    if not (seconds := _seconds(text)):
+        raise ValueError("give more than 0 seconds")
+    return seconds
+
+
+def _switch(text: str) -> bool:
+    if text.lower() not in ("1", "true", "yes", "on", "0", "false", "no", "off"):
+        raise ValueError("give yes or no, or just the name")
+    return text.lower() in ("1", "true", "yes", "on")
+
+
+def _text(text: str) -> str:
+    if not text or "\0" in text:
+        raise ValueError("give a value")
+    return text
+
+
+def _path(text: str) -> str:
+    # Absolute, because the daemon leaves the working directory.
+    return os.path.abspath(os.path.expanduser(_text(text)))
+
+
+def _trains(text: str) -> str:
+    return "@" + _path(text[1:]) if text.startswith("@") else _text(text)
+
+
+def pulse_slice(text: str) -> slice:
+    chosen: slice
+    if match := re.fullmatch(r"([0-9]{1,6})(?:-([0-9]{1,6}))?", text):
+        chosen = slice(int(match[1]), int(match[2] or match[1]) + 1)
+    elif match := re.fullmatch(r"([0-9]{0,6}):([0-9]{0,6})(?::([1-9][0-9]{0,5})?)?", text):
+        start, stop, step = (int(part) if part else None for part in match.groups())
+        chosen = slice(start, stop, step)
+    else:
+        raise ValueError("give positions from 0, such as 0:64:2 or 0,2,8-11")
+    if not range(10**7)[chosen]:
+        raise ValueError("this range is empty")
+    return chosen
+
+
+def _pulses(text: str) -> str:
+    pulse_slice(text := text.strip(" []"))
+    return text
+
+
+def _quantity(least: float, most: float, unit: str) -> Callable[[str], float]:
+    def parse(text: str) -> float:
+        with contextlib.suppress(ValueError):
+            if least <= float(text) <= most:
+                return float(text)
+        raise ValueError(f"give a number of {unit}, from {least:g} to {most:.0f}")
+
+    return parse
+
+
+def _word(text: str) -> str:
+    word = _text(text.strip()).lower().lstrip(".")
+    return "tif" if word == "tiff" else word
+
+
+def _list_word(text: str) -> str:
+    if _word(text) not in LISTS:
+        raise ValueError(f"choose from {', '.join(LISTS)}")
+    return _word(text)
+
+
+@dataclass(frozen=True)
+class Option:
+    """How one field of `Options` is spelt, parsed and described."""
+
+    name: str
+    help: str
+    metavar: str | None  # None for a switch
+    parse: Callable[[str], Any]
+    repeatable: bool
+    comma_separated: bool
+    mount_only: bool
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.name.replace("_", "-")
+
+
+def _option(
+    default: Any,
+    metavar: str | None,
+    parse: Callable[[str], Any],
+    help: str,
+    *,
+    commas: bool = False,
+    mount_only: bool = False,
+) -> Any:
+    described = (help, metavar, parse, isinstance(default, tuple), commas, mount_only)
+    return field(default=default, metadata={"option": described})
+
+
+# fmt: off
+@dataclass(frozen=True)
+class Options:
+    """Everything that a user can choose about a tree or its mount."""
+
+    format: tuple[str, ...] = _option(
+        ("auto",), "EXT,...", _word, "formats that directories list (auto)", commas=True)
+    list: tuple[str, ...] = _option(
+        ("trains",), "WHAT,...", _list_word,
+        "what directories list: trains (the default), whole, frames, by-train, parts, detectors",
+        commas=True)
+    select: tuple[str, ...] = _option(
+        (), "GLOB", _text, "only what matches as SOURCE or SOURCE/KEY; * crosses slashes")
+    trains: tuple[str, ...] = _option(
+        (), "TRAINS", _trains,
+        "only these trains: A-B (B included), A:B (B excluded), a list of these, or @FILE")
+    where: tuple[str, ...] = _option(
+        (), "CONDITION", _text, "only trains for which it holds: 'flux > 1000 and has(cam)'")
+    skip_suspect: bool = _option(False, None, _switch, "leave out suspect trains")
+    pulses: tuple[str, ...] = _option(
+        (), "PULSES", _pulses,
+        "only these of a detector's frames in each train, from 0: N, A-B, A:B or A:B:STEP",
+        commas=True)
+    min_modules: int = _option(
+        1, "N", _count(1, 99), "leave out of modules/ the trains with fewer modules (1)")
+    geometry: str | None = _option(
+        None, "FILE", _path, "a detector's geometry, in CrystFEL's format")
+    distance: float | None = _option(
+        None, "METRES", _quantity(0.001, 50, "metres"), "in place of the geometry's clen")
+    photon_energy: float | None = _option(
+        None, "EV", _quantity(100, 1e6, "eV"), "in place of the geometry's photon_energy")
+    alias: tuple[str, ...] = _option(
+        (), "NAME=SOURCE[/KEY]", _text, "a short name under alias/")
+    aliases: str | None = _option(None, "FILE", _path, "a file of aliases, as EXtra-data reads")
+    parts: tuple[str, ...] = _option(
+        (), "PATTERN", _text, "the parts of a split set, with {} for the number: 'out.h5_{}'")
+    split: tuple[str, ...] = _option(
+        (), "DATASETGLOB:AXIS", _text, "datasets of those parts that are joined, and the axis")
+    series: tuple[str, ...] = _option(
+        (), "PATTERN", _text, "files to join along time, with {} for the number: 'stats.{}.nc'")
+    time: str | None = _option(
+        None, "DATASET", _text, "the times of a series; where they overlap, the later file wins")
+    max_open_files: int = _option(
+        128, "N", _count(4, 1_000_000), "most input files open at once, in all processes (128)")
+    memory: int = _option(256 * 2**20, "SIZE", parse_size, "one budget for all cached data (256M)")
+    threads: int | None = _option(
+        None, "N", _count(1, 1024), "decoding threads (as many as the job has CPUs)")
+    direct_io: bool = _option(
+        False, None, _switch,
+        "stream past the kernel's cache: faster for one pass, but clients can't mmap",
+        mount_only=True)
+    cache_dir: str | None = _option(
+        None, "DIR", _path, "where indexes are kept (the user's cache directory)")
+    no_cache: bool = _option(False, None, _switch, "keep no indexes on disk")
+    wait: float = _option(
+        0.0, "SECONDS", _seconds, "retry for this long until INPUT is there (0)", mount_only=True)
+    watch: float = _option(
+        0.0, "SECONDS", _seconds, "look for changes of INPUT this often, and take them in",
+        mount_only=True)
+    io_timeout: float = _option(
+        60.0, "SECONDS", _timeout, "give up on a read of the input after this long (60)")
+    scratch: str | None = _option(
+        None, "DIR", _path, "files that programs create in the mount go to DIR", mount_only=True)
+    allow_other: bool = _option(
+        False, None, _switch, "let in other users who may read the input", mount_only=True)
+    inode32: bool = _option(
+        False, None, _switch, "inode numbers below 2^32, for old 32-bit programs", mount_only=True)
+    follow_external: bool = _option(False, None, _switch, "follow HDF5 links that leave INPUT")
+    log_file: str | None = _option(
+        None, "FILE", _path, "write the log here instead of to syslog", mount_only=True)
+
+    @property
+    def thread_count(self) -> int:
+        return self.threads or min(len(os.sched_getaffinity(0)), 16)
+
+    @property
+    def input_files(self) -> tuple[str, ...]:
+        """The files that options name and that decide what the tree holds."""
+        lists = (text[1:] for text in self.trains if text.startswith("@"))
+        return (*lists, *filter(None, [self.aliases, self.geometry]))
+# fmt: on
+
+
+OPTIONS = {f.name: Option(f.name, *f.metadata["option"]) for f in fields(Options)}
+
+
+def parse_options(settings: Iterable[tuple[str, str | None]]) -> Options:
+    """From (name, text) pairs in the order given. A switch needs no text."""
+    values: dict[str, Any] = {}
+    for given_name, text in settings:
+        option = OPTIONS.get(given_name.replace("-", "_"))
+        if option is None:
+            raise UsageError(f"unknown option {given_name}{did_you_mean(given_name, OPTIONS)}")
+        if text is None and option.metavar:
+            raise UsageError(f"option {given_name} needs a value: {given_name}={option.metavar}")
+        text = "yes" if text is None else text
+        try:
+            parsed = [
+                option.parse(t) for t in (text.split(",") if option.comma_separated else [text])
+            ]
+        except ValueError as error:
+            raise UsageError(f"{option.flag} {text!r}: {error}") from None
+        if option.repeatable:
+            values[option.name] = tuple(dict.fromkeys([*values.get(option.name, ()), *parsed]))
+        else:
+            values[option.name] = parsed[0]
+    return Options(**values)
+
+
+def _as_text(value: object) -> str:
+    if isinstance(value, range) and value.step == 1:
+        return f"{value.start}:{value.stop}"
+    if isinstance(value, float) and math.isfinite(value):
+        return f"{value:f}"
+    return os.fsdecode(value) if isinstance(value, os.PathLike) else str(value)
+
+
+def options_from_keywords(keywords: Mapping[str, object]) -> Options:
+    """From Python values: text as on the command line, numbers, paths, ranges, or several."""
+    settings = []
+    for name, value in keywords.items():
+        if isinstance(value, Mapping):
+            raise UsageError(
+                f"{name}: give text as on the command line, or a list of it, not a dict"
+            )
+        one = isinstance(value, str) or (isinstance(value, range) and value.step == 1)
+        several = value if isinstance(value, Iterable) and not one else [value]
+        settings += [(name, _as_text(item)) for item in several if item is not None]
+    return parse_options(settings)
+
+
+def settings_of(options: Options) -> list[tuple[str, str | None]]:
+    """The pairs that `parse_options` turns back into these options, defaults left out."""
+    settings: list[tuple[str, str | None]] = []
+    defaults = Options()
+    for name, option in OPTIONS.items():
+        value = getattr(options, name)
+        if value != getattr(defaults, name):
+            several = value if option.repeatable else [value]
+            settings += [(name, _as_text(item) if option.metavar else None) for item in several]
+    return settings

@@ -1,0 +1,160 @@
+"""The trains of a run that --where keeps.
+
+Its names are looked up in the run as it is without --select, so that one source can choose the
+trains of another.
+"""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
+from math import prod
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vfs.base.errors import UsageError
+from vfs.base.spelling import did_you_mean
+from vfs.inputs.context import Context
+from vfs.inputs.euxfel.aliases import aliases_of, normalised
+from vfs.inputs.euxfel.files import RunFile
+from vfs.inputs.euxfel.run import Run
+from vfs.inputs.euxfel.select import selection_in
+from vfs.inputs.euxfel.trains import TrainSet, train_ranges
+from vfs.inputs.euxfel.variables import source_group
+from vfs.model import KeyGroup, KeyVariable, type_name
+from vfs.steps.expression import Condition, Values
+from vfs.steps.registry import apply_steps
+from vfs.steps.results import StepError
+
+_TRAIN_ID = "trainId"
+
+
+class _Unusable(Exception):
+    """Why a name gives nothing in this run."""
+
+
+def open_run(context: Context, directory: str, files: Sequence[RunFile]) -> Run:
+    """The run as the options select it. Raises `InputError` if a value for --where can't be read:
+    a train must never be left out for that.
+    """
+    selection = selection_in(context)
+    if not selection.conditions:
+        return Run(context, directory, files, selection)
+    whole = Run(context, directory, files, replace(selection, patterns=()))
+    ids = whole.trains.ids
+    kept = np.ones(len(ids), bool)
+    flaws: list[str] = []
+    for condition in selection.conditions:
+        kept &= _holds(condition, whole, flaws)
+        if len(ids) and not kept.any() and not context.options.watch:
+            among = "the trains that are left" if len(selection.conditions) > 1 else "its trains"
+            flaws.append(f"--where {condition.text[:100]}: in {directory}, true of none of {among}")
+            break
+    digest = hashlib.sha256(selection.digest + ids[kept].tobytes()).digest()
+    trains = TrainSet(train_ranges(ids[kept]))
+    chosen = replace(selection, trains=trains, digest=digest, flaw=flaws[0] if flaws else None)
+    return Run(context, directory, files, chosen)
+
+
+def _holds(condition: Condition, run: Run, flaws: list[str]) -> NDArray[np.bool_]:
+    """For each of the run's trains. What a name can't give, every train lacks."""
+    ids = run.trains.ids
+    nowhere = np.zeros(len(ids), bool)
+    values: dict[str, Values] = {}
+    present: dict[str, NDArray[np.bool_]] = {}
+    for name, at, is_compared in condition.names:
+        try:
+            if not is_compared:
+                present[name] = np.isin(ids, _trains_with(_find(run, name)))
+            elif name == _TRAIN_ID:
+                values[name] = Values(ids)
+            elif name not in values:
+                values[name] = _values(_find(run, name), ids)
+        except _Unusable as error:
+            run.check_complete()  # it may be in a file that doesn't answer
+            flaws.append(str(condition.fault(at, str(error))))
+            if is_compared:
+                values[name] = Values(np.zeros(len(ids)), nowhere)
+            else:
+                present[name] = nowhere
+    if not values.keys() - present.keys() - {_TRAIN_ID}:
+        run.check_complete()  # it could hold for a train that only such a file has
+    try:
+        return condition.holds(values, present)
+    except UsageError as error:
+        flaws.append(str(error))
+        return nowhere
+
+
+def _find(run: Run, name: str) -> KeyGroup | KeyVariable:
+    stem, at, steps = name.partition("@")
+    try:
+        return _stored(run, name)  # whose own name may hold an @
+    except _Unusable:
+        if not at:
+            raise
+    key = _stored(run, stem)
+    if isinstance(key, KeyGroup):
+        raise _Unusable("this is a source, and only a key takes steps")
+    try:
+        made = apply_steps(key, steps)
+    except StepError as error:
+        raise _Unusable(str(error)) from None
+    if not isinstance(made, KeyVariable):
+        raise _Unusable("this is one array for the whole run; @total gives a number an entry")
+    return made
+
+
+def _stored(run: Run, name: str) -> KeyGroup | KeyVariable:
+    if target := aliases_of(run).targets.get(normalised(name)):
+        return (
+            _key(run, target.source, target.key) if target.key else source_group(run, target.source)
+        )
+    source, _, key = name.strip("/").rpartition("/")
+    if run.has_source(real := run.legacy.get(name, name)):
+        return source_group(run, real)
+    if run.has_source(real := run.legacy.get(source, source)):
+        return _key(run, real, key)
+    if source:
+        sources = [*run.sources, *run.legacy]
+        raise _Unusable(
+            f"no such source{did_you_mean(source, sources) or did_you_mean(name, sources)}"
+        )
+    aliases = [alias.replace("-", "_") for alias in aliases_of(run).targets]
+    if normalised(name) in aliases_of(run).without_source:
+        raise _Unusable(f"the run lacks the source of the alias {name}")
+    remedy = 'give it with --alias, or write `SOURCE/KEY` in backquotes or "text" in quotes'
+    raise _Unusable(f"no alias {name}{did_you_mean(name, [*aliases, _TRAIN_ID]) or f'; {remedy}'}")
+
+
+def _key(run: Run, source: str, name: str) -> KeyVariable:
+    group = source_group(run, source)
+    group.check_complete()
+    if full_name := group.full_name(name):
+        return group.members()[full_name]
+    hint = did_you_mean(name, list(group.members()))
+    raise _Unusable(f"{source} has no key {name}{hint}")
+
+
+def _trains_with(named: KeyGroup | KeyVariable) -> NDArray[np.uint64]:
+    named.check_complete()
+    keys = named.members().values() if isinstance(named, KeyGroup) else [named]
+    # The keys of a source mostly share one array of trains.
+    lists = {id(ids): ids for ids in (key.trains().ids for key in keys)}
+    return np.concatenate([np.zeros(0, np.uint64), *lists.values()])
+
+
+def _values(key: KeyGroup | KeyVariable, ids: NDArray[np.uint64]) -> Values:
+    if isinstance(key, KeyGroup):
+        raise _Unusable("this is a source; name one of its keys, or ask has() of it")
+    trains, spec = key.trains(), key.spec
+    if spec.dtype.kind not in "biufS":
+        raise _Unusable(f"values of {type_name(spec)} can't be compared")
+    if (most := prod(spec.shape[1:]) * int(trains.counts.max(initial=1))) != 1:
+        remedy = "make it one with steps in backquotes, as in `NAME@0@total`"
+        raise _Unusable(f"it has {most:,} values in a train; {remedy}")
+    found = key.array().read_all().reshape(-1)
+    values, known = np.zeros(len(ids), found.dtype), np.zeros(len(ids), bool)
+    places = ids.searchsorted(trains.ids)
+    values[places], known[places] = found, True
+    return Values(values, known)

@@ -1,0 +1,200 @@
+"""One directory of the input: what the layouts make of it, and taking in a file that is back."""
+
+import contextlib
+import math
+import os
+import threading
+import time
+from collections.abc import Callable, Hashable, Iterator
+from functools import partial
+from typing import Any, TypeVar
+
+from vfs.base.errors import OUT_OF_REACH, InputError, StillWritten, is_transient
+from vfs.base.paths import is_within
+from vfs.base.problems import Problem
+from vfs.inputs.context import Context
+from vfs.inputs.listings import Entries
+from vfs.inputs.registry import LAYOUTS, Container, Layout, Site
+from vfs.storage.blocking import require_worker_thread
+from vfs.storage.input_file import InputFile
+
+T = TypeVar("T")
+
+_MAX_DERIVED = 16
+
+
+class FolderIndex:
+    """What the layouts have made of a directory's entries. It never changes.
+
+    `shown` has the entries that open by name, and `listed` those of them that are listed.
+    """
+
+    def __init__(self, site: Site) -> None:
+        self.context, self.directory, self.entries, _ = self.site = site
+        self.version = object()  # for cache keys, which must not keep the index alive
+        reachable = self._reachable_entries()
+        # A file that can't be reached must be named, not just missed.
+        failed = {n: each for n, each in self.entries.items() if isinstance(each, InputError)}
+        site = site._replace(entries=dict(sorted((reachable | failed).items())))
+        self.layouts: list[Layout] = []
+        for layout in LAYOUTS:
+            self.layouts.append(layout(site, self.layouts))
+        self.run = next((each.run for each in self.layouts if each.run), None)
+        self.made = {name: made for each in self.layouts for name, made in each.made.items()}
+        self.unreadable = {f: e for each in self.layouts for f, e in each.unreadable.items()}
+        self.awaited = {path for each in self.layouts for path in each.awaited}
+        self.awaited |= {error.path for error in failed.values() if is_transient(error)}
+        self.shown = {name: each for name, each in reachable.items() if name not in self.made}
+        claimed = {name for each in self.layouts for name in each.claimed}
+        self.listed = [name for name in self.shown if name not in claimed]
+        claimed.difference_update(*(each.parts for each in self.layouts))
+        self.listed_with_parts = [name for name in self.shown if name not in claimed]
+
+    @property
+    def nbytes(self) -> int:
+        return 700 * len(self.entries) + sum(each.nbytes for each in self.layouts)
+
+    def container(self, name: str) -> Container | None:
+        return next(filter(None, (each.container(name) for each in self.layouts)), None)
+
+    def containers(self) -> Iterator[tuple[str, Container]]:
+        """Those that are listed."""
+        for layout in self.layouts:
+            for name in layout.container_names():
+                if container := layout.container(name):
+                    yield name, container
+
+    def subfolders(self) -> Iterator[InputFile]:
+        """The directories that are listed."""
+        for name in self.listed:
+            if isinstance(entry := self.shown[name], InputFile) and entry.is_directory:
+                yield entry
+
+    def has_data(self) -> bool:
+        """More than the placeholders of a bare mount point, or a file that is being copied."""
+        names = (directory.name for directory in self.subfolders())
+        has_subfolder = any(not name.startswith(".") and name != "lost+found" for name in names)
+        return has_subfolder or any(each.has_data() for each in self.layouts)
+
+    def _reachable_entries(self) -> dict[str, InputFile | InputError]:
+        """Without sockets, devices, FIFOs, dead links, cycles, unfinished files and the mount."""
+        reachable: dict[str, InputFile | InputError] = {}
+        above: list[str] = []
+        for name, entry in self.entries.items():
+            if isinstance(entry, InputError):
+                if entry.code not in OUT_OF_REACH and not isinstance(entry, StillWritten):
+                    reachable[name] = entry
+            elif entry.is_regular:
+                reachable[name] = entry
+            elif entry.is_directory and entry.path != self.context.mountpoint:
+                path = self.directory.path
+                above = above or self.context.storage.call(path, partial(_real_lineage, path))
+                try:
+                    if self._may_enter(entry, above):
+                        reachable[name] = entry
+                except InputError as error:
+                    reachable[name] = error.copy()
+        return reachable
+
+    def _may_enter(self, directory: InputFile, above: list[str]) -> bool:
+        path, mountpoint = directory.path, self.context.mountpoint
+        real = self.context.storage.call(path, partial(os.path.realpath, path))
+        if mountpoint and is_within(real, mountpoint):
+            return False
+        if any(is_within(each, real) for each in above):
+            cause = "it links back to a directory that holds it"
+            self.context.problems.add(Problem(path, cause, "it is left out", is_warning=True))
+            return False
+        return True
+
+
+def _real_lineage(path: str) -> list[str]:
+    """Where each directory on the way to `path` really is."""
+    lineage = [os.path.realpath(path)]
+    while (parent := os.path.dirname(path)) != path:
+        lineage.append(os.path.realpath(path := parent))
+    return lineage
+
+
+class Folder:
+    """A directory, indexed anew only when a file that didn't answer does.
+
+    Another thread may then swap `index`, so take it once to read several of its fields.
+    """
+
+    def __init__(
+        self, context: Context, directory: InputFile, entries: Entries, *, is_one_file: bool = False
+    ) -> None:
+        self.context = context
+        self.directory = directory
+        self.index = FolderIndex(Site(context, directory, entries, is_one_file))
+        self._retrying = threading.Lock()
+        self._retry_at = time.monotonic() + self.context.storage.rechecks.every
+        self._derived: dict[Hashable, Any] = {}
+
+    def derived(self, key: Hashable, make: Callable[[FolderIndex], T]) -> T:
+        """Something light that is made from the index. It is kept here, since as a cache entry of
+        its own it could push the folder out.
+        """
+        index = self.index
+        value: T | None = self._derived.get((index.version, key))
+        if value is None:
+            if len(self._derived) >= _MAX_DERIVED:
+                self._derived = {}
+            value = self._derived[index.version, key] = make(index)
+        return value
+
+    def catch_up(self) -> None:
+        """Index anew once a file that was unavailable answers. The caller waits only briefly for
+        that, as it may be after other files.
+        """
+        if not self.index.awaited or time.monotonic() < self._retry_at:
+            return
+        require_worker_thread()
+        if self._retrying.acquire(blocking=False):
+            self._retry_at = math.inf
+            with contextlib.suppress(TimeoutError):
+                storage = self.context.storage
+                storage.watchdog.threads.submit(self._retry).result(storage.rechecks.awaited_for)
+
+    def _retry(self) -> None:
+        try:
+            answering = {path: file for path in self.index.awaited if (file := self._probe(path))}
+            if answering:
+                entries = {
+                    n: _updated(e, answering.get(e.path)) for n, e in self.index.entries.items()
+                }
+                self.context.listings.amend(self.directory.path, entries)
+                self.index = FolderIndex(self.index.site._replace(entries=entries))
+                self._derived = {}
+                self.context.on_reindex()
+        finally:
+            self._retry_at = time.monotonic() + self.context.storage.rechecks.every
+            self._retrying.release()
+
+    def _probe(self, path: str) -> InputFile | None:
+        storage = self.context.storage
+        try:
+            file = storage.stat(path)
+            if file.is_regular:
+                storage.probe(file)
+        except InputError:
+            return None
+        return file
+
+
+def _updated(entry: InputFile | InputError, now: InputFile | None) -> InputFile | InputError:
+    """A file may have other permissions now, but only a refresh takes in other bytes."""
+    return now if now and (isinstance(entry, InputError) or now.is_same_as(entry)) else entry
+
+
+def open_folder(context: Context, directory: InputFile) -> Folder:
+    """A directory below the top, indexed on first entry and kept in the memory cache."""
+    folder = context.cache.get(
+        ("folder", directory.path),
+        lambda: Folder(context, directory, context.listings.of(directory.path)),
+        lambda folder: folder.index.nbytes,
+        pinned=True,
+    )
+    folder.catch_up()
+    return folder

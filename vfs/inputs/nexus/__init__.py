@@ -1,0 +1,1 @@
+"""NeXus files, such as the master files of Eiger detectors."""

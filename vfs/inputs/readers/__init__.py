@@ -1,0 +1,1 @@
+"""Readers that show the contents of one file as groups and variables."""

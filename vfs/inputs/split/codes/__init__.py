@@ -1,0 +1,1 @@
+"""The rules for merging the output of each simulation code."""

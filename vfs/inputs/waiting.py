@@ -1,0 +1,121 @@
+"""The files that are still being written, which a watched tree waits for.
+
+A data file is left alone until it has been still for a moment, unless a SWMR writer has it. Since a
+writer may pause, what is wrong with a file counts as damage only once it has been still for longer.
+"""
+
+import dataclasses
+import math
+import time
+from collections.abc import Mapping
+
+from vfs.base.errors import InputError, StillWritten
+from vfs.base.options import Options
+from vfs.base.problems import Problem
+from vfs.inputs.filenames import may_be_hdf5, parse_parts
+from vfs.inputs.signature import head_of
+from vfs.storage.input_file import InputFile
+from vfs.storage.storage import Storage
+
+# No less, since some filesystems keep whole seconds: any later write then moves the time.
+STILL_SECONDS = 1.0
+PATIENCE_SECONDS = 60.0
+
+
+class Waiting:
+    """What one snapshot waits for. Without --watch, that is nothing."""
+
+    def __init__(self, storage: Storage, options: Options) -> None:
+        self.reasons: dict[str, str] = {}  # by path
+        self.is_watching = bool(options.watch)
+        self._storage = storage
+        given = {"--parts": options.parts, "--series": options.series} if options.watch else {}
+        self._given = [parse_parts(t, flag).pattern for flag, texts in given.items() for t in texts]
+        self._recent: dict[str, int] = {}  # the time of each file that may be unfinished
+        self._moving: list[str] = []
+        self._until = math.inf
+
+    def settled(
+        self, entries: Mapping[str, InputFile | InputError]
+    ) -> Mapping[str, InputFile | InputError]:
+        """A directory's entries, with `StillWritten` for each data file that is on the move."""
+        if not self.is_watching:
+            return entries
+        recent = time.time_ns() - STILL_SECONDS * 1e9  # spares the many old files a closer look
+        return dict(entries) | {
+            name: StillWritten(entry.path, "it is being written")
+            for name, entry in entries.items()
+            if isinstance(entry, InputFile) and entry.mtime_ns > recent and self._moves(entry)
+        }
+
+    def expect(self, entries: Mapping[str, InputFile | InputError]) -> None:
+        """Take note of the settled entries that a snapshot shows."""
+        for entry in entries.values() if self.is_watching else ():
+            if isinstance(entry, StillWritten):
+                self._recent[entry.path] = time.time_ns()
+                self._moving.append(entry.path)
+                self.reasons[entry.path] = entry.cause
+            elif isinstance(entry, InputFile) and self._is_young_data(entry, PATIENCE_SECONDS):
+                self._recent[entry.path] = entry.mtime_ns
+
+    def expect_growth(self, file: InputFile) -> None:
+        """Of a SWMR file, whose datasets may be out of step with each other for a moment."""
+        if _age(file.mtime_ns) < PATIENCE_SECONDS:
+            self._recent[file.path] = file.mtime_ns
+
+    @property
+    def has_moving_files(self) -> bool:
+        return bool(self._moving)
+
+    def has_one_settled(self) -> bool:
+        """Whether a file that was on the move no longer is. This costs less than a listing."""
+        try:
+            return not all(self._moves(self._storage.stat(path)) for path in self._moving.copy())
+        except InputError:
+            return True
+
+    def is_recent(self, path: str) -> bool:
+        return path in self._recent
+
+    def excuses(self, path: str, cause: str, *written: str) -> bool:
+        """Whether a fault is to be waited out, since that file, or one of these, is recent."""
+        times = [self._recent[each] for each in (path, *written) if each in self._recent]
+        if not (self.is_watching and times):
+            return False
+        left = PATIENCE_SECONDS - min(map(_age, times))
+        self._until = min(self._until, time.monotonic() + left)
+        self.reasons.setdefault(path, cause)
+        return True
+
+    def review(self, problem: Problem) -> Problem | None:
+        """What to report of a problem."""
+        if self.excuses(problem.file, problem.cause):
+            return None
+        is_growing = problem.file in self._recent
+        return dataclasses.replace(problem, is_warning=True) if is_growing else problem
+
+    @property
+    def is_overdue(self) -> bool:
+        """Whether something that was excused would now be reported."""
+        return time.monotonic() > self._until
+
+    def _is_young_data(self, file: InputFile, seconds: float) -> bool:
+        return (
+            _age(file.mtime_ns) < seconds
+            and file.is_regular
+            and (may_be_hdf5(file.name) or any(p.fullmatch(file.name) for p in self._given))
+        )
+
+    def _moves(self, entry: InputFile) -> bool:
+        if not self._is_young_data(entry, STILL_SECONDS):
+            return False
+        try:
+            head = head_of(self._storage, entry)
+        except InputError:
+            return True
+        return not (head.is_swmr or head.is_closed_swmr)
+
+
+def _age(mtime_ns: int) -> float:
+    """A file server's clock may be ahead, and a time far in the future says nothing."""
+    return abs(time.time_ns() - mtime_ns) / 1e9
