@@ -4,15 +4,15 @@ import os
 from collections.abc import Sequence
 
 from vfs.arrays.content import Content
-from vfs.base.errors import InputChanged, InputError
+from vfs.base.errors import InputError
 from vfs.inputs.context import Context
 from vfs.inputs.filenames import is_named_as_data
 from vfs.inputs.folder import FolderIndex, open_folder
 from vfs.storage.input_file import InputFile, Origin
-from vfs.storage.storage import Storage
 from vfs.tree.files import json_file
 from vfs.tree.forms import group_directory
 from vfs.tree.nodes import Directory, File, GeneratedFile, Layer, Node
+from vfs.tree.passed import PassedFile
 from vfs.tree.proposal import proposal_layers
 from vfs.tree.run.top import readme_layer, run_layers, warn_on_entry
 from vfs.tree.union import Union, deferred
@@ -100,35 +100,6 @@ def _contents(origin: Origin, folder: FolderIndex, view: View) -> Directory:
         return group_directory(container.group, view)
 
     return Layer(origin, names, lookup)
-
-
-class PassedFile(File, Content):
-    """A file of the input, as it is."""
-
-    def __init__(self, storage: Storage, file: InputFile, may_grow: bool) -> None:
-        self.origin = Origin.of([file])
-        self.may_grow = may_grow
-        self._storage = storage
-        self.identity = self._file = file
-
-    @property
-    def nbytes(self) -> int:
-        return self._file.size
-
-    def read_into(self, offset: int, out: memoryview) -> None:
-        storage, file = self._storage, self._file
-        try:
-            storage.read_into(file, offset, out)
-        except InputChanged:
-            if not self.may_grow or storage.stat(file.path).size <= file.size:
-                raise
-            storage.read_into(file._replace(checkpoints=()), offset, out)
-
-    def content(self) -> Content:
-        return self
-
-    def listed_size(self) -> int:
-        return self._file.size
 
 
 class _Unreachable(File):
