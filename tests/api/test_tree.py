@@ -34,6 +34,7 @@ from tests.support.mocks import open_with_extra_data
 from tests.support.mounts import need_fuse, wait_until
 from tests.support.runs import Key, Source, expected, expected_whole, write_run
 from tests.support.splits import write_ares
+from vfs.base.extras import install_command
 
 
 def python(code, **options):
@@ -311,7 +312,7 @@ def test_engines_load_on_first_use_and_name_their_extra():
             except ImportError as error:
                 print(str(error).rpartition(": ")[2])
     """
-    wanted = [f"pip install 'runfs[{name}]'" for name in ("dask", "fsspec", "ray")]
+    wanted = [install_command(name) for name in ("dask", "fsspec", "ray")]
     assert python(code, text=True).splitlines() == wanted
 
 

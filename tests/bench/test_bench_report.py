@@ -69,7 +69,7 @@ def test_without_matplotlib_the_table_still_comes(tmp_path, bare_environment):
     done = runfs("bench", "report", saved(tmp_path / "a.json"), env=bare_environment, cwd=tmp_path)
     assert done.returncode == 1
     assert "| node " in done.stdout
-    assert "pip install 'runfs[plot]'" in done.stderr
+    assert "-m pip install 'matplotlib" in done.stderr
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from vfs.base.errors import RunfsError, UsageError, one_line
+from vfs.base.extras import install_command
 from vfs.bench.output import duration, write_atomically
 from vfs.bench.report import Result, times_of
 
@@ -34,7 +35,7 @@ def violin_figure(results: Sequence[Result]) -> Any:
         from matplotlib.patches import Patch
     except ImportError:
         raise RunfsError(
-            "the plot needs matplotlib: pip install 'runfs[plot]', or give --no-plot"
+            f"the plot needs matplotlib; give --no-plot, or run: {install_command('plot')}"
         ) from None
     heights = [len(result["readers"]) for result in results]
     inches = min(1 + 0.55 * sum(heights) + 0.4 * len(results), _MAX_HEIGHT_INCHES)

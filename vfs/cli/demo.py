@@ -6,6 +6,7 @@ import shlex
 from pathlib import Path
 
 from vfs.base.errors import RunfsError, cause_of
+from vfs.base.extras import install_command
 
 
 def define(parser: argparse.ArgumentParser) -> None:
@@ -69,8 +70,9 @@ def _write_detector(path: str, mountpoint: str) -> str:
     modules, cell = f"{mountpoint}/{demo.DEVICE}/modules", ", ".join(f"{a:g}" for a in demo.CELL)
     return f"""\
 Wrote a simulated AGIPD run: crystals with a cell of {cell} Å, and a ring at {demo.RING_SPACING} Å.
-With the extra runfs[geometry], try:
+Try this, whose first line installs what --geometry needs:
 
+  {install_command("geometry")}
   mkdir -p {mountpoint}
   runfs {shlex.quote(path)} {mountpoint} --geometry {shlex.quote(f"{path}/{demo.GEOMETRY_FILE}")}
   cat {modules}.json

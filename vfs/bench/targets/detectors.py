@@ -13,6 +13,7 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from vfs.base.extras import install_command
 from vfs.bench.data.runs import FIRST_TRAIN, IMAGE_KEY, train_ids, write_file
 from vfs.bench.data.templates import Template, create_sparse
 from vfs.bench.data.values import PHOTONS_PER_PIXEL, SHAPES, Kind, image, images
@@ -171,7 +172,7 @@ def assembled(bench: Bench) -> Iterator[Row]:
     try:
         kind = importlib.import_module("extra_geom").AGIPD_1MGeometry
     except ImportError:
-        raise Skipped("extra-geom is not installed (pip install 'runfs[geometry]')") from None
+        raise Skipped(f"extra-geom is not installed ({install_command('geometry')})") from None
     run = _run(bench, "energies", 4)
     directory = bench.data(run)
     geometry = kind.from_crystfel_geom(directory / GEOMETRY_FILE)

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from vfs.arrays.array import Array, Shape, entries_of
 from vfs.base.errors import InputError, UsageError
+from vfs.base.extras import install_command
 from vfs.base.problems import Problem
 from vfs.base.spec import ArraySpec
 from vfs.detectors.geometry import (
@@ -323,7 +324,7 @@ def _read_geometry(context: Context) -> Geometry | None:
         return None
     try:
         if importlib.util.find_spec("extra_geom") is None:
-            raise ValueError("this needs an extra: pip install 'runfs[geometry]'")
+            raise ValueError(f"this needs EXtra-geom; run: {install_command('geometry')}")
         file = context.listings.status(path)
         if not file.is_regular or file.size > MAX_GEOMETRY_BYTES:
             raise ValueError("give a text file in CrystFEL's format, of up to 1 MiB")
