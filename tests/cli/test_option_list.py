@@ -48,7 +48,14 @@ def test_any_value_comes_back(values):
 def test_every_option_comes_back_from_an_fstab_line():
     examples = {"format": "npy,tif", "list": "whole", "memory": "2G", "trains": "1-5,9"}
     examples |= {"pulses": "0:8:2,11", "distance": "0.12", "photon_energy": "9300"}
-    by_metavar = {None: None, "N": "10", "SECONDS": "100", "DIR": "/d", "FILE": "/f"}
+    by_metavar = {
+        "NUMBERS": "3-4",
+        None: None,
+        "N": "10",
+        "SECONDS": "100",
+        "DIR": "/d",
+        "FILE": "/f",
+    }
     settings = [(n, examples.get(n) or by_metavar.get(o.metavar, "x")) for n, o in OPTIONS.items()]
     listed = fstab_line("/in", "/mnt", settings).split(" ")[3]
     assert {name for name, _ in split_option_list(listed)} > {*OPTIONS, "_netdev", "nofail"}

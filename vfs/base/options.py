@@ -87,6 +87,13 @@ def _pulses(text: str) -> str:
     return text
 
 
+def _modules(text: str) -> str:
+    match = re.fullmatch(r"([0-9]{1,3})(?:-([0-9]{1,3}))?", text.strip())
+    if not match or int(match[2] or match[1]) < int(match[1]):
+        raise ValueError("give module numbers, such as 3-4 or 0,2,8-11")
+    return match[0]
+
+
 def _quantity(least: float, most: float, unit: str) -> Callable[[str], float]:
     def parse(text: str) -> float:
         with contextlib.suppress(ValueError):
@@ -160,6 +167,10 @@ class Options:
     pulses: tuple[str, ...] = _option(
         (), "PULSES", _pulses,
         "only these of a detector's frames in each train, from 0: N, A-B, A:B or A:B:STEP",
+        commas=True)
+    modules: tuple[str, ...] = _option(
+        (), "NUMBERS", _modules,
+        "a detector's module numbers, such as 3-4; modules that aren't named are left out",
         commas=True)
     min_modules: int = _option(
         1, "N", _count(1, 99), "leave out of modules/ the trains with fewer modules (1)")
