@@ -45,7 +45,9 @@ def head_of(storage: Storage, file: InputFile) -> Head:
 def as_growing(storage: Storage, file: InputFile) -> InputFile:
     """A SWMR file as HDF5 jobs must be given it."""
     take = partial(storage.run, file._replace(checkpoints=()), take_checkpoints)
-    return file._replace(checkpoints=storage.cache.get((file, "checkpoints"), take, len, pinned=True))
+    return file._replace(
+        checkpoints=storage.cache.get((file, "checkpoints"), take, len, pinned=True)
+    )
 
 
 def failed_for_swmr(storage: Storage, file: InputFile, error: InputError) -> bool:

@@ -1,19 +1,19 @@
-"""The language of --where: a condition on each train, worked out for all trains at once.
+"""The one language of formulas and conditions, as in --where and --place.
 
 Python's parser only gives the syntax tree. Nothing is compiled or run: the few kinds of node that
-a condition may hold are interpreted here, on numpy arrays.
+a formula may hold are interpreted here, on numpy arrays, which broadcast against each other.
 """
 
 import ast
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from vfs.base.errors import UsageError
+from vfs.base.errors import UsageError, counted
 from vfs.base.spelling import did_you_mean
 
 MAX_CHARACTERS = 4000
@@ -36,8 +36,20 @@ _COMPARISONS = {
     ast.Gt: np.greater,
     ast.GtE: np.greater_equal,
 }
-_FUNCTIONS = ("abs", "has")
-_ALLOWED = "use comparisons, arithmetic, abs(), has(), and, or, not"
+# Each function of numbers, with the names of its arguments.
+_FUNCTIONS: dict[str, tuple[Callable[..., Any], tuple[str, ...]]] = {
+    "abs": (np.abs, ("X",)),
+    "sqrt": (np.sqrt, ("X",)),
+    "log": (np.log, ("X",)),
+    "exp": (np.exp, ("X",)),
+    "floor": (np.floor, ("X",)),
+    "round": (np.rint, ("X",)),
+    "clip": (np.clip, ("X", "LOW", "HIGH")),
+    "minimum": (np.minimum, ("A", "B")),
+    "maximum": (np.maximum, ("A", "B")),
+    "where": (np.where, ("CONDITION", "A", "B")),
+}
+_ALLOWED = f"use comparisons, arithmetic, and, or, not, or the functions {' '.join(_FUNCTIONS)}"
 _QUOTED = re.compile(rb"""`[^`]*`|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""", re.DOTALL)
 # What other languages have, or Python would read in a way that nobody means here.
 _STRAY = re.compile(rb"&|\||!(?!=)|~|\^|(?<![=!<>])=(?!=)|[#`\"'@\\\0]|\xe2\x80[\x98\x99\x9c\x9d]")
@@ -54,67 +66,71 @@ _REMEDIES = {
 
 
 class Name(NamedTuple):
-    """A name as it stands in a condition, without its backquotes."""
+    """A name as it stands in a formula, without its backquotes."""
 
     text: str
     at: int  # in bytes
-    is_compared: bool  # as against the argument of has()
+    is_compared: bool  # false for the argument of has(), whose values aren't needed
 
 
 class Values(NamedTuple):
-    """Something for each train, and where it is known."""
+    """Numbers or text, and a mask that is true where they are known."""
 
     values: Any  # an array; a constant stays Python's, to take the precision of what it meets
     known: Any = np.True_
 
 
-class Condition:
-    """One --where. A flaw in it is a UsageError that points at the place."""
+class Formula:
+    """A parsed formula. A mistake in it is a `UsageError` that points at the place.
 
-    def __init__(self, text: str) -> None:
+    `label` starts each error message: it is the option or the alias that the text came from.
+    `NAME[1]` takes one position of the last axis.
+    """
+
+    takes_indices = True
+
+    def __init__(self, text: str, label: str) -> None:
         if len(text) > MAX_CHARACTERS:
-            raise UsageError(f"--where: past the limit of {MAX_CHARACTERS} characters")
+            raise UsageError(f"{label}: past the limit of {MAX_CHARACTERS} characters")
+        self.label = label
         self.text = re.sub(r"[\n\r\N{NO-BREAK SPACE}]", " ", text).strip()
         self._bytes = self.text.encode(errors="surrogateescape")
         self._tree = self._parse()
         self.names = list(self._names_in(self._tree, 0))
 
     def fault(self, at: int, cause: str) -> UsageError:
+        """Return the error for a mistake at this byte of the text."""
         column = len(self._bytes[:at].decode(errors="replace"))
         shown = self.text if len(self.text) <= 100 else f"{self.text[:100]}..."
         place = f"column {column + 1} ({self.text[column : column + 20]})"
         return UsageError(
-            f"--where {shown}: at {place if self.text[column:] else 'the end'}: {cause}"
+            f"{self.label} {shown}: at {place if self.text[column:] else 'the end'}: {cause}"
         )
 
-    def holds(
-        self, values: Mapping[str, Values], present: Mapping[str, NDArray[np.bool_]]
-    ) -> NDArray[np.bool_]:
-        """Given the `values` of the names that are compared, and for those in has(), `present`.
+    def evaluate(
+        self, values: Mapping[str, Values], present: Mapping[str, NDArray[np.bool_]] | None = None
+    ) -> Values:
+        """Work the formula out from the `values` of its names.
 
-        A value that is lacking or NaN rules its train out, unless the condition asks has() of it.
+        `present` answers has(); without it, a name is present where its values are known.
         """
+        if present is None:
+            present = {name: each.known for name, each in values.items()}
         with np.errstate(all="ignore"):
-            truth, known = _Evaluation(self, values, present).truth(self._tree)
-        needed = [
-            each.known & _is_not_nan(each.values)
-            for name, each in values.items()
-            if name not in present
-        ]
-        return np.asarray(reduce(np.logical_and, needed, truth & known))
+            return _Evaluation(self, values, present).number(self._tree)
 
     def name_of(self, node: ast.expr) -> str:
         written = self._bytes[node.col_offset : node.end_col_offset]
         return written.decode(errors="surrogateescape").strip("`").strip()
 
     def _parse(self) -> ast.expr:
-        # Stand-ins of the same length keep every offset true.
-        bare = _QUOTED.sub(lambda match: b"_" * len(match[0]), self._bytes)
-        if stray := _STRAY.search(bare):
+        stray = _STRAY.search(_without_quoted(self._bytes))
+        if stray:
             raise self.fault(stray.start(), _REMEDIES.get(stray[0].decode(), _ALLOWED))
         source = _QUOTED.sub(lambda m: b"_" * len(m[0]) if m[0][:1] == b"`" else m[0], self._bytes)
         try:
-            return ast.parse(text := source.decode(), mode="eval").body
+            text = source.decode()
+            return ast.parse(text, mode="eval").body
         except SyntaxError as error:
             at = len(text[: error.offset - 1].encode()) if error.offset else len(source)
             raise self.fault(at, f"{error.msg.partition('.')[0]}; {_ALLOWED}") from None
@@ -124,7 +140,7 @@ class Condition:
             raise self.fault(0, f"it is nested past the limit of {MAX_DEPTH}") from None
 
     def _names_in(self, node: ast.expr, depth: int) -> Iterator[Name]:
-        """Also refuses whatever isn't part of the language."""
+        """Yield the names below a node, and refuse whatever isn't part of the language."""
         if depth > MAX_DEPTH:
             raise self.fault(node.col_offset, f"it is nested past the limit of {MAX_DEPTH}")
         parts: list[ast.expr] = []
@@ -138,70 +154,137 @@ class Condition:
             case ast.Constant(int(number)):
                 if number >= 2**64:
                     raise self.fault(node.col_offset, "write a number this large as 1e20")
-            case ast.Call(ast.Name("abs"), [part], []) | ast.UnaryOp(_, part):
+            case ast.UnaryOp(_, part):
                 parts = [part]
+            case ast.Subscript() if not self.takes_indices:
+                raise self.fault(node.col_offset, "write an index as `NAME@3`, in backquotes")
+            case ast.Subscript(ast.Name() as name, ast.Constant(int())):
+                parts = [name]
             case ast.BoolOp(_, operands):
                 parts = operands
             case ast.BinOp(left, operator, right) if type(operator) in _ARITHMETIC:
                 parts = [left, right]
             case ast.Compare(left, tests, others) if {*map(type, tests)} <= {*_COMPARISONS}:
                 parts = [left, *others]
-            case ast.Call(ast.Name(function)) if function in _FUNCTIONS:
-                raise self.fault(node.col_offset, f"write {function}(NAME) or {function}(`NAME`)")
+            case ast.Call(ast.Name("has")):
+                raise self.fault(node.col_offset, "write has(NAME) or has(`NAME`)")
+            case ast.Call(ast.Name(function), arguments, keywords) if function in _FUNCTIONS:
+                expected = _FUNCTIONS[function][1]
+                if keywords or len(arguments) != len(expected):
+                    raise self.fault(node.col_offset, f"write {function}({', '.join(expected)})")
+                parts = arguments
             case ast.Call(ast.Name(function)):
-                hint = did_you_mean(function, _FUNCTIONS) or f"; {_ALLOWED}"
+                hint = did_you_mean(function, [*_FUNCTIONS, "has"]) or f"; {_ALLOWED}"
                 raise self.fault(node.col_offset, f"no function {function}{hint}")
-            case ast.Attribute() | ast.Subscript():
-                cause = "write a key as `SOURCE/KEY`, and an index as `NAME@3`, in backquotes"
-                raise self.fault(node.col_offset, cause)
+            case ast.Subscript():
+                raise self.fault(node.col_offset, "write an index as NAME[0], counting from 0")
+            case ast.Attribute():
+                raise self.fault(node.col_offset, "put a name with dots or slashes in backquotes")
             case _:
                 raise self.fault(node.col_offset, _ALLOWED)
         for part in parts:
             yield from self._names_in(part, depth + 1)
 
 
-class _Evaluation(NamedTuple):
-    """Works out the nodes of a condition. A truth that isn't known is neither true nor false."""
+class Condition(Formula):
+    """One --where: a formula that is true or false of each train."""
 
-    condition: Condition
+    takes_indices = False
+
+    def __init__(self, text: str, label: str = "--where") -> None:
+        super().__init__(text, label)
+
+    def holds(
+        self, values: Mapping[str, Values], present: Mapping[str, NDArray[np.bool_]]
+    ) -> NDArray[np.bool_]:
+        """Return where the condition is true, given what `evaluate` takes.
+
+        A value that is lacking or NaN rules its train out, unless the condition asks has() of it.
+        """
+        number, known = self.evaluate(values, present)
+        needed = [
+            each.known & _is_not_nan(each.values)
+            for name, each in values.items()
+            if name not in present
+        ]
+        is_true = np.not_equal(number, 0) & known & _is_not_nan(number)
+        return np.asarray(reduce(np.logical_and, needed, is_true))
+
+
+def split_formulas(text: str) -> list[str]:
+    """Cut a list of formulas at the commas that stand outside brackets and quotes."""
+    raw = text.encode(errors="surrogateescape")
+    pieces, start, depth = [], 0, 0
+    for at, byte in enumerate(_without_quoted(raw)):
+        if byte in b"([":
+            depth += 1
+        elif byte in b")]":
+            depth -= 1
+        elif byte == ord(",") and depth == 0:
+            pieces.append(raw[start:at])
+            start = at + 1
+    return [piece.decode(errors="surrogateescape") for piece in (*pieces, raw[start:])]
+
+
+def _without_quoted(text: bytes) -> bytes:
+    """Replace what is quoted by stand-ins of the same length, which keep every offset true."""
+    return _QUOTED.sub(lambda match: b"_" * len(match[0]), text)
+
+
+class _Evaluation(NamedTuple):
+    """Works out the nodes of a formula. A truth that isn't known is neither true nor false."""
+
+    formula: Formula
     values: Mapping[str, Values]
     present: Mapping[str, NDArray[np.bool_]]
 
     def truth(self, node: ast.expr) -> Values:
-        number, known = self._number(node)
+        number, known = self.number(node)
         return Values(np.not_equal(number, 0), known & _is_not_nan(number))
 
-    def _number(self, node: ast.expr) -> Values:
+    def number(self, node: ast.expr) -> Values:
         value, known = self._value(node)
         if _is_text(value):
-            raise self.condition.fault(node.col_offset, "this is text; compare it with other text")
+            raise self.formula.fault(node.col_offset, "this is text; compare it with other text")
         return Values(value, known)
 
     def _value(self, node: ast.expr) -> Values:
         match node:
             case ast.Name():
-                return self.values[self.condition.name_of(node)]
+                return self.values[self.formula.name_of(node)]
             case ast.Constant(str(text)):
                 return Values(np.array(text.encode(errors="replace")))
             case ast.Constant(value):
                 return Values(value)
             case ast.Call(ast.Name("has"), [name]):
-                return Values(self.present[self.condition.name_of(name)])
-            case ast.Call(_, [part]):
-                return _computed(np.abs, self._number(part))
+                return Values(self.present[self.formula.name_of(name)])
+            case ast.Call(ast.Name("where"), [condition, first, second]):
+                return _chosen(self.truth(condition), self.number(first), self.number(second))
+            case ast.Call(ast.Name(function), arguments):
+                return _computed(_FUNCTIONS[function][0], *map(self.number, arguments))
+            case ast.Subscript(name, ast.Constant(int(index))):
+                return self._element(name, index)
             case ast.UnaryOp(ast.Not(), part):
                 truth, known = self.truth(part)
                 return Values(~truth, known)
             case ast.UnaryOp(sign, part):
                 is_minus = isinstance(sign, ast.USub)
-                return _computed(np.negative if is_minus else np.positive, self._number(part))
+                return _computed(np.negative if is_minus else np.positive, self.number(part))
             case ast.BinOp(left, operator, right):
                 operation = _ARITHMETIC[type(operator)]
-                return _computed(operation, self._number(left), self._number(right))
+                return _computed(operation, self.number(left), self.number(right))
             case ast.BoolOp(operator, operands):
                 return _joined(isinstance(operator, ast.Or), list(map(self.truth, operands)))
         assert isinstance(node, ast.Compare)
         return _joined(False, list(self._comparisons(node)))
+
+    def _element(self, name: ast.expr, index: int) -> Values:
+        values, known = self._value(name)
+        values = np.atleast_1d(values)
+        if index >= values.shape[-1]:
+            cause = f"it has {counted(values.shape[-1], 'value')}, and indices count from 0"
+            raise self.formula.fault(name.col_offset, cause)
+        return Values(values[..., index], np.broadcast_to(known, values.shape)[..., index])
 
     def _comparisons(self, node: ast.Compare) -> Iterator[Values]:
         left = self._value(node.left)
@@ -212,7 +295,7 @@ class _Evaluation(NamedTuple):
                 yield Values(_COMPARISONS[type(test)](left.values, right.values), known)
             elif known.any():
                 cause = 'text is compared with a number; write text as "ON", and a number bare'
-                raise self.condition.fault(other.col_offset, cause)
+                raise self.formula.fault(other.col_offset, cause)
             else:
                 yield Values(known, known)
             left = right
@@ -226,7 +309,7 @@ def _is_text(value: Any) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.kind == "S"
 
 
-def _computed(operation: np.ufunc, *operands: Values) -> Values:
+def _computed(operation: Callable[..., Any], *operands: Values) -> Values:
     known = reduce(np.logical_and, [operand.known for operand in operands])
     are_constant = all(isinstance(value, int | float) for value, _ in operands)
     # A long double holds every 64-bit integer, and doesn't wrap around.
@@ -239,12 +322,18 @@ def _computed(operation: np.ufunc, *operands: Values) -> Values:
     return Values(result, known)
 
 
+def _chosen(condition: Values, first: Values, second: Values) -> Values:
+    """Work out where(). Only the operand that is chosen has to be known."""
+    values = np.where(condition.values, first.values, second.values)
+    return Values(values, condition.known & np.where(condition.values, first.known, second.known))
+
+
 def _is_whole(value: Any) -> bool:
     return isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biu"
 
 
 def _joined(decisive: bool, truths: list[Values]) -> Values:
-    """`or` is decided by any operand that is true, and `and` by any that is false."""
+    """Work out `or`, which any true operand decides, or `and`, which any false one does."""
     decided = reduce(np.logical_or, [known & (truth == decisive) for truth, known in truths])
     known = reduce(np.logical_and, [known for _, known in truths])
     return Values(decided == decisive, decided | known)
