@@ -10,14 +10,14 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from vfs.base.errors import RunfsError
 from vfs.base.mounts import detach, mount_at
-from vfs.bench.usage import Usage
 
+RUNFS = (sys.executable, "-m", "vfs")
 MOUNT_SECONDS = 3600  # indexing the largest runs on slow storage takes minutes
 _END_SECONDS = 20
 ENDING_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -48,24 +48,23 @@ def bindfs_program() -> str:
     return program
 
 
-def runfs_mount(
-    input: Path, *options: str, usage: Usage | None = None
-) -> contextlib.AbstractContextManager[TimedMount]:
-    """With no index cache unless the options name one, so that each mount starts from nothing."""
+def mount_arguments(input: Path, *options: str) -> list[str]:
+    """Return the arguments that make runfs mount the input in the foreground.
+
+    The index cache is off unless the options name one, so that each mount starts from nothing.
+    """
     has_cache = any(option.startswith("--cache-dir") for option in options)
     cache = [] if has_cache else ["--no-cache"]
-    command = [sys.executable, "-m", "vfs", "mount", "-f", *options, *cache, str(input)]
-    return _mount(command, usage)
+    return ["mount", "-f", *options, *cache, str(input)]
+
+
+def runfs_mount(input: Path, *options: str) -> contextlib.AbstractContextManager[TimedMount]:
+    return temporary_mount([*RUNFS, *mount_arguments(input, *options)])
 
 
 def bindfs_mount(directory: Path, *further: str) -> contextlib.AbstractContextManager[TimedMount]:
     options = ["-f", "-r", "--multithreaded", "--no-allow-other", *further]
-    return _mount([bindfs_program(), *options, str(directory)], None)
-
-
-def slow_mount(directory: Path, seconds: float) -> contextlib.AbstractContextManager[TimedMount]:
-    """On which each open, and each read that the kernel's cache lacks, waits so long."""
-    return _mount([sys.executable, "-m", "vfs.bench.slow_disk", str(seconds), str(directory)], None)
+    return temporary_mount([bindfs_program(), *options, str(directory)])
 
 
 @contextlib.contextmanager
@@ -78,37 +77,6 @@ def child(command: Sequence[str | Path], **options: Any) -> Iterator["subprocess
         finally:
             with uninterrupted():
                 _end(process)
-
-
-def output_of(command: Sequence[str | Path], **options: Any) -> bytes:
-    options.setdefault("stdout", subprocess.PIPE)
-    environment = os.environ | {"LC_ALL": "C"}
-    with child(command, stderr=subprocess.PIPE, env=environment, **options) as process:
-        output, errors = process.communicate()
-    if process.returncode:
-        raise RunfsError(f"{command[0]} failed: {_last_line(errors)}")
-    return output or b""
-
-
-def script_answer(script: str, *arguments: object, usage: Usage | None = None) -> tuple[float, str]:
-    """The seconds until a fresh Python prints its first line, and that line.
-
-    The script is kept alive after that, so that its memory can be read and its exit isn't timed.
-    """
-    source = f"{script}\nimport sys\nsys.stdout.flush()\nsys.stdin.read()"
-    command = [sys.executable, "-c", source, *map(str, arguments)]
-    with tempfile.TemporaryFile() as errors:
-        started = time.perf_counter()
-        with (
-            child(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors) as process,
-            _watched(process, usage),
-        ):
-            assert process.stdout
-            line = process.stdout.readline()
-            seconds = time.perf_counter() - started
-        if not line:
-            raise RunfsError(f"the script failed: {_last_logged(errors)}")
-    return seconds, line.decode().strip()
 
 
 @contextlib.contextmanager
@@ -136,7 +104,14 @@ def uninterrupted() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _mount(command: list[str], usage: Usage | None) -> Iterator[TimedMount]:
+def temporary_mount(
+    command: Sequence[str],
+    watch: Callable[[int], contextlib.AbstractContextManager[object]] = contextlib.nullcontext,
+) -> Iterator[TimedMount]:
+    """Run a FUSE command on a new mount point, which is added as its last argument.
+
+    `watch` is entered with the process ID as soon as the command has started.
+    """
     # A directory of its own, removed with rmdir: nothing recursive ever runs over a mount point.
     mountpoint = os.path.realpath(tempfile.mkdtemp(prefix="runfs-bench-mount-"))
     try:
@@ -144,7 +119,7 @@ def _mount(command: list[str], usage: Usage | None) -> Iterator[TimedMount]:
             started = time.perf_counter()
             with child([*command, mountpoint], stdout=log, stderr=log) as process:
                 try:
-                    with _watched(process, usage):
+                    with watch(process.pid):
                         _wait_for_mount(process, mountpoint, log)
                         yield TimedMount(Path(mountpoint), started)
                 finally:
@@ -166,17 +141,11 @@ def _wait_for_mount(process: "subprocess.Popen[bytes]", mountpoint: str, log: IO
         changes.register(table, select.POLLPRI)  # wakes us at once, and costs no CPU till then
         while not mount_at(mountpoint):
             if process.poll() is not None:
-                raise RunfsError(_last_logged(log).removeprefix("runfs: "))
+                raise RunfsError(last_logged(log).removeprefix("runfs: "))
             if time.monotonic() > deadline:
                 raise RunfsError(f"{mountpoint}: no mount after {MOUNT_SECONDS} s")
             changes.poll(200)
     os.statvfs(mountpoint)  # returns once the mount answers
-
-
-def _watched(
-    process: "subprocess.Popen[bytes]", usage: Usage | None
-) -> contextlib.AbstractContextManager[None]:
-    return usage.watching(process.pid) if usage else contextlib.nullcontext()
 
 
 def _end(process: "subprocess.Popen[bytes]") -> None:
@@ -187,10 +156,10 @@ def _end(process: "subprocess.Popen[bytes]") -> None:
                 process.wait(_END_SECONDS)
 
 
-def _last_logged(log: IO[bytes]) -> str:
+def last_logged(log: IO[bytes]) -> str:
     log.seek(0)
-    return _last_line(log.read())
+    return last_line(log.read())
 
 
-def _last_line(output: bytes) -> str:
+def last_line(output: bytes) -> str:
     return output.decode(errors="replace").strip().rpartition("\n")[2] or "it gave no reason"

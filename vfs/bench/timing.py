@@ -17,8 +17,6 @@ from tqdm import tqdm
 from vfs.base.errors import RunfsError, UsageError
 from vfs.base.options import OPTIONS, Options, settings_of
 from vfs.bench import sample
-from vfs.bench.data.runs import DetectorRun
-from vfs.bench.data.store import generated
 from vfs.bench.host import describe_host, describe_storage, now
 from vfs.bench.output import check_writable, note
 from vfs.bench.pages import evict, flush, read_through
@@ -34,6 +32,7 @@ from vfs.bench.processes import (
 from vfs.bench.readers import H5pyReader, PlainFileReader, extra_data_reader, mounted_reader
 from vfs.bench.report import FORMAT
 from vfs.bench.sample import SampledFile
+from vfs.demo.run import write_run
 
 
 @dataclass(frozen=True)
@@ -93,8 +92,9 @@ class Contest:
 def time_input(plan: Plan) -> dict[str, Any]:
     started, host = now(), describe_host()
     with temporary_directory(plan.dir) as scratch:
-        trains = min(plan.sample, max(1, plan.max_mib // 2))
-        input = plan.input or generated(scratch, DetectorRun("photons", 1, trains, 8))
+        input = plan.input or scratch / "demo"
+        if plan.input is None:
+            write_run(input)
         exported = scratch / "exported"
         setting = _setting(plan, input, exported)
         checksums: dict[str, int] = {}

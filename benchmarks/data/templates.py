@@ -7,7 +7,7 @@ from typing import Any
 import h5py
 from numpy.typing import NDArray
 
-from vfs.bench.pages import stored_blocks
+from benchmarks.pages import stored_blocks
 
 
 class Template:

@@ -376,7 +376,7 @@ def soak(directory: Path, minutes: float, count: int, threads: int | None, dense
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="scripts/soak", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.soak", description=__doc__)
     parser.add_argument("--minutes", type=float, default=10)
     parser.add_argument("--readers", type=int, default=32)
     parser.add_argument("--threads", type=int, help="the mount's, as on a machine of more CPUs")

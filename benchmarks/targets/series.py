@@ -9,13 +9,14 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from vfs.bench.data.restarts import MERGED, RestartSet
-from vfs.bench.data.values import image, images
+from benchmarks.bench import MOST_MIB, Bench, Row, at_least, size_text, verify
+from benchmarks.data.restarts import MERGED, RestartSet
+from benchmarks.data.values import image, images
+from benchmarks.processes import runfs_mount
+from benchmarks.registry import target
+from benchmarks.targets.bounds import bound_rows
+from benchmarks.usage import Usage
 from vfs.bench.pages import read_through
-from vfs.bench.processes import runfs_mount
-from vfs.bench.targets.bench import MOST_MIB, Bench, Row, at_least, size_text, verify
-from vfs.bench.targets.bounds import bound_rows
-from vfs.bench.usage import Usage
 
 _ROWS = 4  # in each file
 _FILES_PER_JOB = 10
@@ -45,7 +46,9 @@ class RestartedJobs:
                 file["field"].dims[0].attach_scale(file["time"])
 
 
+@target("series")
 def series(bench: Bench) -> Iterator[Row]:
+    """Read a time series of 1,000 files as one file."""
     jobs, ranks = RestartedJobs(bench.scaled(1000, 2)), RestartSet(8, bench.scaled(16))
     directory, of_ranks = bench.data(jobs), bench.data(ranks)
     with runfs_mount(directory, *_AS_SERIES, usage=(usage := Usage(directory))) as mount:

@@ -4,16 +4,17 @@ import contextlib
 import os
 import random
 import subprocess
-import sys
 import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
+from benchmarks.bench import Bench, Row, at_most, verify
+from benchmarks.data.runs import ControlRun, train_ids
+from benchmarks.processes import output_of, runfs_command, runfs_mount
+from benchmarks.registry import target
 from vfs.base.errors import RunfsError
-from vfs.bench.data.runs import ControlRun, train_ids
-from vfs.bench.processes import child, output_of, runfs_mount, temporary_directory
-from vfs.bench.targets.bench import Bench, Row, at_most, verify
+from vfs.bench.processes import child, temporary_directory
 
 _READERS = 32
 _LEAD_SECONDS = 1.5
@@ -21,7 +22,9 @@ _LEAD_SECONDS = 1.5
 _READER = 'while xargs cat < "$0" | cmp - "$0.expected"; do :; done'
 
 
+@target("refresh")
 def refresh(bench: Bench) -> Iterator[Row]:
+    """Time `runfs refresh` while 32 processes read."""
     run = ControlRun(1, bench.scaled(100, 2) + 1, 500, 1, 1)
     *first, last = sorted(bench.data(run).iterdir())
     ids, key = train_ids(0, run.trains - run.trains_per_file), f"{run.source(0)}/{run.key()}"
@@ -43,7 +46,7 @@ def refresh(bench: Bench) -> Iterator[Row]:
                 readers.append(stack.enter_context(start))
             time.sleep(_LEAD_SECONDS)
             os.link(last, input / last.name)
-            command = [sys.executable, "-m", "vfs", "refresh", str(mount.path)]
+            command = runfs_command("refresh", str(mount.path))
             took = bench.seconds(partial(output_of, command))
             new = train_ids(run.trains - 1, 1)
             path = mount.path / key / f"{new[0]}.txt"

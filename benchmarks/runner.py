@@ -1,93 +1,26 @@
-"""The targets by name, and measuring a choice of them."""
+"""Measuring a choice of targets, and printing the result as a table."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
 
-from vfs.base.errors import RunfsError, UsageError
-from vfs.base.spelling import did_you_mean
+from benchmarks.bench import Bench, Row
+from benchmarks.processes import using_runfs
+from benchmarks.registry import Target
+from vfs.base.errors import RunfsError
 from vfs.bench.host import describe_host, describe_storage, hardware_line, now
 from vfs.bench.output import figure, markdown_table, note
 from vfs.bench.processes import Skipped
-from vfs.bench.targets import (
-    bounds,
-    chunks,
-    detectors,
-    latency,
-    live,
-    refresh,
-    scale,
-    series,
-    steps,
-    storage,
-    streams,
-)
-from vfs.bench.targets.bench import Bench, Row
-
-Target = Callable[[Bench], Iterator[Row]]
-
-GROUPS: dict[str, dict[str, Target]] = {
-    "default": {
-        "trains": streams.trains,
-        "merged": streams.merged,
-        "gzip": streams.gzip,
-        "codecs": chunks.codecs,
-        "band": chunks.band,
-        "tiny-chunks": chunks.tiny_chunks,
-        "readers": streams.readers,
-        "frame": latency.frame,
-        "ls": latency.long_listing,
-        "cat": latency.cat,
-        "txt": streams.text,
-        "second": streams.second_pass,
-        "start": latency.start,
-        "no-data": bounds.listing_reads,
-        "huge-key": latency.huge_key,
-        "csv": latency.csv,
-        "huge-set": bounds.huge_set,
-        "concatenate": bounds.concatenate,
-        "series": series.series,
-        "virtual": storage.virtual,
-        "slow": storage.slow_storage,
-        "small-reads": storage.small_reads,
-        "watch": live.watch,
-        "mean": steps.mean,
-        "region": steps.region,
-        "plane": steps.plane,
-        "steps-memory": steps.memory,
-        "refresh": refresh.refresh,
-        "modules": detectors.trains,
-        "modules-gzip": detectors.compressed,
-        "assembled": detectors.assembled,
-        "huge-cxi": detectors.huge_cxi,
-    },
-    "scale": {
-        "many-files": scale.many_files,
-        "many-keys": scale.many_keys,
-        "many-runs": scale.many_runs,
-        "find": scale.find,
-        "growth": scale.growth,
-    },
-    "sweep": {"sweep": chunks.sweep},
-}
-TARGETS = {name: target for group in GROUPS.values() for name, target in group.items()}
 
 
-def chosen(names: Sequence[str]) -> list[str]:
-    known = [*TARGETS, *GROUPS]
-    for name in names:
-        if name not in known:
-            hint = did_you_mean(name, known) or f"; choose from {', '.join(known)}"
-            raise UsageError(f"{name}: no such target{hint}")
-    groups = (GROUPS.get(name, [name]) for name in names or ["default"])
-    return list(dict.fromkeys(name for group in groups for name in group))
-
-
-def measure(names: Sequence[str], directory: Path, scale: float, repeats: int) -> dict[str, Any]:
-    """A target that fails is reported, and the others go on."""
+def measure(
+    targets: Sequence[Target], directory: Path, scale: float, repeats: int, against: Path | None
+) -> dict[str, Any]:
+    """Run the targets and return all figures. One that fails doesn't stop the others."""
     result: dict[str, Any] = {
         "started": now(),
         "scale": scale,
@@ -102,12 +35,14 @@ def measure(names: Sequence[str], directory: Path, scale: float, repeats: int) -
     def record(outcome: str, name: str, reason: str) -> None:
         result[outcome].append({"name": name, "reason": reason})
 
-    for number, name in enumerate(names, 1):
-        note(f"[{number}/{len(names)}] {name}")
+    for number, target in enumerate(targets, 1):
+        name = target.name
+        note(f"[{number}/{len(targets)}] {name}")
         started = time.monotonic()
         bench = Bench(directory, scale, repeats, partial(record, "skipped", name))
         try:
-            for row in TARGETS[name](bench):
+            rows = _side_by_side(target, bench, against) if against else target.measure(bench)
+            for row in rows:
                 result["rows"].append(_described(name, row))
                 note(f"  {row.ratio:.3g} of {row.peer}: {row.work}")
         except Skipped as reason:
@@ -116,6 +51,23 @@ def measure(names: Sequence[str], directory: Path, scale: float, repeats: int) -
             record("failed", name, str(error))
         note(f"  took {time.monotonic() - started:.1f} s")
     return result | {"finished": now()}
+
+
+def _side_by_side(target: Target, bench: Bench, other: Path) -> Iterator[Row]:
+    """Run a target with this runfs and another in turn, and compare their figures."""
+
+    def ours() -> list[Row]:
+        return list(target.measure(replace(bench, repeats=1)))
+
+    def theirs() -> list[Row]:
+        with using_runfs([str(other)]):
+            return ours()
+
+    runs = bench.alternate({"ours": ours, "theirs": theirs})
+    for index, row in enumerate(runs["ours"][0]):
+        our_figures = [median(rows[index].ours) for rows in runs["ours"]]
+        their_figures = [median(rows[index].ours) for rows in runs["theirs"]]
+        yield Row(row.work, str(other), row.unit, our_figures, their_figures, None)
 
 
 def as_markdown(result: dict[str, Any]) -> str:

@@ -5,8 +5,9 @@ import shutil
 from pathlib import Path
 from typing import Protocol
 
+from benchmarks.pages import files_below
 from vfs.bench.output import note, write_atomically
-from vfs.bench.pages import BLOCK_BYTES, files_below, flush
+from vfs.bench.pages import BLOCK_BYTES, flush
 from vfs.bench.processes import temporary_directory
 
 _GENERATION = 1  # raise it when a recipe's bytes change

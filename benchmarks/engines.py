@@ -1,4 +1,3 @@
-#!/usr/bin/env python3
 """Time Dask and Ray on shuffle + gzip frames, and measure the pickled size of a task.
 
 Run it with a Python that has the test extra. It writes its own run into a temporary directory, and
@@ -72,7 +71,7 @@ def median_seconds(jobs: list[Callable[[], float]], total: float, repeats: int) 
             found = job()
             times.append(time.perf_counter() - start)
             if found != total:
-                sys.exit(f"bench-engines: a sum came out as {found} instead of {total}")
+                sys.exit(f"A sum came out as {found} instead of {total}")
     return [statistics.median(times[1:]) for times in seconds]
 
 
@@ -162,12 +161,15 @@ def run_isolated() -> int:
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system: use the loopback address
         }
         as_user = [] if os.geteuid() == 0 else ["--map-root-user"]
-        shell = ["sh", "-c", 'ip link set lo up && "$@"', "sh", sys.executable, *sys.argv]
-        return subprocess.run(["unshare", "--net", *as_user, *shell], env=environment).returncode
+        shell = ["sh", "-c", 'ip link set lo up && "$@"', "sh"]
+        command = [sys.executable, "-m", "benchmarks.engines", *sys.argv[1:]]
+        return subprocess.run(
+            ["unshare", "--net", *as_user, *shell, *command], env=environment
+        ).returncode
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.engines", description=__doc__)
     parser.add_argument("--size", type=int, default=768, metavar="MIB", help="of frames (768)")
     parser.add_argument("--repeats", type=int, default=3, help="timed runs of each job (3)")
     args = parser.parse_args()

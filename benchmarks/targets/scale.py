@@ -6,27 +6,34 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from vfs.bench.data.runs import ControlRun, Proposal, train_ids
-from vfs.bench.processes import output_of, runfs_mount
-from vfs.bench.targets.bench import MIB, MOST_MIB, Bench, Row, at_most, verify
-from vfs.bench.targets.bounds import bound_rows
-from vfs.bench.usage import Usage
+from benchmarks.bench import MIB, MOST_MIB, Bench, Row, at_most, verify
+from benchmarks.data.runs import ControlRun, Proposal, train_ids
+from benchmarks.processes import output_of, runfs_mount
+from benchmarks.registry import target
+from benchmarks.targets.bounds import bound_rows
+from benchmarks.usage import Usage
 
 
+@target("many-files", group="scale")
 def many_files(bench: Bench) -> Iterator[Row]:
+    """Serve a run of 21,000 files."""
     run = ControlRun(bench.scaled(20, 2), bench.scaled(1050, 2), 10, 1, 1)
     seconds, usage = _mount_and_serve(bench, run)
     yield from bound_rows(f"a run of {run.files:,} files, in {seconds:.1f} s", usage, MOST_MIB)
 
 
+@target("many-keys", group="scale")
 def many_keys(bench: Bench) -> Iterator[Row]:
+    """Serve a run of 3,800 keys."""
     run = _usual(bench)
     seconds, usage = _mount_and_serve(bench, run)
     work = f"a run of {run.keys:,} keys by {run.trains:,} trains, in {seconds:.1f} s"
     yield from bound_rows(work, usage, MOST_MIB)
 
 
+@target("many-runs", group="scale")
 def many_runs(bench: Bench) -> Iterator[Row]:
+    """Serve a proposal of 1,000 runs."""
     proposal = Proposal(bench.scaled(1000, 2), ControlRun(2, 2, 100, 1, 2))
     directory = bench.data(proposal)
     with runfs_mount(directory, usage=(usage := Usage(directory))) as mount:
@@ -39,7 +46,9 @@ def many_runs(bench: Bench) -> Iterator[Row]:
     yield from bound_rows(work, usage, MOST_MIB)
 
 
+@target("find", group="scale")
 def find(bench: Bench) -> Iterator[Row]:
+    """Run `find` over a million paths."""
     run = _usual(bench)
     directory = bench.data(run)
     per_source = 2 * run.properties * run.trains
@@ -52,7 +61,9 @@ def find(bench: Bench) -> Iterator[Row]:
     yield from bound_rows(f"find over {found:,} paths, in {seconds:.1f} s", usage, MOST_MIB)
 
 
+@target("growth", group="scale")
 def growth(bench: Bench) -> Iterator[Row]:
+    """Serve a run with ten times the files, the trains or the keys."""
     usual = _usual(bench)
     sequences, per_file = usual.sequences, usual.trains_per_file
     larger = {

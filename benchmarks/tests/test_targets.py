@@ -9,28 +9,37 @@ import numpy as np
 import pytest
 from extra_data import DataCollection
 
-from tests.support.mounts import need_program, runfs
+from benchmarks.bench import Bench, Row, at_least, at_most
+from benchmarks.data.runs import ControlRun, SparseRun, module_name, train_ids
+from benchmarks.data.stacks import Layout, Stack
+from benchmarks.data.store import generated
+from benchmarks.data.values import image
+from benchmarks.registry import all_targets, chosen
+from benchmarks.usage import Usage
+from tests.support.mounts import need_program
 from vfs.base.errors import UsageError
-from vfs.bench.data.runs import ControlRun, SparseRun, module_name, train_ids
-from vfs.bench.data.stacks import Layout, Stack
-from vfs.bench.data.store import generated
-from vfs.bench.data.values import image
 from vfs.bench.processes import child
-from vfs.bench.targets.bench import Bench, Row, at_least, at_most
-from vfs.bench.targets.runner import GROUPS, TARGETS, chosen
-from vfs.bench.usage import Usage
 
 TINY = ("--scale", 0.002, "--repeats", 1)
+
+
+def benchmarks(*arguments, **options):
+    command = [sys.executable, "-m", "benchmarks", *map(str, arguments)]
+    checkout = Path(__file__).parents[2]
+    return subprocess.run(
+        command, cwd=checkout, capture_output=True, text=True, timeout=150, **options
+    )
 
 
 def opened(directory):
     return DataCollection.from_paths(sorted(map(str, directory.iterdir())), parallelize=False)
 
 
+@pytest.mark.slow
 def test_targets_give_a_row_for_each_comparison(tmp_path, scratch):
     need_program("bindfs")
     names = ["merged", "ls", "huge-set", "many-runs"]
-    done = runfs("bench", "targets", *names, *TINY, "--json", tmp_path / "t.json", timeout=150)
+    done = benchmarks(*names, *TINY, "--json", tmp_path / "t.json")
     assert done.returncode == 0, done.stdout + done.stderr
     rows = json.loads((tmp_path / "t.json").read_text())["rows"]
     assert [(row["name"], *row["target"]) for row in rows] == [
@@ -46,7 +55,7 @@ def test_targets_give_a_row_for_each_comparison(tmp_path, scratch):
 
 
 def test_a_missing_peer_is_skipped(bare_environment):
-    done = runfs("bench", "targets", "cat", "csv", *TINY, env=bare_environment)
+    done = benchmarks("cat", "csv", *TINY, env=bare_environment)
     assert done.returncode == 0, done.stderr
     assert "skipped cat: bindfs is not installed" in done.stdout
     assert "skipped csv: EXtra-data is not installed" in done.stdout
@@ -57,7 +66,7 @@ def test_wrong_values_give_no_figure(tmp_path, scratch):
     (path,) = generated(tmp_path, run).iterdir()
     values = run.expected(0, train_ids(0, 10))
     path.write_bytes(path.read_bytes().replace(values.tobytes(), values[::-1].tobytes()))
-    done = runfs("bench", "targets", "many-keys", *TINY, "--dir", tmp_path)
+    done = benchmarks("many-keys", *TINY, "--dir", tmp_path)
     assert done.returncode == 1
     assert re.search(r"- failed many-keys: .*\.txt: wrong values", done.stdout)
     assert "| many-keys" not in done.stdout
@@ -121,12 +130,25 @@ def test_contenders_alternate_and_medians_decide(tmp_path):
 
 
 def test_names():
-    assert chosen([]) == list(GROUPS["default"])
-    assert chosen(["find", "scale"]) == ["find", "many-files", "many-keys", "many-runs", "growth"]
+    assert chosen([]) == [target for target in all_targets() if target.group == "default"]
+    names = [target.name for target in chosen(["many-runs", "scale"])]
+    assert names[0] == "many-runs"
+    assert sorted(names) == [target.name for target in all_targets() if target.group == "scale"]
     with pytest.raises(UsageError, match="gzipp: no such target; did you mean gzip"):
         chosen(["gzipp"])
-    manual = (Path(__file__).parents[2] / "docs/benchmark.md").read_text()
-    assert [name for name in TARGETS if f"| `{name}` |" not in manual] == []
+    assert [target.name for target in all_targets() if not target.measure.__doc__] == []
+
+
+@pytest.mark.slow
+def test_another_runfs_is_measured_side_by_side(tmp_path, scratch):
+    other = tmp_path / "runfs"
+    other.write_text(f'#!/bin/sh\necho "$1" >> "$0.log"\nexec {sys.executable} -m vfs "$@"\n')
+    other.chmod(0o755)
+    done = benchmarks("plane", *TINY, "--against", other, "--json", tmp_path / "t.json")
+    assert done.returncode == 0, done.stdout + done.stderr
+    (row,) = json.loads((tmp_path / "t.json").read_text())["rows"]
+    assert (row["peer"], row["target"]) == (str(other), None)
+    assert (tmp_path / "runfs.log").read_text() == "mount\n"
 
 
 @pytest.mark.parametrize("layout", get_args(Layout))

@@ -12,11 +12,12 @@ from typing import Literal, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike
 
+from benchmarks.data.store import Recipe, generated
+from benchmarks.pages import files_below, warm
+from benchmarks.processes import runfs_mount
 from vfs.base.errors import RunfsError
 from vfs.base.options import Options
-from vfs.bench.data.store import Recipe, generated
-from vfs.bench.pages import PRIMED_BYTES, files_below, prime_memory, read_through, warm
-from vfs.bench.processes import runfs_mount
+from vfs.bench.pages import PRIMED_BYTES, prime_memory, read_through
 
 T = TypeVar("T")
 MIB = 2**20

@@ -5,17 +5,20 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from benchmarks.bench import MIB, Bench, Row, at_most, size_text, verify
+from benchmarks.data.restarts import FIELD, MERGED, RestartSet, plane
+from benchmarks.data.runs import FIRST_TRAIN, WideSource, train_ids
+from benchmarks.data.values import readings
+from benchmarks.pages import cached_bytes
+from benchmarks.processes import output_of, runfs_mount, script_answer
+from benchmarks.registry import target
+from benchmarks.targets.streams import verify_merged
+from benchmarks.usage import Usage
 from vfs.base.errors import RunfsError
 from vfs.base.options import Options
-from vfs.bench.data.restarts import FIELD, MERGED, RestartSet, plane
-from vfs.bench.data.runs import FIRST_TRAIN, WideSource, train_ids
-from vfs.bench.data.values import readings
 from vfs.bench.host import available_memory
-from vfs.bench.pages import cached_bytes, evict
-from vfs.bench.processes import Skipped, output_of, runfs_mount, script_answer
-from vfs.bench.targets.bench import MIB, Bench, Row, at_most, size_text, verify
-from vfs.bench.targets.streams import verify_merged
-from vfs.bench.usage import Usage
+from vfs.bench.pages import evict
+from vfs.bench.processes import Skipped
 
 _CONCATENATE_SCRIPT = """
 import sys, h5py, numpy
@@ -36,8 +39,12 @@ def bound_rows(work: str, usage: Usage, most_mib: int) -> Iterator[Row]:
     yield Row(f"{work}: open files", "--max-open-files", "files", [files], [most_files], at_most(1))
 
 
+@target("no-data")
 def listing_reads(bench: Bench) -> Iterator[Row]:
-    """Whatever process reads a value, by whatever call, brings its page into the page cache."""
+    """Check that listing a source reads no values.
+
+    Whatever process reads a value, by whatever call, brings its page into the page cache.
+    """
     run = WideSource(bench.scaled(500, 4))
     directory = bench.data(run)
     file, (start, stop) = directory / run.file_name, run.value_range(directory)
@@ -57,7 +64,9 @@ def listing_reads(bench: Bench) -> Iterator[Row]:
     yield Row(work, "all its values", "KiB", [read / 1024], [(stop - start) / 1024], at_most(0))
 
 
+@target("huge-set")
 def huge_set(bench: Bench) -> Iterator[Row]:
+    """Measure the memory and open files for a split set of 1 TiB."""
     parts = RestartSet(bench.scaled(1024, 2), 128, is_sparse=True)
     directory = bench.data(parts)
     with runfs_mount(directory, usage=(usage := Usage(directory))) as mount:
@@ -66,7 +75,9 @@ def huge_set(bench: Bench) -> Iterator[Row]:
     yield from bound_rows(work, usage, 200)
 
 
+@target("concatenate")
 def concatenate(bench: Bench) -> Iterator[Row]:
+    """Merge a split set, against loading and concatenating its parts."""
     parts = RestartSet(16 if bench.scale >= 0.1 else 2, bench.scaled(32))
     if available_memory() < (needed := 3 * parts.nbytes + 512 * MIB):
         raise Skipped(f"the script and the page cache need {size_text(needed)}; lower --scale")

@@ -14,7 +14,8 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from vfs.bench.data.runs import (
+from benchmarks.bench import Bench, Row, at_most, size_text, verify
+from benchmarks.data.runs import (
     IMAGE_KEY,
     ControlRun,
     DetectorRun,
@@ -24,19 +25,12 @@ from vfs.bench.data.runs import (
     module_name,
     train_ids,
 )
-from vfs.bench.data.values import image
+from benchmarks.data.values import image
+from benchmarks.processes import output_of, runfs_mount, script_answer
+from benchmarks.registry import target
+from benchmarks.targets.streams import gzip_run, raw_run
 from vfs.bench.pages import read_through
-from vfs.bench.processes import (
-    bindfs_mount,
-    bindfs_program,
-    extra_data,
-    output_of,
-    runfs_mount,
-    script_answer,
-    temporary_directory,
-)
-from vfs.bench.targets.bench import Bench, Row, at_most, size_text, verify
-from vfs.bench.targets.streams import gzip_run, raw_run
+from vfs.bench.processes import bindfs_mount, bindfs_program, extra_data, temporary_directory
 
 _EXTRA_DATA_SCRIPT = """
 import glob, sys
@@ -47,12 +41,16 @@ print(float(run[source, key].train_from_id(int(train))[1]))
 """
 
 
+@target("frame")
 def frame(bench: Bench) -> Iterator[Row]:
+    """Read single frames at random, against h5py."""
     yield _random_frames(bench, raw_run(bench), "uncompressed")
     yield _random_frames(bench, gzip_run(bench), "shuffle + gzip")
 
 
+@target("huge-key")
 def huge_key(bench: Bench) -> Iterator[Row]:
+    """Read a frame amid 1 TiB, against the same in 1 GiB."""
     huge, small = SparseRun(bench.scaled(47, 2), bench.scaled(256, 2)), SparseRun(1, 12)
 
     def contender(run: SparseRun) -> Callable[[], tuple[float, float]]:
@@ -77,19 +75,26 @@ def huge_key(bench: Bench) -> Iterator[Row]:
         yield Row(work, peer, "ms", ours, theirs, at_most(2))
 
 
+@target("ls")
 def long_listing(bench: Bench) -> Iterator[Row]:
+    """List 3,000 trains with `ls -l`, against bindfs."""
+
     def sizes_and_names(listing: bytes) -> list[bytes]:
         return [line.split()[at] for line in listing.splitlines()[1:] for at in (4, -1)]
 
     yield _small_files(bench, "ls -l of {:,} trains", ["ls", "-l"], sizes_and_names, 1)
 
 
+@target("cat")
 def cat(bench: Bench) -> Iterator[Row]:
+    """Read 3,000 files of one value with `cat`, against bindfs."""
     command = ["sh", "-c", "exec cat *"]
     yield _small_files(bench, "cat of {:,} one-value files", command, bytes.splitlines, 1.5)
 
 
+@target("csv")
 def csv(bench: Bench) -> Iterator[Row]:
+    """Read a key's CSV, against EXtra-data and pandas."""
     collection = extra_data().DataCollection
     run = _one_source(bench)
     directory, ids = bench.data(run), train_ids(0, run.trains)
@@ -123,7 +128,9 @@ def csv(bench: Bench) -> Iterator[Row]:
         yield Row(f"{work}, {state}", peer, "ms", mine, other, at_most(1))
 
 
+@target("start")
 def start(bench: Bench) -> Iterator[Row]:
+    """Time the command to the first value, against a fresh Python with EXtra-data."""
     extra_data()
     run = ControlRun(bench.scaled(20, 2), bench.scaled(30, 2), 256, 4, 5)
     directory, ids = bench.data(run), train_ids(run.trains // 2, 1)

@@ -13,13 +13,14 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from benchmarks.bench import MIB, Bench, Row, at_least, at_most, size_text, verify
+from benchmarks.data.stacks import FILTERS, Layout, Stack, Stacks
+from benchmarks.processes import runfs_mount
+from benchmarks.registry import target
+from benchmarks.usage import Usage
 from vfs.base.options import Options
-from vfs.bench.data.stacks import FILTERS, Layout, Stack, Stacks
 from vfs.bench.output import note
 from vfs.bench.pages import evict, read_through
-from vfs.bench.processes import runfs_mount
-from vfs.bench.targets.bench import MIB, Bench, Row, at_least, at_most, size_text, verify
-from vfs.bench.usage import Usage
 
 _H5PY = "h5py, no mount"
 _FRAME = (1064, 1030)  # an Eiger 1M's
@@ -37,7 +38,9 @@ _SWEPT_TYPES = ("u1", "u2", ">i4", "f4", "f8")
 _WORST_SHOWN = 10
 
 
+@target("codecs")
 def codecs(bench: Bench) -> Iterator[Row]:
+    """Read the frames of stacks with the faster filters, against h5py."""
     for name, goal in _GOALS.items():
         stack = Stack(name, (bench.scaled(160, 2), *_FRAME), (1, *_FRAME))
         directory = bench.data(stack)
@@ -60,7 +63,9 @@ def _frames_rate(bench: Bench, stack: Stack, directory: Path) -> float:
     return rate
 
 
+@target("band")
 def band(bench: Bench) -> Iterator[Row]:
+    """Read a row of chunks that is larger than the memory cache, against h5py."""
     planes = bench.scaled(64, 2)
     stack = Stack("gzip", (planes, 1024, 1024), (planes, 32, 32), "f4")
     directory = bench.data(stack)
@@ -79,7 +84,9 @@ def band(bench: Bench) -> Iterator[Row]:
     yield Row(work, "h5py reading it whole", "s", *times, at_most(4))
 
 
+@target("tiny-chunks")
 def tiny_chunks(bench: Bench) -> Iterator[Row]:
+    """Measure the memory for a dataset of a million chunks."""
     stack = Stack("no filter", (bench.scaled(1_000_000),), (1,), "f4")
     directory = bench.data(stack)
     with runfs_mount(directory, usage=(usage := Usage(directory))) as mount:
@@ -89,9 +96,12 @@ def tiny_chunks(bench: Bench) -> Iterator[Row]:
     yield Row(work, _H5PY, "MB/s", [ours], [_h5py_rate(bench, stack, directory)], None)
 
 
+@target("sweep", group="sweep")
 def sweep(bench: Bench) -> Iterator[Row]:
-    """Every filter with every shape of chunks. Types and layouts take turns, so that each meets
-    every filter and every shape.
+    """Read each filter with each shape of chunks, against h5py.
+
+    Every filter with every shape of chunks. Types and layouts take turns, so that each meets every
+    filter and every shape.
     """
 
     def stack_of(name: str, chunks: Any, dtype: str, layout: Layout) -> Stack:

@@ -16,23 +16,17 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from benchmarks.bench import Bench, Row, at_least, at_most, size_text, verify
+from benchmarks.data.restarts import FIELD, MERGED, RestartSet, plane
+from benchmarks.data.runs import IMAGE_KEY, DetectorRun, Exported, image_dataset, module_name
+from benchmarks.data.values import PHOTONS_PER_PIXEL, Kind
+from benchmarks.processes import runfs_mount
+from benchmarks.registry import target
 from vfs.arrays.array import bytes_of
 from vfs.base.errors import RunfsError
 from vfs.base.options import Options
-from vfs.bench.data.restarts import FIELD, MERGED, RestartSet, plane
-from vfs.bench.data.runs import IMAGE_KEY, DetectorRun, Exported, image_dataset, module_name
-from vfs.bench.data.values import PHOTONS_PER_PIXEL, Kind
 from vfs.bench.pages import read_through
-from vfs.bench.processes import (
-    Skipped,
-    TimedMount,
-    bindfs_mount,
-    bindfs_program,
-    child,
-    extra_data,
-    runfs_mount,
-)
-from vfs.bench.targets.bench import Bench, Row, at_least, at_most, size_text, verify
+from vfs.bench.processes import Skipped, TimedMount, bindfs_mount, bindfs_program, child, extra_data
 from vfs.codecs.pipeline import decode
 from vfs.hdf5.filters import known_filters
 
@@ -48,7 +42,9 @@ def gzip_run(bench: Bench, kind: Kind = "photons") -> DetectorRun:
     return DetectorRun(kind, 1, bench.scaled(32, 2), 64 if bench.scale >= 0.1 else 2)
 
 
+@target("trains")
 def trains(bench: Bench) -> Iterator[Row]:
+    """Stream uncompressed trains, against bindfs and h5py."""
     run = raw_run(bench)
     directory = bench.data(run)
     mounters = _with_and_without_direct_io(directory)
@@ -66,7 +62,9 @@ def trains(bench: Bench) -> Iterator[Row]:
     yield Row(work, "h5py, no mount", "MB/s", rates["runfs"], rates["h5py"], None)
 
 
+@target("merged")
 def merged(bench: Bench) -> Iterator[Row]:
+    """Stream a merged restart file, against bindfs over its parts."""
     bindfs_program()
     parts = RestartSet(8 if bench.scale >= 0.1 else 2, bench.scaled(16))
     directory = bench.data(parts)
@@ -79,7 +77,9 @@ def merged(bench: Bench) -> Iterator[Row]:
     yield from _against_bindfs(work, bench.alternate(contenders))
 
 
+@target("gzip")
 def gzip(bench: Bench) -> Iterator[Row]:
+    """Stream shuffle + gzip trains, against EXtra-data."""
     for kind in PHOTONS_PER_PIXEL:
         yield from _compressed_trains(bench, gzip_run(bench, kind))
 
@@ -137,7 +137,9 @@ def _bare_decoder(bench: Bench, files: Sequence[str]) -> Callable[[], float]:
     return partial(bench.rate, on_all_cpus)
 
 
+@target("readers")
 def readers(bench: Bench) -> Iterator[Row]:
+    """Read four keys at once, against one after another."""
     run = raw_run(bench)
     directory = bench.data(run)
     keys = [[run.path(m, train) for train in range(run.trains)] for m in range(run.modules)]
@@ -164,7 +166,9 @@ def readers(bench: Bench) -> Iterator[Row]:
     yield Row(work, "one reader", "MB/s", rates["four"], rates["one"], at_least(1))
 
 
+@target("txt")
 def text(bench: Bench) -> Iterator[Row]:
+    """Read a large array as text, against `numpy.savetxt`."""
     run = DetectorRun("energies", 1, 1, bench.scaled(64))
     directory, path = bench.data(run), run.path(0, 0, "txt")
     expected = run.expected(0, 0).reshape(-1, 128)
@@ -190,7 +194,9 @@ def text(bench: Bench) -> Iterator[Row]:
     yield Row(work, "numpy.savetxt", "M values/s", *rates, at_least(3))
 
 
+@target("second")
 def second_pass(bench: Bench) -> Iterator[Row]:
+    """Read trains a second time, against plain files."""
     run = raw_run(bench)
     directory, exported = bench.data(run), bench.data(Exported(run))
 

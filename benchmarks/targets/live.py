@@ -6,17 +6,21 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from benchmarks.bench import Bench, Row, at_most, verify
+from benchmarks.data.runs import ControlRun, train_ids
+from benchmarks.processes import runfs_mount
+from benchmarks.registry import target
+from benchmarks.usage import cpu_seconds
 from vfs.base.errors import RunfsError
 from vfs.base.mounts import STATUS_NAME, ask_mount
-from vfs.bench.data.runs import ControlRun, train_ids
-from vfs.bench.processes import runfs_mount, temporary_directory
-from vfs.bench.targets.bench import Bench, Row, at_most, verify
-from vfs.bench.usage import cpu_seconds
+from vfs.bench.processes import temporary_directory
 
 _GIVE_UP_SECONDS = 120
 
 
+@target("watch")
 def watch(bench: Bench) -> Iterator[Row]:
+    """Time how soon `--watch` shows a new file, and its CPU use while idle."""
     interval, sequences = 5 * min(max(bench.scale, 0.3), 1), bench.scaled(500, 2)
     run = ControlRun(4, sequences + bench.repeats, 10, 1, 1)
     files = sorted(bench.data(run).iterdir())

@@ -12,8 +12,8 @@ import hdf5plugin
 import numpy as np
 from numpy.typing import NDArray
 
-from vfs.bench.data.restarts import FIELD, MERGED
-from vfs.bench.data.runs import IMAGE_KEY, image_dataset, module_name, write_module_file
+from benchmarks.data.restarts import FIELD, MERGED
+from benchmarks.data.runs import IMAGE_KEY, image_dataset, module_name, write_module_file
 
 Layout = Literal["lone", "run", "merged", "virtual"]
 

@@ -14,18 +14,14 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from vfs.bench.data.runs import ControlRun, train_ids
-from vfs.bench.data.values import images
+from benchmarks.bench import Bench, Row, at_least, at_most, size_text, verify
+from benchmarks.data.runs import ControlRun, train_ids
+from benchmarks.data.values import images
+from benchmarks.processes import runfs_mount, script_answer, slow_mount
+from benchmarks.registry import target
+from benchmarks.targets.streams import BINDFS, raw_run
 from vfs.bench.pages import read_through
-from vfs.bench.processes import (
-    bindfs_mount,
-    extra_data,
-    runfs_mount,
-    script_answer,
-    slow_mount,
-)
-from vfs.bench.targets.bench import Bench, Row, at_least, at_most, size_text, verify
-from vfs.bench.targets.streams import BINDFS, raw_run
+from vfs.bench.processes import bindfs_mount, extra_data
 
 _WAIT_SECONDS = 0.004
 _SMALL_READ_BYTES = 2**17
@@ -63,7 +59,9 @@ class DealtFrames:
             file.create_virtual_dataset("data", layout)
 
 
+@target("virtual")
 def virtual(bench: Bench) -> Iterator[Row]:
+    """Read the frames of virtual datasets, against their sources and h5py."""
     plain, odd = DealtFrames(bench.scaled(48), False), DealtFrames(bench.scaled(12), True)
     directory, count = bench.data(plain), plain.files * plain.frames
     joined = [_frame_path("all", number) for number in range(count)]
@@ -102,7 +100,9 @@ def _verify_frames(directory: Path, paths: Sequence[str], recipe: DealtFrames) -
             verify(path, np.load(mount.path / path), recipe.frame(number))
 
 
+@target("slow")
 def slow_storage(bench: Bench) -> Iterator[Row]:
+    """Read a key's CSV from slow storage, against EXtra-data."""
     extra_data()
     run = ControlRun(1, bench.scaled(600, 2), 256, 1, 1)
     directory, ids = bench.data(run), train_ids(0, run.trains)
@@ -131,7 +131,9 @@ def slow_storage(bench: Bench) -> Iterator[Row]:
     yield Row(work, peer, "s", *times, at_most(0.4))
 
 
+@target("small-reads")
 def small_reads(bench: Bench) -> Iterator[Row]:
+    """Stream trains in reads of 128 KiB, against bindfs."""
     run = raw_run(bench)
     directory = bench.data(run)
     trains = {run.path(*train): train for train in run.each_train()}

@@ -13,14 +13,16 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from benchmarks.bench import MOST_MIB, Bench, Row, at_least, size_text, verify
+from benchmarks.data.runs import FIRST_TRAIN, IMAGE_KEY, train_ids, write_file
+from benchmarks.data.templates import Template, create_sparse
+from benchmarks.data.values import PHOTONS_PER_PIXEL, SHAPES, Kind, image, images
+from benchmarks.processes import runfs_mount
+from benchmarks.registry import target
+from benchmarks.targets.bounds import bound_rows
+from benchmarks.usage import Usage
 from vfs.base.extras import install_command
-from vfs.bench.data.runs import FIRST_TRAIN, IMAGE_KEY, train_ids, write_file
-from vfs.bench.data.templates import Template, create_sparse
-from vfs.bench.data.values import PHOTONS_PER_PIXEL, SHAPES, Kind, image, images
-from vfs.bench.processes import Skipped, extra_data, runfs_mount
-from vfs.bench.targets.bench import MOST_MIB, Bench, Row, at_least, size_text, verify
-from vfs.bench.targets.bounds import bound_rows
-from vfs.bench.usage import Usage
+from vfs.bench.processes import Skipped, extra_data
 from vfs.demo.detector import DEVICE, GEOMETRY_FILE, geometry_text
 from vfs.demo.writer import Instrument, WrittenKey
 
@@ -138,7 +140,9 @@ def _their_trains(directory: Path) -> Iterator[Iterator[NDArray[Any]]]:
         yield (train.ndarray().swapaxes(0, 1) for train in trains)
 
 
+@target("modules")
 def trains(bench: Bench) -> Iterator[Row]:
+    """Stream a whole detector's trains, against one module after another."""
     run, few = _run(bench, "energies", 4), ("--max-open-files", "8")
     singly = [path for module in _MODULES for path in run.paths(_source(module))]
     contenders = {
@@ -151,7 +155,9 @@ def trains(bench: Bench) -> Iterator[Row]:
     yield Row(f"{work}, {' '.join(few)}", peer, "MB/s", rates["few"], rates["peer"], at_least(0.8))
 
 
+@target("modules-gzip")
 def compressed(bench: Bench) -> Iterator[Row]:
+    """Stream a whole detector's compressed trains, against EXtra-data."""
     extra_data()
     run = _run(bench, "photons", 2)
     directory = bench.data(run)
@@ -167,7 +173,9 @@ def compressed(bench: Bench) -> Iterator[Row]:
     yield Row(work, "EXtra-data's AGIPD1M", "MB/s", *rates, at_least(1.5))
 
 
+@target("assembled")
 def assembled(bench: Bench) -> Iterator[Row]:
+    """Read assembled frames, against EXtra-data and extra-geom."""
     extra_data()
     try:
         kind = importlib.import_module("extra_geom").AGIPD_1MGeometry
@@ -193,7 +201,9 @@ def assembled(bench: Bench) -> Iterator[Row]:
     yield Row(work, peer, "MB/s", *rates, at_least(0.8))
 
 
+@target("huge-cxi")
 def huge_cxi(bench: Bench) -> Iterator[Row]:
+    """Measure the memory and time for one frame of a CXI file of a million."""
     run = SparseWholeRun(bench.scaled(12, 2), bench.scaled(250, 2))
     directory = bench.data(run)
     with runfs_mount(directory, usage=(usage := Usage(directory))) as mount:

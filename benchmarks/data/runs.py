@@ -9,8 +9,8 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from vfs.bench.data.templates import Template, create_sparse
-from vfs.bench.data.values import PHOTONS_PER_PIXEL, SHAPES, Kind, image, images, readings
+from benchmarks.data.templates import Template, create_sparse
+from benchmarks.data.values import PHOTONS_PER_PIXEL, SHAPES, Kind, image, images, readings
 from vfs.demo.writer import Control, Instrument, WrittenKey, WrittenTrains, sequence_file
 
 FIRST_TRAIN = 3_000_000_000

@@ -1,6 +1,6 @@
 """A filesystem that shows a flat directory as a network would: each open and read waits.
 
-`python -m vfs.bench.slow_disk SECONDS DIRECTORY MOUNTPOINT`. Requests wait side by side, and as on
+`python -m benchmarks.slow_disk SECONDS DIRECTORY MOUNTPOINT`. Requests wait side by side, and as on
 NFS the kernel keeps names, attributes and pages.
 """
 

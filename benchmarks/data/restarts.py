@@ -8,8 +8,8 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from vfs.bench.data.templates import create_sparse
-from vfs.bench.data.values import SHAPES, image
+from benchmarks.data.templates import create_sparse
+from benchmarks.data.values import SHAPES, image
 
 MERGED = "restart.h5"
 FIELD = "scalars/s_field"

@@ -11,13 +11,15 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from vfs.bench.data.runs import IMAGE_KEY, DetectorRun, module_name
-from vfs.bench.data.templates import create_sparse
-from vfs.bench.data.values import PHOTONS_PER_PIXEL, image
-from vfs.bench.processes import extra_data, runfs_mount
-from vfs.bench.targets.bench import MIB, MOST_MIB, Bench, Row, at_most, size_text, verify
-from vfs.bench.targets.streams import gzip_run, raw_run
-from vfs.bench.usage import Usage
+from benchmarks.bench import MIB, MOST_MIB, Bench, Row, at_most, size_text, verify
+from benchmarks.data.runs import IMAGE_KEY, DetectorRun, module_name
+from benchmarks.data.templates import create_sparse
+from benchmarks.data.values import PHOTONS_PER_PIXEL, image
+from benchmarks.processes import runfs_mount
+from benchmarks.registry import target
+from benchmarks.targets.streams import gzip_run, raw_run
+from benchmarks.usage import Usage
+from vfs.bench.processes import extra_data
 
 Values = NDArray[Any]
 
@@ -111,7 +113,10 @@ def _key_text(run: DetectorRun) -> str:
     return f"{kind} key, {size_text(run.nbytes // run.modules)}"
 
 
+@target("mean")
 def mean(bench: Bench) -> Iterator[Row]:
+    """Read `@mean` of a key, against EXtra-data and numpy."""
+
     def script(key: Any) -> Values:
         return np.asarray(key.ndarray().mean(0, "f8"), "f4")
 
@@ -121,7 +126,10 @@ def mean(bench: Bench) -> Iterator[Row]:
         yield Row(work, peer, "s", ours, theirs, at_most(most))
 
 
+@target("region")
 def region(bench: Bench) -> Iterator[Row]:
+    """Read `@total` of a region of each frame, against EXtra-data and numpy."""
+
     def script(key: Any) -> Values:
         return np.asarray(key.ndarray(roi=_REGION).sum((1, 2), "f8"))
 
@@ -135,7 +143,9 @@ def _cube(bench: Bench) -> Cube:
     return Cube(_CHUNK * min(16, bench.scaled(16)))
 
 
+@target("plane")
 def plane(bench: Bench) -> Iterator[Row]:
+    """Read a plane across a chunked cube, against h5py."""
     cube = _cube(bench)
     directory, expected = bench.data(cube), cube.plane()
 
@@ -151,7 +161,9 @@ def plane(bench: Bench) -> Iterator[Row]:
     yield Row(work, "h5py, no mount", "s", *times, at_most(1.5))
 
 
+@target("steps-memory")
 def memory(bench: Bench) -> Iterator[Row]:
+    """Measure the memory for steps on large inputs."""
     run, cube = gzip_run(bench, "sparse"), _cube(bench)
     reductions = {_MEAN_PATH: _mean_of(run), _REGION_PATH: np.tile(_totals_of(run), 10)}
     for work, directory, files in (
