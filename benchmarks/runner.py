@@ -60,7 +60,8 @@ def _side_by_side(target: Target, bench: Bench, other: Path) -> Iterator[Row]:
         return list(target.measure(replace(bench, repeats=1)))
 
     def theirs() -> list[Row]:
-        with using_runfs([str(other)]):
+        # With this checkout on PYTHONPATH, the other command would import our code.
+        with using_runfs(["env", "-u", "PYTHONPATH", str(other)]):
             return ours()
 
     runs = bench.alternate({"ours": ours, "theirs": theirs})
