@@ -14,9 +14,14 @@ REQUIREMENTS = {
 
 
 def install_command(extra: str) -> str:
-    """Return a shell command that installs an extra's packages for the running Python.
+    """Return a shell command that installs an extra's packages.
 
     It names the packages themselves, because runfs is in no package index and its source
     directory may be gone.
     """
-    return shlex.join([sys.executable, "-m", "pip", "install", *REQUIREMENTS[extra]])
+    return pip_install(*REQUIREMENTS[extra])
+
+
+def pip_install(*requirements: str) -> str:
+    """Return a shell command that installs packages for the running Python."""
+    return shlex.join([sys.executable, "-m", "pip", "install", *requirements])

@@ -151,74 +151,93 @@ class Options:
     """Everything that a user can choose about a tree or its mount."""
 
     format: tuple[str, ...] = _option(
-        ("auto",), "EXT,...", _word, "formats that directories list (auto)", commas=True)
+        ("auto",), "EXT,...", _word,
+        "list files in these formats; any format can be opened by name (default: auto)",
+        commas=True)
     list: tuple[str, ...] = _option(
         ("trains",), "WHAT,...", _list_word,
-        "what directories list: trains (the default), whole, frames, by-train, parts, detectors",
+        "what to list: trains (the default), whole, frames, by-train, parts, detectors",
         commas=True)
     select: tuple[str, ...] = _option(
-        (), "GLOB", _text, "only what matches as SOURCE or SOURCE/KEY; * crosses slashes")
+        (), "GLOB", _text,
+        "show only the sources or SOURCE/KEY paths that match; * also matches slashes")
     trains: tuple[str, ...] = _option(
         (), "TRAINS", _trains,
-        "only these trains: A-B (B included), A:B (B excluded), a list of these, or @FILE")
+        "show only these trains: A-B (B included), A:B (B excluded), a list of these, or @FILE")
     where: tuple[str, ...] = _option(
-        (), "CONDITION", _text, "only trains for which it holds: 'flux > 1000 and has(cam)'")
-    skip_suspect: bool = _option(False, None, _switch, "leave out suspect trains")
+        (), "CONDITION", _text,
+        "show only the trains that meet a condition, such as 'flux > 1000 and has(cam)'")
+    skip_suspect: bool = _option(False, None, _switch, "leave out trains whose ID may be wrong")
     pulses: tuple[str, ...] = _option(
         (), "PULSES", _pulses,
-        "only these of a detector's frames in each train, from 0: N, A-B, A:B or A:B:STEP",
+        "show only these detector frames of each train, counted from 0: N, A-B, A:B or A:B:STEP",
         commas=True)
     modules: tuple[str, ...] = _option(
         (), "NUMBERS", _modules,
-        "a detector's module numbers, such as 3-4; modules that aren't named are left out",
+        "use only these modules of a detector, such as 3-4 or 0,2,8-11",
         commas=True)
     min_modules: int = _option(
-        1, "N", _count(1, 99), "leave out of modules/ the trains with fewer modules (1)")
+        1, "N", _count(1, 99),
+        "show a detector's train only if at least N modules recorded it (default: 1)")
     geometry: str | None = _option(
-        None, "FILE", _path, "a detector's geometry, in CrystFEL's format")
+        None, "FILE", _path, "read the detector's geometry from this CrystFEL file")
     distance: float | None = _option(
-        None, "METRES", _quantity(0.001, 50, "metres"), "in place of the geometry's clen")
+        None, "METRES", _quantity(0.001, 50, "metres"),
+        "use this distance from sample to detector instead of the geometry's clen")
     photon_energy: float | None = _option(
-        None, "EV", _quantity(100, 1e6, "eV"), "in place of the geometry's photon_energy")
+        None, "EV", _quantity(100, 1e6, "eV"),
+        "use this photon energy instead of the geometry's photon_energy")
     alias: tuple[str, ...] = _option(
-        (), "NAME=SOURCE[/KEY]", _text, "a short name under alias/")
-    aliases: str | None = _option(None, "FILE", _path, "a file of aliases, as EXtra-data reads")
+        (), "NAME=SOURCE[/KEY]", _text, "give a source or key a short name under alias/")
+    aliases: str | None = _option(
+        None, "FILE", _path, "read aliases from a file in EXtra-data's format")
     parts: tuple[str, ...] = _option(
-        (), "PATTERN", _text, "the parts of a split set, with {} for the number: 'out.h5_{}'")
+        (), "PATTERN", _text,
+        "merge the files that match, with {} for the number of the part: 'out.h5_{}'")
     split: tuple[str, ...] = _option(
-        (), "DATASETGLOB:AXIS", _text, "datasets of those parts that are joined, and the axis")
+        (), "DATASETGLOB:AXIS", _text, "join these datasets of the parts along this axis")
     series: tuple[str, ...] = _option(
-        (), "PATTERN", _text, "files to join along time, with {} for the number: 'stats.{}.nc'")
+        (), "PATTERN", _text,
+        "join the files that match along time, with {} for the number: 'stats.{}.nc'")
     time: str | None = _option(
-        None, "DATASET", _text, "the times of a series; where they overlap, the later file wins")
+        None, "DATASET", _text,
+        "read a series' times from this dataset; where files overlap, the later one is used")
     max_open_files: int = _option(
-        128, "N", _count(4, 1_000_000), "most input files open at once, in all processes (128)")
-    memory: int = _option(256 * 2**20, "SIZE", parse_size, "one budget for all cached data (256M)")
+        128, "N", _count(4, 1_000_000),
+        "keep at most N input files open at once (default: 128)")
+    memory: int = _option(
+        256 * 2**20, "SIZE", parse_size, "use this much memory for cached data (default: 256M)")
     threads: int | None = _option(
-        None, "N", _count(1, 1024), "decoding threads (as many as the job has CPUs)")
+        None, "N", _count(1, 1024),
+        "decode with N threads (default: one for each CPU of the job, at most 16)")
     direct_io: bool = _option(
         False, None, _switch,
-        "stream past the kernel's cache: faster for one pass, but clients can't mmap",
+        "bypass the kernel's cache; this is faster for one pass, but programs can't use mmap",
         mount_only=True)
     cache_dir: str | None = _option(
-        None, "DIR", _path, "where indexes are kept (the user's cache directory)")
+        None, "DIR", _path, "keep indexes in DIR (default: ~/.cache/runfs)")
     no_cache: bool = _option(False, None, _switch, "keep no indexes on disk")
     wait: float = _option(
-        0.0, "SECONDS", _seconds, "retry for this long until INPUT is there (0)", mount_only=True)
+        0.0, "SECONDS", _seconds, "wait this long for INPUT to appear (default: 0)",
+        mount_only=True)
     watch: float = _option(
-        0.0, "SECONDS", _seconds, "look for changes of INPUT this often, and take them in",
+        0.0, "SECONDS", _seconds, "check INPUT this often, and show new and changed data",
         mount_only=True)
     io_timeout: float = _option(
-        60.0, "SECONDS", _timeout, "give up on a read of the input after this long (60)")
+        60.0, "SECONDS", _timeout, "give up on a read of the input after this long (default: 60)")
     scratch: str | None = _option(
-        None, "DIR", _path, "files that programs create in the mount go to DIR", mount_only=True)
+        None, "DIR", _path, "let programs write files in the mount, and store them in DIR",
+        mount_only=True)
     allow_other: bool = _option(
-        False, None, _switch, "let in other users who may read the input", mount_only=True)
+        False, None, _switch, "let other users read the mount, if they may read the input",
+        mount_only=True)
     inode32: bool = _option(
-        False, None, _switch, "inode numbers below 2^32, for old 32-bit programs", mount_only=True)
-    follow_external: bool = _option(False, None, _switch, "follow HDF5 links that leave INPUT")
+        False, None, _switch, "keep inode numbers below 2^32, for old 32-bit programs",
+        mount_only=True)
+    follow_external: bool = _option(
+        False, None, _switch, "follow HDF5 links to files outside INPUT")
     log_file: str | None = _option(
-        None, "FILE", _path, "write the log here instead of to syslog", mount_only=True)
+        None, "FILE", _path, "write the log to FILE instead of to syslog", mount_only=True)
 
     @property
     def thread_count(self) -> int:
@@ -226,7 +245,7 @@ class Options:
 
     @property
     def input_files(self) -> tuple[str, ...]:
-        """The files that options name and that decide what the tree holds."""
+        """Return the files named by options whose contents decide what the tree holds."""
         lists = (text[1:] for text in self.trains if text.startswith("@"))
         return (*lists, *filter(None, [self.aliases, self.geometry]))
 # fmt: on
@@ -236,7 +255,7 @@ OPTIONS = {f.name: Option(f.name, *f.metadata["option"]) for f in fields(Options
 
 
 def parse_options(settings: Iterable[tuple[str, str | None]]) -> Options:
-    """From (name, text) pairs in the order given. A switch needs no text."""
+    """Parse (name, text) pairs, in the order given. A switch needs no text."""
     values: dict[str, Any] = {}
     for given_name, text in settings:
         option = OPTIONS.get(given_name.replace("-", "_"))
@@ -267,7 +286,7 @@ def _as_text(value: object) -> str:
 
 
 def options_from_keywords(keywords: Mapping[str, object]) -> Options:
-    """From Python values: text as on the command line, numbers, paths, ranges, or several."""
+    """Parse Python keyword arguments: text, numbers, paths, ranges, or lists of these."""
     settings = []
     for name, value in keywords.items():
         if isinstance(value, Mapping):
@@ -281,7 +300,7 @@ def options_from_keywords(keywords: Mapping[str, object]) -> Options:
 
 
 def settings_of(options: Options) -> list[tuple[str, str | None]]:
-    """The pairs that `parse_options` turns back into these options, defaults left out."""
+    """Return the pairs that `parse_options` turns back into these options, without defaults."""
     settings: list[tuple[str, str | None]] = []
     defaults = Options()
     for name, option in OPTIONS.items():

@@ -1,1 +1,1 @@
-"""The runfs command: a module for each subcommand."""
+"""The `runfs` command and its subcommands."""

@@ -1,6 +1,6 @@
-"""runfs ls, cat and cp: the tree with no mount.
+"""`runfs ls`, `cat` and `cp` read the tree without mounting it.
 
-They import the tree only once the workers have started, so that both load at once.
+They import the tree's modules after starting the h5py workers, so that both load at the same time.
 """
 
 import argparse
@@ -11,11 +11,13 @@ import sys
 from vfs.base.errors import RunfsError, one_line
 from vfs.cli.opening import add_input, opened_tree
 
+_PATH_HELP = "a path as it would be below the mount point; quote any wildcards"
+
 
 def define_ls(parser: argparse.ArgumentParser) -> None:
     add_input(parser)
-    parser.add_argument("path", metavar="PATH", nargs="?", default="", help="in the tree (its top)")
-    parser.add_argument("-l", dest="long", action="store_true", help="with mode and size")
+    parser.add_argument("path", metavar="PATH", nargs="?", default="", help=_PATH_HELP)
+    parser.add_argument("-l", dest="long", action="store_true", help="also show modes and sizes")
     parser.set_defaults(run=_ls)
 
 
@@ -44,7 +46,7 @@ def _ls(args: argparse.Namespace) -> int:
 
 def define_cat(parser: argparse.ArgumentParser) -> None:
     add_input(parser)
-    parser.add_argument("paths", metavar="PATH", nargs="+", help="in the tree; wildcards work")
+    parser.add_argument("paths", metavar="PATH", nargs="+", help=_PATH_HELP)
     parser.set_defaults(run=_cat)
 
 
@@ -53,7 +55,7 @@ def _cat(args: argparse.Namespace) -> int:
         from vfs.cli.copying import find_paths
         from vfs.tree.nodes import File
 
-        # Buffered even under PYTHONUNBUFFERED, where a write may be partial.
+        # Under PYTHONUNBUFFERED, sys.stdout may write only part of what it is given.
         with open(sys.stdout.fileno(), "wb", closefd=False) as output:
             for pattern in args.paths:
                 for path, node in find_paths(tree, pattern):
@@ -65,10 +67,10 @@ def _cat(args: argparse.Namespace) -> int:
 
 def define_cp(parser: argparse.ArgumentParser) -> None:
     add_input(parser)
-    parser.add_argument("paths", metavar="PATH", nargs="+", help="in the tree; wildcards work")
-    parser.add_argument("destination", metavar="DEST", help="a file name, or a directory")
+    parser.add_argument("paths", metavar="PATH", nargs="+", help=_PATH_HELP)
+    parser.add_argument("destination", metavar="DEST", help="the file or directory to copy to")
     parser.add_argument(
-        "-r", "-R", action="store_true", help="accepted for habit: directories are always copied"
+        "-r", "-R", action="store_true", help="ignored; directories are always copied recursively"
     )
     parser.set_defaults(run=_cp)
 

@@ -1,4 +1,4 @@
-"""runfs check: its report, as lines or as JSON."""
+"""`runfs check` reports damage in the input, as text or as JSON."""
 
 import argparse
 import json
@@ -22,8 +22,10 @@ if TYPE_CHECKING:
 
 def define(parser: argparse.ArgumentParser) -> None:
     add_input(parser)
-    parser.add_argument("--deep", action="store_true", help="also read every chunk")
-    parser.add_argument("--json", action="store_true", help="report as JSON")
+    parser.add_argument(
+        "--deep", action="store_true", help="also read all the data, which takes longer"
+    )
+    parser.add_argument("--json", action="store_true", help="print the report as JSON")
     parser.set_defaults(run=_run)
 
 
@@ -53,14 +55,17 @@ def _run(args: argparse.Namespace) -> int:
         "problems": list(map(_described, problems)),
         "problems_not_listed": not_listed,
     }
-    lines = [json.dumps(report, indent=2)] if args.json else map(one_line, _lines(report, problems))
+    if args.json:
+        lines = [json.dumps(report, indent=2)]
+    else:
+        lines = [one_line(line) for line in _lines(report, problems)]
     for line in lines:
         sys.stdout.buffer.write(os.fsencode(line) + b"\n")
     return 1 if damage else 0
 
 
 def _open(input: str, options: Options, storage: Storage) -> "Folder":
-    """Also an input that no mount would take because all of it is damaged."""
+    """Open the input. Unlike a mount, accept one in which every file is damaged."""
     from vfs.tree.snapshot import NothingToShow, Snapshot, check_input
 
     folder = Snapshot(input, options, storage).folder
@@ -85,6 +90,7 @@ def _described(problem: Problem) -> dict[str, Any]:
 
 
 def _lines(report: dict[str, Any], problems: list[Problem]) -> Iterator[str]:
+    """Yield the lines of the text report: a summary, each problem, and the verdict."""
     for each in report["runs"]:
         nouns = ("file", "source", "key", "train")
         counts = ", ".join(counted(each[f"{noun}s"], noun) for noun in nouns)
@@ -100,4 +106,7 @@ def _lines(report: dict[str, Any], problems: list[Problem]) -> Iterator[str]:
     verdict = counted(report["damage"], "problem") if report["damage"] else "No damage"
     if report["warnings"]:
         verdict += f", {counted(report['warnings'], 'warning')}"
-    yield verdict + ("." if report["deep"] else ". Values were not read; --deep reads them.")
+    if report["deep"]:
+        yield f"{verdict}."
+    else:
+        yield f"{verdict}. Values were not read; --deep reads them."

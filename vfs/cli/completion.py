@@ -1,4 +1,4 @@
-"""Shell completion, made from the commands' parsers. Pressing Tab starts no Python."""
+"""Generate completion scripts from the commands' parsers, so that Tab needn't start Python."""
 
 import argparse
 import shlex
@@ -14,7 +14,7 @@ _runfs() {
     local current=${COMP_WORDS[COMP_CWORD]} previous=${COMP_WORDS[COMP_CWORD-1]}
     local word words= before=
     COMPREPLY=()
-    # Bash makes three words of --format=npy.
+    # Bash splits --format=npy into three words.
     if [[ $current == = ]]; then
         current=
     elif [[ $previous == = ]]; then
@@ -46,7 +46,7 @@ _runfs() {
         compopt -o filenames 2>/dev/null
         return
     elif word=${COMP_LINE:0:COMP_POINT} && word=${word##*[ =]} && [[ $word == *:* ]]; then
-        # Bash ends a word at a colon, which the name of every instrument source holds.
+        # Bash splits words at colons, and every instrument source has one in its name.
         [[ $COMP_WORDBREAKS == *:* && $word != *[\\\\\\"\\']* ]] || return
         before=${word%:*}:
         before=${before/#\\~/$HOME}
@@ -83,17 +83,22 @@ esac
 
 
 def _choices(action: argparse.Action) -> list[str]:
+    """List the values to offer after a flag."""
     if "-o" in action.option_strings and action.dest == "settings":
-        return [name + "=" * bool(option.metavar) for name, option in OPTIONS.items()]
+        return [f"{name}=" if option.metavar else name for name, option in OPTIONS.items()]
     known = {"format": ["auto", *FORMATS], "list": list(LISTS)}
     return known.get(action.const) or list(map(str, action.choices or ()))
 
 
 def _flags(command: str) -> list[argparse.Action]:
+    """List the flags that the help of a command or its subcommands shows, each once."""
     parser = parser_for(command)
-    actions = [a for each in (parser, *subcommands(parser).values()) for a in each._actions]
-    shown = [a for a in actions if a.option_strings and a.help != argparse.SUPPRESS]
-    return list({action.option_strings[0]: action for action in shown}.values())
+    flags = {}
+    for each in (parser, *subcommands(parser).values()):
+        for action in each._actions:
+            if action.option_strings and action.help != argparse.SUPPRESS:
+                flags[action.option_strings[0]] = action
+    return list(flags.values())
 
 
 def _subcommands(command: str) -> list[str]:
@@ -105,20 +110,22 @@ def _words(words: Iterable[str]) -> str:
 
 
 def bash_completion() -> str:
-    flags = {command: _flags(command) for command in COMMANDS}
-    values = {
-        flag: _choices(action)
-        for actions in flags.values()
-        for action in actions
-        for flag in action.option_strings
-        if _choices(action)
-    }
-    values |= {command: words for command in COMMANDS if (words := _subcommands(command))}
-    flags["*"] = flags.pop("mount")
-    by_flag = [f"        {flag}) words={_words(words)} ;;" for flag, words in values.items()]
+    """Return the completion script for bash."""
+    flags: dict[str, list[str]] = {}  # the flags of each command
+    values: dict[str, list[str]] = {}  # what can follow each flag or command
+    for command in COMMANDS:
+        flags[command] = []
+        values[command] = _subcommands(command)
+        for action in _flags(command):
+            flags[command] += action.option_strings
+            if choices := _choices(action):
+                values |= dict.fromkeys(action.option_strings, choices)
+    flags["*"] = flags.pop("mount")  # the default command, so its case must come last
+    by_flag = [
+        f"        {flag}) words={_words(words)} ;;" for flag, words in values.items() if words
+    ]
     by_command = [
-        f"            {command}) words={_words(f for a in actions for f in a.option_strings)} ;;"
-        for command, actions in flags.items()
+        f"            {command}) words={_words(words)} ;;" for command, words in flags.items()
     ]
     return (
         _BASH.replace("@VALUES@", "\n".join(by_flag))
@@ -128,15 +135,18 @@ def bash_completion() -> str:
 
 
 def _zsh_spec(action: argparse.Action, flag: str) -> str:
+    """Describe a flag to zsh's `_arguments`."""
     text = (action.help or "") % vars(action)
     help = text.replace("[", r"\[").replace("]", r"\]")
     if action.nargs == 0:
         return shlex.quote(f"*{flag}[{help}]")
     values = f"({' '.join(_choices(action))})" if _choices(action) else "_files"
-    return shlex.quote(f"*{flag}{'=' if flag.startswith('--') else '+'}[{help}]:value:{values}")
+    joiner = "=" if flag.startswith("--") else "+"
+    return shlex.quote(f"*{flag}{joiner}[{help}]:value:{values}")
 
 
 def zsh_completion() -> str:
+    """Return the completion script for zsh."""
     cases = []
     for command in COMMANDS:
         specs = [_zsh_spec(a, flag) for a in _flags(command) for flag in a.option_strings]

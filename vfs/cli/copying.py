@@ -1,4 +1,4 @@
-"""Finding paths as typed on a command line, and copying them out whole or not at all."""
+"""Find the paths typed on a command line, and copy them out of the tree as real files."""
 
 import contextlib
 import fnmatch
@@ -17,18 +17,21 @@ from vfs.tree.snapshot import NoSuchPath, Snapshot
 
 
 def find_paths(tree: Snapshot, pattern: str) -> list[tuple[str, Node]]:
-    """The path itself or, as no shell can expand them here, what its wildcards match."""
+    """Return the node at a path, or else the nodes that its wildcards match.
+
+    The shell can't expand these wildcards, because the tree isn't mounted.
+    """
     try:
         return [(pattern, tree.resolve(pattern))]
     except NoSuchPath as missing:
         if matches := list(_expand(tree, "", pattern.strip("/").split("/"))):
             return matches
-        hint = _format_hint(tree, pattern) or missing.hint() or "; runfs ls shows what is"
+        hint = _format_hint(tree, pattern) or missing.hint() or "; list it with runfs ls"
         raise RunfsError(f"{pattern}: not in the tree of {tree.input}{hint}") from None
 
 
 def _format_hint(tree: Snapshot, path: str) -> str:
-    """Where the array is there, but not with this ending."""
+    """Return a hint if the array exists, but the requested format can't hold it."""
     for stem, ending in splits(path):
         if (form := VARIABLE_FORMS.get(ending)) and form.holds:
             with contextlib.suppress(OSError):
@@ -38,6 +41,7 @@ def _format_hint(tree: Snapshot, path: str) -> str:
 
 
 def _expand(tree: Snapshot, path: str, parts: list[str]) -> Iterator[tuple[str, Node]]:
+    """Yield the paths below `path` that match the remaining parts of a pattern."""
     try:
         node = tree.resolve(path)
     except (FileNotFoundError, NotADirectoryError):
@@ -45,13 +49,14 @@ def _expand(tree: Snapshot, path: str, parts: list[str]) -> Iterator[tuple[str, 
     if not parts:
         yield path, node
     elif isinstance(node, Directory):
-        names = fnmatch.filter(node.names(), parts[0]) if glob.has_magic(parts[0]) else parts[:1]
+        first, *rest = parts
+        names = fnmatch.filter(node.names(), first) if glob.has_magic(first) else [first]
         for name in names:
-            yield from _expand(tree, posixpath.join(path, name), parts[1:])
+            yield from _expand(tree, posixpath.join(path, name), rest)
 
 
 def copy_out(tree: Snapshot, patterns: Sequence[str], destination: str) -> bool:
-    """Goes on past what can't be read, and returns whether all was copied."""
+    """Copy the matching paths, skip unreadable files, and return whether all were copied."""
     if destination == "-":
         raise UsageError("-: runfs cat writes to standard output; give ./- for a file of that name")
     found = [match for pattern in patterns for match in find_paths(tree, pattern)]
@@ -64,8 +69,7 @@ def copy_out(tree: Snapshot, patterns: Sequence[str], destination: str) -> bool:
         target = os.path.join(destination, name) if into else destination
         if targets.setdefault(target, path) != path:
             raise RunfsError(f"{target}: both {targets[target]} and {path} would be copied here")
-    sizes = [node.listed_size() if isinstance(node, File) else None for _, node in found]
-    total = None if None in sizes else sum(filter(None, sizes))
+    total = _total_size([node for _, node in found])
     from tqdm import tqdm
 
     with tqdm(total=total, unit="B", unit_scale=True, unit_divisor=1024, disable=None) as bar:
@@ -73,6 +77,17 @@ def copy_out(tree: Snapshot, patterns: Sequence[str], destination: str) -> bool:
         for target, path in targets.items():
             copier.copy(path, partial(tree.resolve, path), target)
     return not copier.failures
+
+
+def _total_size(nodes: list[Node]) -> int | None:
+    """Return the total size in bytes, or None if finding it would mean reading or listing."""
+    total = 0
+    for node in nodes:
+        size = node.listed_size() if isinstance(node, File) else None
+        if size is None:
+            return None
+        total += size
+    return total
 
 
 class _TreeCopier:
@@ -87,14 +102,15 @@ class _TreeCopier:
         self._inputs = {os.path.realpath(file.path) for file in tree.root.origin.files}
 
     def copy(self, path: str, find: Callable[[], Node | None], target: str) -> None:
+        """Copy the node that `find` returns to `target`. A failed lookup counts as unreadable."""
         try:
             node = find()
             if isinstance(node, Directory):
                 names = node.names()
                 os.makedirs(target, exist_ok=True)
                 for name in names:
-                    inner = (posixpath.join(path, name), os.path.join(target, name))
-                    self.copy(inner[0], partial(node.lookup, name), inner[1])
+                    find_child = partial(node.lookup, name)
+                    self.copy(posixpath.join(path, name), find_child, os.path.join(target, name))
             elif isinstance(node, Link):
                 with in_place_of(target) as temporary:
                     os.symlink(node.target, temporary)
@@ -109,8 +125,8 @@ class _TreeCopier:
     def _copy_file(self, file: File, target: str) -> None:
         if os.path.exists(target):
             real = os.path.realpath(target)
-            behind = (os.path.realpath(each.path) for each in file.origin.files)
-            if real in self._inputs or real in behind:
+            sources = (os.path.realpath(each.path) for each in file.origin.files)
+            if real in self._inputs or real in sources:
                 raise RunfsError(f"{target}: this is one of the input's files; give another name")
             if not os.path.isfile(target):
                 self._write(file, target, "wb")  # a device or a pipe can't be replaced
@@ -121,9 +137,9 @@ class _TreeCopier:
             os.utime(temporary, ns=(file.origin.mtime_ns,) * 2)
 
     def _write(self, file: File, path: str, mode: str) -> None:
-        # No more readable than the input, but the user's to change.
+        # Others may read the copy only if they may read the input. Its owner may also write it.
         permissions = file.origin.read_bits | 0o600
-        with open(path, mode, opener=lambda p, flags: os.open(p, flags, permissions)) as output:
+        with open(path, mode, opener=partial(os.open, mode=permissions)) as output:
             for piece in file.content().pieces():
                 output.write(piece)
                 self._advance(len(piece))

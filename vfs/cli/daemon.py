@@ -1,4 +1,4 @@
-"""Going into the background once the mount answers."""
+"""The daemon process, which goes into the background once its mount is ready."""
 
 import contextlib
 import os
@@ -11,13 +11,15 @@ from vfs.base.errors import RunfsError
 from vfs.cli.logs import log
 from vfs.cli.main import describe_failure
 
+# A function that mounts, calls its argument when the mount is ready, and serves until the unmount.
 Serve = Callable[[Callable[[], None]], None]
 
 
 class Daemon:
-    """Runs `serve(on_ready)` in a child that detaches when ready. Make it before any thread.
+    """A child process that serves a mount, and detaches from the terminal when it is ready.
 
-    Until then it shares our stderr, so its errors and progress reach the user.
+    Until then it shares our stderr, so its errors and progress reach the user. Create it before
+    starting any thread, because it forks.
     """
 
     def __init__(self, serve: Serve) -> None:
@@ -25,11 +27,11 @@ class Daemon:
         sys.stdout.flush()
         self.pid = os.fork()
         if self.pid == 0:
-            _be_daemon(serve, write_end)
+            _run_daemon(serve, write_end)
         os.close(write_end)
 
     def wait_until_ready(self) -> int:
-        """0 once it is ready, or its exit status."""
+        """Return 0 once the mount is ready, or the daemon's exit status if it fails first."""
         with open(self.ready_pipe, "rb") as pipe:
             if pipe.read(1):
                 return 0
@@ -41,7 +43,8 @@ class Daemon:
 
 
 def run_in_background(serve: Serve) -> int:
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if ignored, no exit status could be had
+    """Start a daemon and wait for its mount. A signal that arrives meanwhile stops the daemon."""
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # ignoring it would discard the exit status
     daemon = Daemon(serve)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: os.kill(daemon.pid, signal.SIGTERM))
@@ -49,7 +52,7 @@ def run_in_background(serve: Serve) -> int:
 
 
 def close_all_but(kept: int) -> None:
-    """Whatever else the caller had open, such as a lock or a pipe, isn't ours to hold."""
+    """Close inherited descriptors above stderr, so as not to hold the caller's locks and pipes."""
     for fd in map(int, os.listdir("/proc/self/fd")):
         if fd > 2 and fd != kept:
             with contextlib.suppress(OSError):
@@ -57,19 +60,21 @@ def close_all_but(kept: int) -> None:
 
 
 def to_null(*fds: int) -> None:
+    """Redirect file descriptors to /dev/null."""
     null = os.open(os.devnull, os.O_RDWR)
     for fd in fds:
         os.dup2(null, fd)
     os.close(null)
 
 
-def _be_daemon(serve: Serve, ready_pipe: int) -> NoReturn:
+def _run_daemon(serve: Serve, ready_pipe: int) -> NoReturn:
     is_ready = False
 
     def on_ready() -> None:
         nonlocal is_ready
         is_ready = True
-        # No sooner: during an automount, any other process group waits at the mount point.
+        # This must come after mounting: autofs blocks every process group but the
+        # automounter's at the mount point.
         os.setsid()
         to_null(1, 2)
         with contextlib.suppress(BrokenPipeError), open(ready_pipe, "wb") as pipe:

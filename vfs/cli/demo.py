@@ -1,4 +1,4 @@
-"""Write a small simulated run and a restart set to try runfs on."""
+"""`runfs demo` writes a small simulated run and a split restart file to try runfs on."""
 
 import argparse
 import os
@@ -14,7 +14,7 @@ def define(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--detector",
         action="store_true",
-        help="instead, a whole detector and its geometry",
+        help="write a run of a multi-module detector, with its geometry, instead",
     )
     parser.set_defaults(run=_run)
 
@@ -27,7 +27,8 @@ def _run(args: argparse.Namespace) -> int:
         os.makedirs(directory, exist_ok=True)
         if os.listdir(directory):
             raise RunfsError(f"{directory}: not empty; give a new or empty directory")
-        advice = (_write_detector if args.detector else _write_scan)(path, mountpoint)
+        write = _write_detector if args.detector else _write_scan
+        advice = write(path, mountpoint)
     except OSError as error:
         cause = "not a directory" if isinstance(error, FileExistsError) else cause_of(error)
         raise RunfsError(
@@ -38,7 +39,7 @@ def _run(args: argparse.Namespace) -> int:
 
 
 def _write_scan(path: str, mountpoint: str) -> str:
-    """Returns what to tell the user."""
+    """Write the run and the restart file, and return the commands for the user to try."""
     # Imported here so that the other commands, and --help, start without h5py.
     from vfs.demo import restart
     from vfs.demo import run as demo
@@ -64,13 +65,15 @@ Wrote a simulated run of {len(demo.TRAIN_IDS)} trains and a split restart file. 
 
 
 def _write_detector(path: str, mountpoint: str) -> str:
+    """Write the detector run, and return the commands for the user to try."""
     from vfs.demo import detector as demo
 
     demo.write_detector_run(path)
-    modules, cell = f"{mountpoint}/{demo.DEVICE}/modules", ", ".join(f"{a:g}" for a in demo.CELL)
+    modules = f"{mountpoint}/{demo.DEVICE}/modules"
+    cell = ", ".join(f"{length:g}" for length in demo.CELL)
     return f"""\
 Wrote a simulated AGIPD run: crystals with a cell of {cell} Å, and a ring at {demo.RING_SPACING} Å.
-Try this, whose first line installs what --geometry needs:
+Try these commands. The first installs the package that --geometry needs.
 
   {install_command("geometry")}
   mkdir -p {mountpoint}

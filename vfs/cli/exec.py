@@ -1,14 +1,14 @@
-"""runfs exec: a program with a mount that lasts exactly as long as it does.
+"""`runfs exec` runs a program with a mount that lasts as long as the program does.
 
-Signals are blocked and taken one by one, never handled: so the program inherits exactly the
-dispositions that we were given, and we can tell those that the terminal sent it anyway.
+Signals are blocked and received with sigwaitinfo, not with handlers. That way the program inherits
+our signal dispositions unchanged, and we can see which signals came from the terminal: the program
+has received those already.
 """
 
 import argparse
 import contextlib
 import errno
 import os
-import re
 import select
 import signal
 import socket
@@ -44,18 +44,26 @@ _MAX_PATH = 4096
 
 def define(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [options] INPUT -- PROGRAM [ARG ...]"
-    parser.epilog = "{} in an ARG, and $RUNFS_MOUNT, are the path of the mount. {{}} is a plain {}."
-    parser.add_argument("--at", metavar="DIR", help="mount here, not in a temporary directory")
+    parser.epilog = (
+        "Each {} in an ARG is replaced by the path of the mount, which is also in $RUNFS_MOUNT. "
+        "Write {{}} to pass a literal {}."
+    )
+    parser.add_argument(
+        "--at", metavar="DIR", help="mount on this existing directory instead of a temporary one"
+    )
     add_input(parser, mounts=True)
     parser.set_defaults(run=_run, parse=_parse)
 
 
 def _parse(parser: argparse.ArgumentParser, arguments: list[str]) -> argparse.Namespace:
+    """Parse the arguments before `--`, and keep the rest as the program's command line."""
     end = arguments.index("--") if "--" in arguments else len(arguments)
-    if not arguments[end + 1 :] and not {"-h", "--help"} & set(arguments):
+    program = arguments[end + 1 :]
+    wants_help = "-h" in arguments or "--help" in arguments
+    if not program and not wants_help:
         raise UsageError("give the program after --: runfs exec INPUT -- PROGRAM ARG...")
     args = parser.parse_intermixed_args(arguments[:end])
-    args.program = arguments[end + 1 :]
+    args.program = program
     return args
 
 
@@ -75,24 +83,29 @@ def _run(args: argparse.Namespace) -> int:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
         signal.raise_signal(signal.SIGINT)
-    return 128 - status if status < 0 else status or failure
+    if status < 0:
+        return 128 - status
+    return status or failure
 
 
 def _run_when_mounted(keeper: "_Keeper", program: list[str], mask: Iterable[int]) -> int:
-    """The program's exit status, or minus the signal that ended it or the mounting."""
+    """Wait for the mount, run the program and return its exit status.
+
+    The result is -N if signal N killed the program, or interrupted the wait for the mount.
+    """
     while (mountpoint := keeper.mountpoint()) is None:
         number = signal.sigwaitinfo(_AWAITED).si_signo
         if number in _STOPPING and signal.getsignal(number) != signal.SIG_IGN:
             return -number
     if not mountpoint:
-        return 0  # the keeper has the status
+        return 0  # mounting failed, and the keeper's exit status will say so
     parent = os.getpid()
     pid = os.fork()
     if pid == 0:
         try:
             libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
             if os.getppid() == parent:
-                _become([_filled_in(word, mountpoint) for word in program], mountpoint, mask)
+                _exec_program([_filled_in(word, mountpoint) for word in program], mountpoint, mask)
         finally:
             os._exit(_CANNOT_RUN)
     while True:
@@ -101,16 +114,24 @@ def _run_when_mounted(keeper: "_Keeper", program: list[str], mask: Iterable[int]
             ended, status = os.waitpid(pid, os.WNOHANG)
             if ended:
                 return os.waitstatus_to_exitcode(status)
-        elif sent.si_pid != pid and not (sent.si_signo in _FROM_KEYBOARD and sent.si_code > 0):
+        elif sent.si_pid != pid and not _is_from_terminal(sent):
             os.kill(pid, sent.si_signo)
 
 
+def _is_from_terminal(sent: signal.struct_siginfo) -> bool:
+    """Return whether a key such as Ctrl-C caused a signal, which the program then also got."""
+    return sent.si_signo in _FROM_KEYBOARD and sent.si_code > 0  # positive: sent by the kernel
+
+
 def _filled_in(word: str, mountpoint: str) -> str:
-    return re.sub(r"\{\{\}\}|\{\}", lambda found: mountpoint if found[0] == "{}" else "{}", word)
+    """Replace each {} in an argument by the mount point, and each {{}} by {}."""
+    pieces = [piece.replace("{}", mountpoint) for piece in word.split("{{}}")]
+    return "{}".join(pieces)
 
 
-def _become(program: list[str], mountpoint: str, mask: Iterable[int]) -> NoReturn:
-    # Not os.environ, to which Python adds LC_CTYPE in the C locale.
+def _exec_program(program: list[str], mountpoint: str, mask: Iterable[int]) -> NoReturn:
+    """Replace this process by the program, with the environment and signals we were given."""
+    # os.environ won't do, because Python adds LC_CTYPE to it in the C locale.
     with open("/proc/self/environ", "rb") as given:
         pairs = [entry.partition(b"=") for entry in given.read().split(b"\0")]
     environment = {name: value for name, equals, value in pairs if name and equals}
@@ -142,13 +163,15 @@ def _is_text(path: str) -> bool:
 class _Keeper:
     """A process that holds the mount, and cleans up even if we are killed.
 
-    From a session of its own it makes the directory, starts the daemon, and undoes both when the
-    line from its owner closes. It and the daemon inherit the owner's blocked signals, so one sent
-    to a whole job leaves the mount up. Make it before any thread. It sends SIGCHLD with its news.
+    It runs in its own session, makes the directory and starts the daemon. Once mounted, it sends
+    the path over a socket and wakes its owner with SIGCHLD. It cleans up when that socket closes.
+
+    The keeper and the daemon inherit the owner's blocked signals, so a signal sent to a whole job
+    leaves the mount up. Create the keeper before starting any thread, because it forks.
     """
 
     def __init__(self, input: str, at: str | None, options: Options) -> None:
-        self._line, theirs = socket.socketpair()
+        self._channel, theirs = socket.socketpair()
         owner = os.getpid()
         self.pid = os.fork()
         if self.pid == 0:
@@ -163,19 +186,20 @@ class _Keeper:
         theirs.close()
 
     def mountpoint(self) -> str | None:
-        """The path once it is mounted, None until then, and empty if the keeper has given up."""
+        """Return the mount's path, None if it isn't ready yet, or "" if mounting failed."""
         try:
-            return os.fsdecode(self._line.recv(_MAX_PATH, socket.MSG_DONTWAIT))
+            return os.fsdecode(self._channel.recv(_MAX_PATH, socket.MSG_DONTWAIT))
         except BlockingIOError:
             return None
 
     def finish(self) -> int:
-        """Returns, with the keeper's exit status, once all is cleaned up."""
-        self._line.close()
+        """Tell the keeper to clean up, wait until it has, and return its exit status."""
+        self._channel.close()
         return abs(os.waitstatus_to_exitcode(os.waitpid(self.pid, 0)[1]))
 
 
-def _keep(line: socket.socket, owner: int, input: str, at: str | None, options: Options) -> int:
+def _keep(channel: socket.socket, owner: int, input: str, at: str | None, options: Options) -> int:
+    """Do the keeper's work: mount, report the path, wait for the owner to finish, and clean up."""
     libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # to wait for the workers too
     mountpoint = at or os.path.realpath(tempfile.mkdtemp(prefix=_PREFIX))
     os.chdir("/")
@@ -183,10 +207,11 @@ def _keep(line: socket.socket, owner: int, input: str, at: str | None, options: 
         if not at:
             undo.callback(_remove, mountpoint)
         undo.callback(clear_if_dead, mountpoint, _GRACE_SECONDS)
-        # Before that, since the fusermount3 of a killed daemon may be about to mount.
+        # This runs first, because a killed daemon's fusermount3 may still be about to mount.
         undo.callback(_reap_all, _GRACE_SECONDS)
         daemon = Daemon(partial(mount_and_serve, input, mountpoint, options, share=False))
-        if line.fileno() in select.select([line.fileno(), daemon.ready_pipe], [], [])[0]:
+        readable, _, _ = select.select([channel.fileno(), daemon.ready_pipe], [], [])
+        if channel.fileno() in readable:  # the owner ended before the mount was ready
             _stop(daemon.pid, 0)
             return 0
         if status := daemon.wait_until_ready():
@@ -194,18 +219,21 @@ def _keep(line: socket.socket, owner: int, input: str, at: str | None, options: 
         undo.callback(_stop, daemon.pid, _GRACE_SECONDS)
         ours = mount_at(mountpoint)
         with contextlib.suppress(OSError):  # the owner may be gone already
-            line.sendall(os.fsencode(mountpoint))
+            channel.sendall(os.fsencode(mountpoint))
             os.kill(owner, signal.SIGCHLD)
             if not at:
                 _clear_abandoned(os.path.dirname(mountpoint))
-            line.recv(1)
+            channel.recv(1)
         if ours and mount_at(mountpoint) == ours:
             detach(mountpoint)
     return 0
 
 
 def _stop(pid: int, grace: float) -> None:
-    """A file that the program's children still hold open would keep the daemon for ever."""
+    """Wait for the daemon to end, and kill it after the grace period.
+
+    It would never end by itself while a child of the program still holds a file open.
+    """
     deadline = time.monotonic() + grace
     while not os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
         if time.monotonic() >= deadline:
@@ -216,6 +244,7 @@ def _stop(pid: int, grace: float) -> None:
 
 
 def _reap_all(timeout: float) -> None:
+    """Wait until all child processes have ended, or the time is up."""
     deadline = time.monotonic() + timeout
     with contextlib.suppress(ChildProcessError):
         while time.monotonic() < deadline:
@@ -229,7 +258,7 @@ def _remove(directory: str) -> None:
 
 
 def _clear_abandoned(directory: str) -> None:
-    """What is left of this user's earlier jobs, where all their processes were killed at once."""
+    """Remove dead mounts left by this user's earlier jobs, whose processes were all killed."""
     for mount in all_mounts():
         is_ours = mount.fs_type == FS_TYPE and mount.owner == os.getuid()
         if is_ours and mount.mountpoint.startswith(os.path.join(directory, _PREFIX)):

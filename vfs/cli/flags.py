@@ -1,4 +1,4 @@
-"""The table of options as command-line flags, and as the text after -o that mount(8) passes."""
+"""Parse options given as command-line flags, or as the list after -o that mount(8) passes."""
 
 import argparse
 import os
@@ -11,9 +11,10 @@ from vfs.base.errors import UsageError
 from vfs.base.options import LISTS, OPTIONS, Options, parse_options
 from vfs.base.spelling import did_you_mean
 
-Setting = tuple[str, str | None]
+Setting = tuple[str, str | None]  # an option's name and its text; a switch has no text
 
-# Meant for mount(8), systemd or other filesystems, or true of every runfs mount anyway.
+# These options are accepted and ignored. They are meant for mount(8), systemd or other
+# filesystems, or they hold for every runfs mount anyway.
 _GENERIC = frozenset(
     """
     defaults ro rw auto noauto nofail _netdev comment user nouser users nousers owner noowner
@@ -23,7 +24,7 @@ _GENERIC = frozenset(
     default_permissions helper uhelper
     """.split()  # noqa: SIM905
 )
-# Other filesystems' options, whose nearest names here mean something else.
+# Options of other filesystems get their own hint, as a spelling suggestion would mislead.
 _FOREIGN = {
     **dict.fromkeys(
         ("uid", "gid", "umask", "fmask", "dmask", "mode", "file_mode", "dir_mode"),
@@ -40,24 +41,29 @@ _TRAINS = re.compile(r"[0-9:-]+")
 
 
 def is_generic(name: str) -> bool:
+    """Return whether this is a general mount option, which runfs accepts and ignores."""
     return name in _GENERIC or name.startswith(("x-", "X-"))
 
 
 def _unescape(value: str) -> str:
+    """Remove the quotes from a value and decode its backslash escapes. A lone quote stays."""
+
     def replace(match: re.Match[bytes]) -> bytes:
         if match[0] == b'"' and value.count('"') == 1:
             return b'"'
-        return bytes([int(match[1], 8)]) if match[1] else match[2] or b""
+        if match[1]:
+            return bytes([int(match[1], 8)])
+        return match[2] or b""
 
     return os.fsdecode(_ESCAPE.sub(replace, os.fsencode(value)))
 
 
 def _continues(name: str, item: str) -> bool:
-    """People write `format=npy,txt`, as they do after --format."""
+    """Return whether an item is another value of the option before it, as in `format=npy,txt`."""
     if name == "list":
         return item in LISTS
     if name == "format" and item.strip():
-        from vfs.tree.forms import ENDINGS  # not at every start, since it loads numpy
+        from vfs.tree.forms import ENDINGS  # imported late, because it loads numpy
 
         word = OPTIONS[name].parse(item)
         return word == "auto" or f".{word}" in ENDINGS
@@ -65,7 +71,7 @@ def _continues(name: str, item: str) -> bool:
 
 
 def split_option_list(text: str) -> list[Setting]:
-    r"""`a,b=c`. A value holds a comma inside "quotes", as `\,` or as `\054`."""
+    r"""Split a list such as `a,b=c`. A comma in a value is quoted, or written `\,` or `\054`."""
     settings: list[Setting] = []
     for item in _ITEM.findall(text):
         name, equals, value = item.partition("=")
@@ -81,18 +87,21 @@ def split_option_list(text: str) -> list[Setting]:
 
 
 def octal(text: str, special: str) -> str:
-    """With `special`, and whatever can't be seen, as octal escapes."""
-    return "".join(
-        "".join(f"\\{byte:03o}" for byte in os.fsencode(c))
-        if c in special or not c.isprintable()
-        else c
-        for c in text
-    )
+    """Replace unprintable characters, and those in `special`, by octal escapes."""
+    pieces: list[str] = []
+    for character in text:
+        if character in special or not character.isprintable():
+            pieces += [f"\\{byte:03o}" for byte in os.fsencode(character)]
+        else:
+            pieces.append(character)
+    return "".join(pieces)
 
 
 def join_option_list(settings: Iterable[Setting]) -> str:
-    """What `split_option_list` reads back, whichever of libmount, mount.fuse3 and systemd has
-    passed it on. They disagree on quotes and on `\\,`, but all leave an octal escape alone.
+    r"""Join settings into a list that `split_option_list` reads back.
+
+    The list may pass through libmount, mount.fuse3 or systemd. They disagree on quotes and on
+    `\,`, but all leave an octal escape alone.
     """
 
     def item(name: str, value: str | None) -> str:
@@ -108,7 +117,7 @@ def join_option_list(settings: Iterable[Setting]) -> str:
 
 
 def options_from(settings: list[Setting]) -> Options:
-    """Leaves out generic options and, where `sloppy` is among them, unknown ones."""
+    """Parse settings into options. Generic ones are ignored, and with `sloppy` unknown ones too."""
     names = [name for name, _ in settings]
     if "remount" in names:
         raise UsageError("a runfs mount can't be remounted; unmount it and mount it again")
@@ -120,17 +129,20 @@ def options_from(settings: list[Setting]) -> Options:
             hint = _FOREIGN.get(name) or did_you_mean(name, OPTIONS) or did_you_mean(name, _GENERIC)
             raise UsageError(f"unknown option {name}{hint or '; see runfs mount --help'}")
     options = parse_options(ours)
-    if options.scratch and [name for name in names if name in ("ro", "rw")][-1:] == ["ro"]:
+    if options.scratch and _last_of(names, "ro", "rw") == "ro":
         raise UsageError("ro forbids the writing that scratch is for; leave out one of them")
-    if options.scratch and [name for name in names if name in ("exec", "noexec")][-1:] == [
-        "noexec"
-    ]:
+    if options.scratch and _last_of(names, "exec", "noexec") == "noexec":
         print("runfs: noexec has no effect: scratch files can be run", file=sys.stderr)
     return options
 
 
+def _last_of(names: list[str], *opposites: str) -> str | None:
+    """Return whichever of the opposite options was given last, since that one counts."""
+    return next((name for name in reversed(names) if name in opposites), None)
+
+
 class _Collect(argparse.Action):
-    """Keeps flags and -o lists in the order given, so that the last setting wins."""
+    """Collects flags and -o lists in the order given, so that the last setting wins."""
 
     def __call__(
         self,
@@ -140,11 +152,13 @@ class _Collect(argparse.Action):
         option_string: str | None = None,
     ) -> None:
         text = values if isinstance(values, str) else None
-        new = split_option_list(text or "") if self.const is None else [(self.const, text)]
+        is_option_list = self.const is None
+        new = split_option_list(text or "") if is_option_list else [(self.const, text)]
         namespace.settings = [*namespace.settings, *new]
 
 
 def add_options(parser: argparse.ArgumentParser, *, mounts: bool) -> None:
+    """Add a flag for each option, and -o. Mount options are added only if the command mounts."""
     parser.set_defaults(settings=[])
     for option in OPTIONS.values():
         if mounts or not option.mount_only:
@@ -161,13 +175,14 @@ def add_options(parser: argparse.ArgumentParser, *, mounts: bool) -> None:
 
 
 def add_option_list(parser: argparse.ArgumentParser, *, sloppy: bool) -> None:
+    """Add -o to a parser, and with `sloppy` also -s."""
     parser.set_defaults(settings=[])
     parser.add_argument(
         "-o",
         action=_Collect,
         dest="settings",
         metavar="NAME=VALUE,...",
-        help="the same options as mount(8) spells them: -o max_open_files=64",
+        help="give options as to mount(8), such as -o format=npy,max_open_files=64",
     )
     if sloppy:
         parser.add_argument(
@@ -185,7 +200,7 @@ def options_of(args: argparse.Namespace) -> Options:
 
 
 def local_input(input: str) -> str:
-    """Automount maps and provisioning scripts write a local path as `:/path`."""
+    """Return INPUT as a local path. Accept `:/path`, as in automount maps, but no `host:/path`."""
     if not input:
         raise UsageError("INPUT is empty; give a directory of HDF5 files, or one file")
     if input.startswith(":/"):

@@ -1,4 +1,4 @@
-"""runfs fstab: a line for /etc/fstab that systemd orders after the input's filesystem."""
+"""`runfs fstab` prints a line for /etc/fstab that mounts after the input's filesystem."""
 
 import argparse
 import itertools
@@ -12,13 +12,13 @@ from vfs.base.options import Options, settings_of
 from vfs.base.paths import is_within
 from vfs.cli.flags import Setting, add_options, is_generic, join_option_list, octal, options_from
 
-_SYSTEMD_MOUNT_SECONDS = 90  # its default limit, which --wait must not use up
+_SYSTEMD_MOUNT_SECONDS = 90  # systemd's default timeout, which is added to --wait
 _SIZE_UNITS = (("G", 2**30), ("M", 2**20))
 
 
 def define(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("input", metavar="INPUT", help="it needn't be there yet")
-    parser.add_argument("mountpoint", metavar="MOUNTPOINT")
+    parser.add_argument("input", metavar="INPUT", help="the data to mount; it need not exist yet")
+    parser.add_argument("mountpoint", metavar="MOUNTPOINT", help="the directory to mount it on")
     add_options(parser, mounts=True)
     parser.set_defaults(run=_run)
 
@@ -30,17 +30,18 @@ def _run(args: argparse.Namespace) -> int:
 
 
 def fstab_line(input: str, mountpoint: str, given: list[Setting]) -> str:
-    # setuid is for the mount helper.
+    """Check the given settings, and return the fstab line that mounts with them."""
+    # setuid is an option of the mount helper, not of the mount.
     options = options_from([setting for setting in given if setting[0] != "setuid"])
     if is_within(input, mountpoint):
-        raise UsageError(f"{mountpoint}: mounting here would hide the input; give another")
+        raise UsageError(
+            f"{mountpoint}: mounting here would hide the input; give another directory"
+        )
     generic = [(name, value) for name, value in given if is_generic(name) or name == "setuid"]
     settings = [("_netdev", None), ("nofail", None), *generic]
-    settings += [
-        ("x-systemd.requires-mounts-for", path)
-        for path in map(_for_systemd, dict.fromkeys(_needed_paths(input, options)))
-        if path
-    ]
+    for path in _needed_paths(input, options):
+        if prefix := _prefix_for_systemd(path):
+            settings.append(("x-systemd.requires-mounts-for", prefix))
     if options.wait and "x-systemd.mount-timeout" not in dict(generic):
         seconds = math.ceil(options.wait) + _SYSTEMD_MOUNT_SECONDS
         settings.append(("x-systemd.mount-timeout", str(seconds)))
@@ -50,13 +51,17 @@ def fstab_line(input: str, mountpoint: str, given: list[Setting]) -> str:
 
 
 def _needed_paths(input: str, options: Options) -> list[str]:
-    """systemd follows no links, so both the path and where it leads."""
+    """List the paths that the mount uses, and their link targets, as systemd follows no links."""
     paths = [input, options.scratch, options.cache_dir, options.log_file, options.aliases]
     paths += options.input_files
-    return [form for path in paths if path for form in (path, _target(path, options.io_timeout))]
+    needed = []
+    for path in paths:
+        if path:
+            needed += [path, _resolve_links(path, options.io_timeout)]
+    return list(dict.fromkeys(needed))
 
 
-def _target(path: str, timeout: float) -> str:
+def _resolve_links(path: str, timeout: float) -> str:
     real = real_path(path, timeout)
     if real is None:
         note = f"{path}: no answer within {timeout:g} s, so links in it were not followed"
@@ -64,22 +69,26 @@ def _target(path: str, timeout: float) -> str:
     return real or path
 
 
-def _for_systemd(path: str) -> str:
-    """As much of the path as both libmount and systemd read rightly in an option's value."""
-    parts = itertools.takewhile(
-        lambda part: part.isprintable() and not set(part) & set(",\"'\\"), path.split("/")
-    )
-    kept = "/".join(parts)
+def _is_safe_in_option(name: str) -> bool:
+    """Return whether libmount and systemd both read this file name unchanged in an option."""
+    return name.isprintable() and set(name).isdisjoint(",\"'\\")
+
+
+def _prefix_for_systemd(path: str) -> str:
+    """Cut the path before the first name that an option can't hold, and quote it if needed."""
+    kept = "/".join(itertools.takewhile(_is_safe_in_option, path.split("/")))
     if kept != path and path != "/":
-        note = f"{path}: systemd can't be given this name, so only {kept or '/'} is waited for"
-        print(f"runfs: {one_line(note)}; add --wait if a filesystem lies below", file=sys.stderr)
+        note = f"{path}: systemd can't read this name, so it will wait only for {kept or '/'}"
+        remedy = "add --wait if the path is on a filesystem below that"
+        print(f"runfs: {one_line(note)}; {remedy}", file=sys.stderr)
     return f"'{kept}'" if " " in kept else kept
 
 
 def _readable(setting: Setting) -> Setting:
+    """Spell times and sizes as a person would: 120 for 120.0, and 2G for 2147483648."""
     name, value = setting
-    if value and name in ("wait", "io_timeout"):
-        return name, value.rstrip("0").rstrip(".") if "." in value else value
+    if value and name in ("wait", "io_timeout") and "." in value:
+        return name, value.rstrip("0").rstrip(".")
     if value and name == "memory":
         for unit, size in _SIZE_UNITS:
             if int(value) % size == 0:

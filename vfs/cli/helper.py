@@ -1,4 +1,4 @@
-"""mount.runfs, which mount(8) runs for the types runfs and fuse.runfs."""
+"""mount.runfs is the helper that mount(8) runs for the types runfs and fuse.runfs."""
 
 import argparse
 import ctypes
@@ -19,23 +19,35 @@ _PR_SET_DUMPABLE = 4
 
 
 def parser() -> Parser:
-    made = Parser(prog="mount.runfs", description=__doc__, allow_abbrev=False)
-    made.add_argument("input", metavar="INPUT")
-    made.add_argument("mountpoint", metavar="MOUNTPOINT")
-    add_option_list(made, sloppy=True)
-    made.add_argument("-f", dest="fake", action="store_true", help="check the options only")
-    made.add_argument("-n", action="store_true", help="ignored: runfs writes no mtab")
-    made.add_argument("-v", dest="verbose", action="store_true", help="say what was mounted")
-    made.add_argument("-N", dest="namespace", metavar="NAMESPACE", help="mount in this namespace")
-    made.add_argument("-t", metavar="TYPE", help="ignored")
-    return made
+    result = Parser(prog="mount.runfs", description=__doc__, allow_abbrev=False)
+    result.add_argument("input", metavar="INPUT", help="a directory of data files, or one file")
+    result.add_argument("mountpoint", metavar="MOUNTPOINT", help="an existing directory")
+    add_option_list(result, sloppy=True)
+    result.add_argument(
+        "-f", dest="fake", action="store_true", help="check the options, but do not mount"
+    )
+    result.add_argument("-n", action="store_true", help="ignored, as runfs never writes /etc/mtab")
+    result.add_argument("-v", dest="verbose", action="store_true", help="say what was mounted")
+    result.add_argument(
+        "-N",
+        dest="namespace",
+        metavar="NAMESPACE",
+        help="mount in the mount namespace of this process ID or file",
+    )
+    result.add_argument("-t", metavar="TYPE", help="ignored")
+    return result
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    """Mount, and translate runfs's exit status into that of mount(8)."""
     status = reporting(lambda: _run(parser().parse_intermixed_args(arguments)))
+    if status == 0:
+        return 0
+    if status == UsageError.exit_status:
+        return _WRONG_CALL
     if status > 128:
         return _INTERRUPTED
-    return {0: 0, UsageError.exit_status: _WRONG_CALL}.get(status, _MOUNT_FAILED)
+    return _MOUNT_FAILED
 
 
 def _run(args: argparse.Namespace) -> int:
@@ -48,7 +60,7 @@ def _run(args: argparse.Namespace) -> int:
     if args.namespace:
         _enter_namespace(args.namespace)
     if user:
-        _become(user)
+        _switch_user(user)
     status = mount(input, args.mountpoint, options)
     if args.verbose and status == 0:
         print(one_line(f"mount.runfs: {input} mounted on {args.mountpoint}"))
@@ -58,13 +70,13 @@ def _run(args: argparse.Namespace) -> int:
 def _enter_namespace(name: str) -> None:
     path = f"/proc/{name}/ns/mnt" if name.isdecimal() else name
     with open(path, "rb") as namespace:
-        # Threads must not share our root directory, and reading -o may have started numpy's.
+        # setns fails while threads share our root directory, and numpy may have started some.
         if libc.unshare(_CLONE_FS) or libc.setns(namespace.fileno(), _CLONE_NEWNS):
             cause = os.strerror(ctypes.get_errno())
             raise RunfsError(f"{path}: can't enter this mount namespace: {cause}")
 
 
-def _become(name: str) -> None:
+def _switch_user(name: str) -> None:
     try:
         user = pwd.getpwnam(name)
         if os.getuid() != user.pw_uid:
@@ -77,5 +89,5 @@ def _become(name: str) -> None:
         raise RunfsError(f"setuid={name}: {cause_of(error)}; only root can use it") from None
     os.environ["HOME"] = user.pw_dir
     os.environ.pop("XDG_CACHE_HOME", None)
-    # A change of user closes /proc/self to the process itself.
+    # After setuid, a process may not read its own /proc/self until it is made dumpable.
     libc.prctl(_PR_SET_DUMPABLE, 1, 0, 0, 0)

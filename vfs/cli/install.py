@@ -1,4 +1,4 @@
-"""runfs install: the links that mount(8) looks for, the man page and shell completion."""
+"""`runfs install` writes the links that mount(8) needs, the man page and shell completion."""
 
 import argparse
 import os
@@ -10,16 +10,17 @@ from pathlib import Path
 from vfs.base.errors import RunfsError, cause_of, one_line
 
 # mount(8) looks for helpers only in /sbin, and mount.fuse3 for runfs on the shell's default PATH.
-_PREFIX, _HELPERS = "/usr/local", "/sbin"
+_PREFIX = "/usr/local"
+_HELPERS = "/sbin"
 
 
 def define(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--prefix",
         metavar="DIR",
-        help=f"put everything under DIR, such as ~/.local, instead of {_PREFIX} and {_HELPERS}",
+        help=f"install under DIR, such as ~/.local, instead of {_PREFIX} and {_HELPERS}",
     )
-    parser.add_argument("--remove", action="store_true", help="take it all away again")
+    parser.add_argument("--remove", action="store_true", help="remove the installed files")
     parser.set_defaults(run=_run)
 
 
@@ -32,11 +33,12 @@ def _run(args: argparse.Namespace) -> int:
     links = {
         prefix / "bin/runfs": _script("runfs"),
         helpers / "mount.runfs": _script("mount.runfs"),
-        # Else mount.fuse3 would serve this type, and it drops -s and mounts despite -f.
+        # Without this link mount(8) would run mount.fuse3, which drops -s and ignores -f.
         helpers / "mount.fuse.runfs": _script("mount.runfs"),
     }
-    # pip may have put the command itself there.
-    links = {path: to for path, to in links.items() if path.parent.resolve() / path.name != to}
+    for path, target in list(links.items()):
+        if path.parent.resolve() / path.name == target:
+            del links[path]  # pip installed the script itself at this path
     texts = {
         prefix / "share/man/man1/runfs.1": man_page(),
         prefix / "share/man/man8/mount.runfs.8": ".so man1/runfs.1\n",
@@ -45,8 +47,9 @@ def _run(args: argparse.Namespace) -> int:
     }
     for path in links:
         if path.exists() and not path.is_symlink():
-            raise RunfsError(f"{path}: a file of another installation; remove that first")
+            raise RunfsError(f"{path}: this file belongs to another installation; remove it first")
     os.umask(0o022)
+    verb = "removed" if args.remove else "wrote"
     for path, content in (links | texts).items():
         try:
             path.unlink(missing_ok=True)
@@ -55,11 +58,12 @@ def _run(args: argparse.Namespace) -> int:
         except OSError as error:
             remedy = "run this as root, or give --prefix ~/.local"
             raise RunfsError(f"{path}: {cause_of(error)}; {remedy}") from None
-        print(one_line(f"{'removed' if args.remove else 'wrote'} {path}"))
+        print(one_line(f"{verb} {path}"))
     return 0
 
 
 def _write(path: Path, content: object) -> None:
+    """Create a symbolic link if the content is a path, and a text file otherwise."""
     path.parent.mkdir(parents=True, exist_ok=True)
     if isinstance(content, Path):
         path.symlink_to(content)
@@ -68,9 +72,12 @@ def _write(path: Path, content: object) -> None:
 
 
 def _script(name: str) -> Path:
-    """The console script of this very installation."""
-    places = [os.path.dirname(os.path.realpath(sys.argv[0])), sysconfig.get_path("scripts")]
-    places.append(sysconfig.get_path("scripts", "posix_user"))
+    """Find the named console script of the installation that is running."""
+    places = [
+        os.path.dirname(os.path.realpath(sys.argv[0])),
+        sysconfig.get_path("scripts"),
+        sysconfig.get_path("scripts", "posix_user"),
+    ]
     found = shutil.which(name, path=os.pathsep.join(places))
     if found is None:
         raise RunfsError(f"{name}: not found beside {sys.executable}; install runfs with pip first")

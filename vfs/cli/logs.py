@@ -1,4 +1,4 @@
-"""Where the log goes."""
+"""Send the log to stderr, syslog or a file, in ways that can't stall the mount."""
 
 import contextlib
 import logging
@@ -26,9 +26,9 @@ def log_to_stderr(level: int = logging.WARNING) -> logging.Handler:
 
 
 class _Unstallable(logging.Handler):
-    """Writes on a thread, since a log on a dead disk or a full pipe must not stop the mount.
+    """A handler that writes on its own thread, so that a dead disk or a full pipe blocks nothing.
 
-    It waits briefly for each line, so that one is normally there when its error is seen.
+    It waits briefly for each line, so the line is normally logged before a program sees the error.
     """
 
     def __init__(self, target: logging.Handler) -> None:
@@ -51,8 +51,10 @@ class _Unstallable(logging.Handler):
 
 
 class _Syslog(logging.Handler):
-    """Unlike logging's own, it never waits for a syslog that is stuck, which would stop the mount
-    too, and it finds one that starts after the mount, as at boot.
+    """A syslog handler that never blocks, and opens a new socket for each record.
+
+    The standard library's handler would stall the mount while syslog is stuck. This one also
+    reaches a syslog that starts after the mount, as can happen at boot.
     """
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -64,17 +66,18 @@ class _Syslog(logging.Handler):
 
 
 def log_for_daemon(log_file: str | None) -> None:
-    """To the file if one is given, else to syslog."""
+    """Send the log to a file if one is given, and otherwise to syslog."""
     if log_file is None:
         _attach(_Syslog(), "%(message)s", logging.INFO)
         return
     from logging.handlers import RotatingFileHandler
 
     try:
-        # Rotating renames the file, which a device or a link must be spared.
+        # Rotating renames the file, so a device or a symbolic link is never rotated.
         is_plain = not os.path.lexists(log_file) or stat.S_ISREG(os.lstat(log_file).st_mode)
+        max_bytes = _MAX_LOG_BYTES if is_plain else 0
         handler = RotatingFileHandler(
-            log_file, "a", _MAX_LOG_BYTES * is_plain, 1, "utf-8", errors="backslashreplace"
+            log_file, maxBytes=max_bytes, backupCount=1, encoding="utf-8", errors="backslashreplace"
         )
     except OSError as error:
         raise RunfsError(f"{log_file}: {cause_of(error)}; give another --log-file") from None
@@ -84,7 +87,7 @@ def log_for_daemon(log_file: str | None) -> None:
 def _attach(handler: logging.Handler, layout: str, level: int) -> logging.Handler:
     handler.setFormatter(logging.Formatter(layout))
     handler.setLevel(level)
-    logging.raiseExceptions = False  # a full disk under the log is no reason for noise
+    logging.raiseExceptions = False  # print no traceback when the log's disk is full
     log.setLevel(logging.INFO)
     log.addHandler(handler)
     return handler

@@ -1,4 +1,4 @@
-"""The entry point: picks the subcommand, and turns every failure into one line and a status."""
+"""The entry point runs a subcommand, and turns any failure into one line and an exit status."""
 
 import argparse
 import os
@@ -16,10 +16,10 @@ from vfs.cli.flags import local_input
 
 
 class Command(NamedTuple):
-    """A subcommand. Its module is imported only when it is chosen, so that none pays for another.
+    """A subcommand. Its module is imported only when it is run, which keeps start-up fast.
 
-    `define` names a `module:function` here, which adds the arguments to a parser and sets `run`
-    among its defaults, and `parse` too if argparse can't take the arguments as they come.
+    `define` names a `module:function` in this package. That function adds the arguments to a
+    parser and sets the default `run`. It also sets `parse` if argparse alone can't parse them.
     """
 
     define: str
@@ -28,29 +28,27 @@ class Command(NamedTuple):
 
 COMMANDS = {
     "mount": Command(
-        "mount:define", "show INPUT as plain files at MOUNTPOINT (the word mount may be left out)"
+        "mount:define", "show INPUT as plain files at MOUNTPOINT (the default command)"
     ),
-    "unmount": Command("manage:define_unmount", "detach a mount, even a busy one"),
-    "exec": Command("exec:define", "run a program with a mount of its own"),
+    "unmount": Command("manage:define_unmount", "unmount, even if files are still open"),
+    "exec": Command("exec:define", "mount INPUT, run a program, and unmount when it ends"),
     "status": Command("manage:define_status", "show a mount's open files, memory and errors"),
-    "refresh": Command("manage:define_refresh", "make a mount take in new and changed files"),
+    "refresh": Command("manage:define_refresh", "make a mount show new and changed input files"),
     "fstab": Command("fstab:define", "print a line for /etc/fstab"),
-    "ls": Command("browse:define_ls", "list a directory of the tree, with no mount"),
-    "cat": Command(
-        "browse:define_cat", "write files of the tree to standard output, with no mount"
-    ),
-    "cp": Command("browse:define_cp", "copy files or directories out of the tree, with no mount"),
-    "check": Command("check:define", "report the damage in a run or a split set"),
+    "ls": Command("browse:define_ls", "list what a mount would show, without mounting"),
+    "cat": Command("browse:define_cat", "write files to standard output, without mounting"),
+    "cp": Command("browse:define_cp", "copy files or directories out, without mounting"),
+    "check": Command("check:define", "look for damaged or missing files in INPUT"),
     "bench": Command("bench:define", "time runfs on your storage, and report the results"),
     "demo": Command("demo:define", "write a small simulated run to try runfs on"),
     "install": Command(
-        "install:define", "link runfs where mount(8) looks, with its man page and shell completion"
+        "install:define", "install the mount(8) helper, man page and shell completion"
     ),
 }
 
 
 class Parser(argparse.ArgumentParser):
-    """A parser whose errors are one line, with the nearest flag."""
+    """An argument parser whose errors are one line, and suggest a flag for a misspelt one."""
 
     def error(self, message: str) -> NoReturn:
         if message.startswith("unrecognized arguments: --"):
@@ -68,7 +66,7 @@ def parser_for(command: str) -> Parser:
 
 
 def subcommands(parser: argparse.ArgumentParser) -> dict[str, argparse.ArgumentParser]:
-    """Those of a command such as bench, each with a description."""
+    """Return the parsers of a command's own subcommands, such as `bench run`, by name."""
     found: dict[str, argparse.ArgumentParser] = {}
     for action in parser._actions:
         if isinstance(action, argparse._SubParsersAction):
@@ -82,22 +80,27 @@ def _overview() -> str:
     commands = "".join(f"  {name:<9}{summary}\n" for name, (_, summary) in COMMANDS.items())
     return (
         "usage: runfs INPUT MOUNTPOINT [options]\n       runfs COMMAND ...\n\n"
-        "Shows a directory of HDF5 files as plain files, with no copy.\n\n"
+        "runfs shows the data in a directory of HDF5 files as plain files, without copying it.\n"
+        "To try it, run: runfs demo DIR\n\n"
         f"commands:\n{commands}\nrunfs COMMAND --help lists a command's options."
     )
 
 
 def _is_unknown_word(first: str, rest: list[str]) -> bool:
-    may_come = any(re.search(r"(^|^--|^-o|,)wait\b", word) for word in rest)
-    return first.isalpha() and not may_come and not os.path.lexists(first)
+    """Return whether the first argument looks like a misspelt command rather than an INPUT."""
+    waits_for_input = any(re.search(r"(^|^--|^-o|,)wait\b", word) for word in rest)
+    return first.isalpha() and not waits_for_input and not os.path.lexists(first)
 
 
 def _dispatch(arguments: list[str]) -> int:
     if not arguments:
         raise UsageError("give INPUT and MOUNTPOINT, or a command; see runfs --help")
     first = arguments[0]
-    if first in ("-h", "--help", "help", "-V", "--version"):
-        print(f"runfs {VERSION}" if first in ("-V", "--version") else _overview())
+    if first in ("-h", "--help", "help"):
+        print(_overview())
+        return 0
+    if first in ("-V", "--version"):
+        print(f"runfs {VERSION}")
         return 0
     command = "unmount" if first == "umount" else first
     if command in COMMANDS:
@@ -110,7 +113,8 @@ def _dispatch(arguments: list[str]) -> int:
     else:
         command = "mount"
     parser = parser_for(command)
-    args = (parser.get_default("parse") or Parser.parse_intermixed_args)(parser, arguments)
+    parse = parser.get_default("parse") or Parser.parse_intermixed_args
+    args = parse(parser, arguments)
     if isinstance(getattr(args, "input", None), str):
         args.input = local_input(args.input)
     status: int = args.run(args)
@@ -119,19 +123,19 @@ def _dispatch(arguments: list[str]) -> int:
 
 
 def describe_failure(error: BaseException) -> tuple[str, int]:
-    """The line to print, and the exit status."""
+    """Return the line to print for an exception, and the exit status."""
     if isinstance(error, RunfsError):
         return str(error), error.exit_status
     if isinstance(error, OSError):
-        where = (
-            f"{os.fsdecode(error.filename)}: " if isinstance(error.filename, str | bytes) else ""
-        )
-        return one_line(where + cause_of(error)), 1
+        message = cause_of(error)
+        if isinstance(error.filename, str | bytes):
+            message = f"{os.fsdecode(error.filename)}: {message}"
+        return one_line(message), 1
     return one_line(f"internal error: {error!r}; RUNFS_DEBUG=1 shows where"), 1
 
 
 def _fill_standard_streams() -> None:
-    """Where the caller closed one, a file of ours would take its number."""
+    """Open /dev/null for each closed standard stream, so that no other file gets its number."""
     for fd, name in enumerate(("stdin", "stdout", "stderr")):
         if getattr(sys, name) is None:
             null = os.open(os.devnull, os.O_RDWR)
@@ -143,12 +147,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def reporting(work: Callable[[], int]) -> int:
-    """The exit status of `work`, with any failure printed."""
+    """Call `work` and return its exit status. If it raises, print the error as one line."""
     try:
         _fill_standard_streams()
         return work()
     except BrokenPipeError:
-        # As `head` closing its input ends other tools: silently, with no flush at exit.
+        # End silently, as other tools do when piped into `head`, and don't flush at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         return 128 + signal.SIGPIPE
     except KeyboardInterrupt:

@@ -1,4 +1,4 @@
-"""runfs status, refresh and unmount: the commands for a mount that is there."""
+"""`runfs status`, `refresh` and `unmount` act on an existing mount."""
 
 import argparse
 import json
@@ -18,8 +18,8 @@ from vfs.base.mounts import (
 
 
 def define_status(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("mountpoint", metavar="MOUNTPOINT")
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument("mountpoint", metavar="MOUNTPOINT", help="any path in the mount")
+    parser.add_argument("--json", action="store_true", help="print the status as JSON")
     parser.set_defaults(run=_status)
 
 
@@ -34,6 +34,7 @@ def _status(args: argparse.Namespace) -> int:
 
 
 def _rows(status: dict[str, Any]) -> list[tuple[str, str]]:
+    """Return the label and the text of each line that `runfs status` prints."""
     options = [name if value is None else f"{name}={value}" for name, value in status["options"]]
     used, budget, resident, served = (
         f"{status[name] / 2**20:,.1f} MiB"
@@ -69,7 +70,7 @@ def _watch_rows(watch: dict[str, Any] | None) -> list[tuple[str, str]]:
 
 
 def define_refresh(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("mountpoint", metavar="MOUNTPOINT")
+    parser.add_argument("mountpoint", metavar="MOUNTPOINT", help="any path in the mount")
     parser.set_defaults(run=_refresh)
 
 
@@ -83,7 +84,7 @@ def _refresh(args: argparse.Namespace) -> int:
 
 
 def define_unmount(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("mountpoint", metavar="MOUNTPOINT")
+    parser.add_argument("mountpoint", metavar="MOUNTPOINT", help="the directory to unmount")
     parser.set_defaults(run=_unmount)
 
 
@@ -92,7 +93,7 @@ def _unmount(args: argparse.Namespace) -> int:
     mount = runfs_mount_holding(mountpoint)
     if mount.mountpoint != mountpoint:
         raise RunfsError(
-            f"{mountpoint}: not a runfs mount, but inside {mount.mountpoint}; give that"
+            f"{mountpoint}: not a runfs mount, but inside {mount.mountpoint}; unmount that"
         )
     if os.getuid() not in (0, mount.owner):
         raise RunfsError(

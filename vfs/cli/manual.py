@@ -1,38 +1,40 @@
-"""The man page, made from the commands' parsers and the table of options."""
+"""Generate the man page from the commands' parsers and the table of options."""
 
 import argparse
 from collections.abc import Iterator
 
-from vfs.base.options import OPTIONS
+from vfs.base.options import OPTIONS, Option
 from vfs.base.version import VERSION
 from vfs.cli import helper
 from vfs.cli.main import COMMANDS, parser_for, subcommands
 
 _DESCRIPTION = """\
 runfs shows a European XFEL run as a tree of SOURCE/KEY/TRAIN files, and a set of per-rank restart
-files as one merged HDF5 file. Nothing is copied, and nothing is written to INPUT. What can't be
-read rightly gives an I/O error, never other bytes. README.txt at the top of a mount describes its
-tree, and problems.txt lists the damage found so far."""
+files as one merged HDF5 file. Nothing is copied, and nothing is written to INPUT. Data that can't
+be read correctly gives an I/O error. At the top of a mount, README.txt describes its files, and
+problems.txt lists the damage found so far."""
 
 _OPTION_LISTS = r"""
-After -o, an option is spelled with underscores, and repeated for several values. A value holds a
-comma inside double quotes, or as \054; any other byte can be an octal escape too. Generic options
-(defaults, _netdev, nofail, noauto, user, hard, intr, x-systemd.* and the like) are accepted, and
-with -s unknown ones are ignored."""
+These options are for the commands that take an INPUT. Each can be given as a flag or after -o.
+After -o, repeat the name to give several values. To put a comma in a value, enclose the value in
+double quotes or write \054; any other byte can be written as an octal escape too. General mount
+options (defaults, _netdev, nofail, noauto, user, hard, intr, x-systemd.* and the like) are
+accepted. With -s, unknown options are ignored."""
 
 _HELPER = """\
 After runfs install, mount(8) and fstab(5) know the types runfs and fuse.runfs. With
--o setuid=USER, root's mount runs as that user. Mounting the same thing again does nothing, and a
-dead mount at the mount point is cleared first."""
+-o setuid=USER, root's mount runs as that user. Repeating a mount command does nothing if the mount
+is still there. If its daemon has died, the command mounts it again."""
 
 _SECTIONS = {
     "EXIT STATUS": """\
-0 for success, 1 when the work failed or check found damage, and 2 for a wrong call. exec gives
-the program's status, 128+N if signal N ended it, 126 if it can't be run and 127 if it isn't found.
-mount.runfs gives 1 for a wrong call and 32 when mounting failed.""",
+runfs exits with 0 on success, 1 if it failed or check found damage, and 2 if the command line is
+wrong. runfs exec exits with the program's status: 128+N if signal N ended it, 126 if it can't be
+run, and 127 if it isn't found. mount.runfs exits with 1 if the command line is wrong, and 32 if
+mounting failed.""",
     "ENVIRONMENT": """\
-TMPDIR is where exec makes its mount point, and it sets RUNFS_MOUNT for the program. Indexes are
-kept under XDG_CACHE_HOME. RUNFS_DEBUG=1 shows tracebacks.""",
+runfs exec makes its mount point in TMPDIR, and gives the program its path in RUNFS_MOUNT. Indexes
+are cached under XDG_CACHE_HOME. With RUNFS_DEBUG=1, an error comes with a traceback.""",
     "SEE ALSO": "mount(8), umount(8), fstab(5), fusermount3(1), systemd.mount(5)",
 }
 
@@ -43,6 +45,7 @@ runfs fstab /data/r0042 /mnt/r0042 -o allow_other"""
 
 
 def _roff(text: str) -> str:
+    """Escape text so that roff prints it as it is."""
     escaped = text.strip().replace("\\", r"\e").replace("-", r"\-")
     for character, name in (("'", "aq"), ('"', "dq"), ("~", "ti")):
         escaped = escaped.replace(character, rf"\({name}")
@@ -54,10 +57,12 @@ def _entry(term: str, text: str) -> str:
 
 
 def _is_shared(action: argparse.Action) -> bool:
+    """Return whether an argument is common to many commands, and so is described only once."""
     return action.dest == "settings" or "--help" in action.option_strings
 
 
 def _value(action: argparse.Action) -> str:
+    """Return the placeholder for an argument's values, such as `PATH...`."""
     if action.nargs == 0:
         return ""
     name = str(action.metavar or action.dest.upper())
@@ -69,8 +74,10 @@ def _usage(parser: argparse.ArgumentParser) -> str:
     if parser.usage:
         return parser.usage % {"prog": parser.prog}
     words = [_value(action) for action in parser._actions if not action.option_strings]
-    has_options = sum(bool(action.option_strings) for action in parser._actions) > 1
-    return " ".join([parser.prog, *words, *["[options]"] * has_options])
+    flags = [action for action in parser._actions if action.option_strings]
+    if len(flags) > 1:  # more than --help
+        words.append("[options]")
+    return " ".join([parser.prog, *words])
 
 
 def _own_arguments(parser: argparse.ArgumentParser) -> Iterator[str]:
@@ -80,12 +87,24 @@ def _own_arguments(parser: argparse.ArgumentParser) -> Iterator[str]:
             yield _entry(term, action.help % vars(action))
 
 
+def _option_entry(option: Option) -> str:
+    if option.metavar:
+        term = f"{option.flag} {option.metavar}, -o {option.name}=..."
+    else:
+        term = f"{option.flag}, -o {option.name}"
+    text = option.help
+    if option.repeatable:
+        text += "; can be repeated"
+    if option.mount_only:
+        text += "; only for a mount"
+    return _entry(term, text)
+
+
 def man_page() -> str:
-    parsers = [
-        parser
-        for command in map(parser_for, COMMANDS)
-        for parser in subcommands(command).values() or [command]
-    ]
+    """Return the roff source of runfs(1)."""
+    parsers: list[argparse.ArgumentParser] = []
+    for command in map(parser_for, COMMANDS):
+        parsers += subcommands(command).values() or [command]
     lines = [
         f'.TH RUNFS 1 "" "runfs {VERSION}"\n.nh\n.ad l',
         ".SH NAME\nrunfs, mount.runfs \\- show HDF5 runs and split restart files as plain files",
@@ -99,12 +118,8 @@ def man_page() -> str:
         lines.append(f".SS {_roff(parser.prog)}")
         lines.append(_roff(f"{summary[0].upper()}{summary[1:]}. {parser.epilog or ''}"))
         lines += _own_arguments(parser)
-    lines += [".SH OPTIONS", _roff("For the commands that take an INPUT." + _OPTION_LISTS)]
-    for option in OPTIONS.values():
-        spelled = f"{option.flag} {option.metavar}" if option.metavar else option.flag
-        notes = ["; repeatable"] * option.repeatable + ["; only for a mount"] * option.mount_only
-        listed = option.name + ("=..." if option.metavar else "")
-        lines.append(_entry(f"{spelled}, -o {listed}", option.help + "".join(notes)))
+    lines += [".SH OPTIONS", _roff(_OPTION_LISTS)]
+    lines += map(_option_entry, OPTIONS.values())
     lines += [".SH MOUNT HELPER", _roff(_usage(helper.parser())), ".PP", _roff(_HELPER)]
     lines += _own_arguments(helper.parser())
     lines += [".SH EXAMPLES\n.nf", _roff(_EXAMPLES), ".fi"]

@@ -1,4 +1,4 @@
-"""Making sure that a mount point can be used, so that a script may simply mount again."""
+"""Checks on a mount point, which make it safe for a script to repeat a mount command."""
 
 import contextlib
 import errno
@@ -28,23 +28,23 @@ from vfs.base.paths import is_within
 from vfs.cli.flags import Setting, join_option_list
 from vfs.cli.logs import log
 
-ANSWER_SECONDS = 10.0  # for a mount that is there already
-_TURN_SECONDS = 30.0
-# These say how to get a mount, not what it is.
+ANSWER_SECONDS = 10.0  # how long an existing mount may take to answer
+_LOCK_SECONDS = 30.0
+# Two mounts that differ only in these options show the same files.
 _NOT_COMPARED = ("wait", "log_file")
 _MAX_NAMES_SEEN = 10_000  # of a mount point that isn't empty
 _HDF5_NAME = re.compile(r"\.(h5|hdf5|nxs|cxi)([._-]?\d+)?$", re.IGNORECASE)
 
 
 @contextlib.contextmanager
-def turn_at(mountpoint: str) -> Iterator[None]:
-    """Lets one of several commands that start together look and mount at a time.
+def lock_mountpoint(mountpoint: str) -> Iterator[None]:
+    """Keep other runfs commands from checking or mounting on this mount point meanwhile.
 
-    The lock is a name among the abstract sockets, which needs no writable directory and ends with
-    its process. Anyone can take such a name, so a turn that never comes is gone without.
+    The lock is an abstract socket, which needs no writable directory and is released when its
+    process ends. Any user can bind that socket, so after a timeout we go on without the lock.
     """
     name = "\0runfs-mounting-" + hashlib.sha256(os.fsencode(mountpoint)).hexdigest()
-    deadline = time.monotonic() + _TURN_SECONDS
+    deadline = time.monotonic() + _LOCK_SECONDS
     with socket.socket(socket.AF_UNIX) as lock:
         while time.monotonic() < deadline:
             try:
@@ -66,7 +66,7 @@ def _is_dead(mountpoint: str) -> bool:
 
 
 def clear_if_dead(mountpoint: str, timeout: float = ANSWER_SECONDS) -> bool:
-    """Whether there was a runfs mount whose daemon is gone."""
+    """Unmount a runfs mount whose daemon has died, and return whether there was one."""
     mount = mount_at(mountpoint)
     if mount is None or mount.fs_type != FS_TYPE:
         return False
@@ -78,8 +78,10 @@ def clear_if_dead(mountpoint: str, timeout: float = ANSWER_SECONDS) -> bool:
 
 
 def is_mounted_already(mountpoint: str, input: str, options: Options, *, share: bool) -> bool:
-    """False where the mount point is free, and true where it has the very mount that is wanted,
-    if that may be shared. Anything else is an error.
+    """Return whether the same input is already mounted here with the same options.
+
+    Dead mounts are cleared first. Raise an error if the directory is unsuitable, if something
+    else is mounted on it, or if anything is mounted on it and `share` is false.
     """
     began = time.monotonic()
     while clear_if_dead(mountpoint):
@@ -91,8 +93,10 @@ def is_mounted_already(mountpoint: str, input: str, options: Options, *, share: 
         return False
     if existing.fs_type == FS_TYPE and time.monotonic() - began >= ANSWER_SECONDS:
         difference: str | None = ", and doesn't answer"
+    elif share:
+        difference = _difference(existing, input, options)
     else:
-        difference = _difference(existing, input, options) if share else ""
+        difference = ""
     if difference is None:
         return True
     raise RunfsError(
@@ -102,9 +106,13 @@ def is_mounted_already(mountpoint: str, input: str, options: Options, *, share: 
 
 
 def _difference(existing: Mount, input: str, options: Options) -> str | None:
-    if existing.fs_type != FS_TYPE or (
-        existing.source != input and spellings(existing.source)[1] != spellings(input)[1]
-    ):
+    """Return None if the existing mount is the wanted one, or else words for the error message.
+
+    The words are empty when the mount's source already shows the difference.
+    """
+    if existing.fs_type != FS_TYPE:
+        return ""
+    if existing.source != input and spellings(existing.source)[1] != spellings(input)[1]:
         return ""
     try:
         theirs = ask_mount(existing.mountpoint, STATUS_NAME)["options"]
@@ -121,7 +129,8 @@ def _compared(options: Options) -> list[Setting]:
 
 
 def covered_names(mountpoint: str) -> list[str]:
-    if mount_at(mountpoint):  # an automount point, which a listing would set off
+    """List the names in a directory that mounting on it would hide."""
+    if mount_at(mountpoint):  # an automount point, which a listing would trigger
         return []
     with contextlib.suppress(OSError), os.scandir(mountpoint) as entries:
         return [entry.name for entry in islice(entries, _MAX_NAMES_SEEN)]
@@ -133,10 +142,12 @@ def _would_hide(mountpoint: str, input: str) -> bool:
 
 
 def _check_directory(mountpoint: str, input: str) -> None:
+    """Refuse a directory that can't be mounted on, or that suggests swapped arguments."""
     try:
         is_directory = stat.S_ISDIR(os.stat(mountpoint).st_mode)
     except OSError as error:
-        remedy = "make the mount point first" if error.errno == errno.ENOENT else "give another"
+        is_missing = error.errno == errno.ENOENT
+        remedy = "make the mount point first" if is_missing else "give another directory"
         raise RunfsError(f"{mountpoint}: {cause_of(error)}; {remedy}") from None
     if not is_directory:
         raise RunfsError(f"{mountpoint}: not a directory; give a directory as the mount point")
@@ -150,10 +161,11 @@ def _check_directory(mountpoint: str, input: str) -> None:
                 f"{mountpoint}: mounting here would hide the input of the mount at "
                 f"{other.mountpoint}; give INPUT first, then an empty directory"
             )
-    if name := next(filter(_HDF5_NAME.search, covered_names(mountpoint)), None):
-        raise RunfsError(
-            f"{mountpoint}: mounting here would hide HDF5 files such as {name}; "
-            "give INPUT first, then an empty directory"
-        )
-    if os.geteuid() and not os.access(mountpoint, os.W_OK):
+    for name in covered_names(mountpoint):
+        if _HDF5_NAME.search(name):
+            raise RunfsError(
+                f"{mountpoint}: mounting here would hide HDF5 files such as {name}; "
+                "give INPUT first, then an empty directory"
+            )
+    if os.geteuid() != 0 and not os.access(mountpoint, os.W_OK):
         raise RunfsError(f"{mountpoint}: not writable by you; mount on a directory of your own")

@@ -1,4 +1,4 @@
-"""Opening the input for a command, in a process that is tuned for decoding."""
+"""Open a command's input, and tune the process for decoding."""
 
 import argparse
 import contextlib
@@ -19,26 +19,36 @@ from vfs.storage.storage import Storage
 
 if TYPE_CHECKING:
     from vfs.tree.snapshot import Snapshot
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
-_BESIDES_THE_CACHE = 64 * 2**20
+
+# Parameters of mallopt(3).
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
+_M_ARENA_MAX = -8
+
+_BESIDES_THE_CACHE = 64 * 2**20  # memory allowed beyond the cache before the heap is trimmed
 _SWITCH_SECONDS = 1e-4
 _OBJECTS_PER_COLLECTION = 7000  # at the usual 700, collecting takes a tenth of a short stream
-_CHECK_SECONDS, _CPU_SECONDS = 0.1, 0.005
+_CHECK_SECONDS = 0.1
+_CPU_SECONDS = 0.005
 
 
 def add_input(parser: argparse.ArgumentParser, *, mounts: bool = False) -> None:
+    """Add the INPUT argument and the options to a command's parser."""
     parser.add_argument("input", metavar="INPUT", help="a directory of HDF5 files, or one file")
     add_options(parser, mounts=mounts)
 
 
 @contextlib.contextmanager
 def started_storage(options: Options) -> Iterator[Storage]:
-    """Call before importing the tree: the workers load h5py while this process loads numpy."""
+    """Tune the process and start the h5py workers.
+
+    Call this before importing the tree, so that the workers load h5py while we load numpy.
+    """
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # its threads would only cost time and memory
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     with contextlib.closing(Storage(options)) as storage:
         _manage_heap(storage.cache.budget)
-        # pyfuse3 replies holding the GIL, so decoders get it only when they insist.
+        # pyfuse3 holds the GIL while it replies, so decoding threads must ask for it often.
         sys.setswitchinterval(_SWITCH_SECONDS)
         gc.set_threshold(_OBJECTS_PER_COLLECTION)
         storage.workers.start()
@@ -47,7 +57,7 @@ def started_storage(options: Options) -> Iterator[Storage]:
 
 @contextlib.contextmanager
 def opened_tree(args: argparse.Namespace) -> Iterator["Snapshot"]:
-    """For commands that don't mount. Problems go to stderr as they are met."""
+    """Open the tree for a command that doesn't mount it, and log any problems to stderr."""
     options = options_of(args)
     log_to_stderr()
     with started_storage(options) as storage:
@@ -57,10 +67,10 @@ def opened_tree(args: argparse.Namespace) -> Iterator["Snapshot"]:
 
 
 def _manage_heap(cache_budget: int) -> None:
-    """Keep glibc's heap quick, and near the size of what is in it.
+    """Make glibc reuse its heap for chunks, and return unused memory when there is much of it.
 
     By default glibc maps fresh pages for each chunk, and faulting them in costs more than
-    decoding. So chunks come from one heap, whose holes are given back when it grows too large.
+    decoding. So chunks come from one heap, which a thread trims when it grows too large.
     """
     if hasattr(libc, "mallopt") and hasattr(libc, "malloc_trim"):
         libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
@@ -71,6 +81,7 @@ def _manage_heap(cache_budget: int) -> None:
 
 
 def _trim_above(trim: Callable[[int], int], most_bytes: int) -> None:
+    """Free unused memory whenever the process is larger than `most_bytes`. This never returns."""
     next_collection = 0.0
     while True:
         if _is_above(most_bytes):
@@ -83,7 +94,7 @@ def _trim_above(trim: Callable[[int], int], most_bytes: int) -> None:
 
 
 def _rest_after(work: Callable[[], int]) -> float:
-    """Where the work can't help, it then takes no more than a twentieth of one CPU."""
+    """Do the work, and return how long to rest so that it uses a twentieth of a CPU at most."""
     started = time.thread_time()
     work()
     return 20 * (time.thread_time() - started)
