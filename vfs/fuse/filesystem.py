@@ -16,10 +16,11 @@ from weakref import WeakValueDictionary
 from vfs.arrays.content import Content, Literal
 from vfs.base.errors import InputError
 from vfs.fuse.access.users import Caller, is_owner
-from vfs.fuse.inodes import ROOT, Entry, Inode, Inodes, Name, Nodes
+from vfs.fuse.inodes import ROOT, Entry, Inode, Inodes, Log, Name, Nodes
 from vfs.fuse.listings import Listing
 from vfs.storage.blocking import try_without_blocking
 from vfs.tree.nodes import Directory, File, Link, Node, size_of
+from vfs.tree.passed import PassedFile
 from vfs.tree.snapshot import LiveTree, Snapshot
 
 if TYPE_CHECKING:
@@ -71,7 +72,7 @@ class OpenFile(NamedTuple):
 
     @property
     def size(self) -> int:
-        return self.file.size() if self.file.may_grow else self.first_size
+        return self.file.nbytes if isinstance(self.file, Log) else self.first_size
 
 
 class Opened(NamedTuple):
@@ -126,7 +127,7 @@ class Filesystem:
         """The node, its true size, and for how long the kernel may keep the two."""
         nodes, inode = self.nodes, self.inodes.records[number]
         if (held := self._held(inode)) and not held.file.is_volatile:
-            if held.file.may_grow:
+            if isinstance(held.file, Log):
                 with contextlib.suppress(InputError):
                     nodes.at(inode)  # which takes in what it has gained
             return held.file, held.size, self.attribute_seconds
@@ -172,15 +173,18 @@ class Filesystem:
             raise CallFailed(errno.EROFS)
         inode, epoch = self.inodes.records[number], self.nodes.epoch
         file, key = self.file_to_open(inode, caller)
+        log = None
+        if isinstance(file, PassedFile) and file.may_grow:
+            log = self.nodes.open_as_log(inode, file)
+        if log:
+            file, key = log, log.key
         content = file.content()
         size = content.nbytes
         self.nodes.note_size(inode, file, size)
         # If the kernel has no true size under this inode, splice wouldn't ask for one.
-        is_sized = inode.is_sized and (inode.size == size or file.may_grow)
+        is_sized = inode.is_sized and (inode.size == size or log is not None)
         if key != inode.key or not (is_sized or file.is_volatile):
             raise self._retry_with(inode, key, file, size, caller)
-        if file.may_grow:
-            content = (file := self.nodes.as_opened(inode, file)).content()
         self.files[handle := next(self.handles)] = OpenFile(inode, caller, file, content, size)
         is_retry = self._retries.pop(caller.pid, None) if self._retries else None
         if epoch != self.nodes.epoch and not (is_retry or file.is_volatile):
@@ -194,7 +198,8 @@ class Filesystem:
         preloads = is_first and self._preloads and not is_direct and 0 < size <= _PRELOADED_BYTES
         if preloads and type(content) is Literal and self._kernel.store(number, content.data):
             self.bytes_served += size
-        return Opened(handle, is_direct, not (file.is_volatile or is_spoilt))
+        # A log has no checksums of the pages that the kernel kept from an earlier open.
+        return Opened(handle, is_direct, keeps_pages=not (file.is_volatile or is_spoilt or log))
 
     def read(self, handle: int, offset: int, length: int) -> memoryview:
         file = self.files[handle]

@@ -16,10 +16,10 @@ from collections.abc import Callable, Iterable, Iterator, MutableMapping
 from dataclasses import dataclass
 from itertools import islice
 
-from vfs.arrays.content import Content
 from vfs.base.errors import InputError
 from vfs.storage.timeouts import DaemonPool
 from vfs.tree.nodes import Directory, File, GeneratedFile, Node
+from vfs.tree.passed import GrowingFile, PassedFile
 from vfs.tree.snapshot import Snapshot
 
 ROOT = 1
@@ -77,40 +77,22 @@ class Entry:
     viewer: int = 0
 
 
-class Log(File, Content):
+class Log(GrowingFile):
     """A plain file that a program has open under --watch. It keeps its inode while it grows."""
 
-    may_grow = True
-
-    def __init__(self, file: File, key: int, epoch: int) -> None:
-        self.origin = file.origin
+    def __init__(self, first: PassedFile, key: int, epoch: int) -> None:
+        super().__init__(first.storage, first.file)
         self.key = key
-        self._file = file
         self._epoch = epoch
 
-    @property
-    def nbytes(self) -> int:
-        return self._file.size()
-
-    def read_into(self, offset: int, out: memoryview) -> None:
-        self._file.content().read_into(offset, out)
-
-    def content(self) -> Content:
-        return self
-
-    def listed_size(self) -> int:
-        return self.nbytes
-
-    def goes_on_as(self, node: Node, epoch: int) -> bool:
-        """Whether what a snapshot has at its path is this file. If it is longer, so is this now."""
-        if epoch < self._epoch:
-            return True
-        if not (isinstance(node, File) and node.may_grow):
-            return False
-        (before,), (now,) = self.origin.files, node.origin.files
-        if not (now.is_same_as(before) or (now.inode == before.inode and now.size > before.size)):
-            return False
-        self._file, self.origin, self._epoch = node, node.origin, epoch
+    def is_continued_by(self, node: Node, epoch: int) -> bool:
+        """Return whether a snapshot's node at this path is this file, and catch up if it is."""
+        if epoch > self._epoch:
+            if not (isinstance(node, PassedFile) and node.may_grow):
+                return False
+            if not (node.file.is_same_as(self.file) or self.catch_up()):
+                return False
+            self._epoch = epoch
         return True
 
 
@@ -165,19 +147,24 @@ class Nodes:
     def followed(self, place: Name, node: Node) -> Node:
         """The open log that the node continues, or else the node."""
         if self.logs and (log := self.logs.get(place)):
-            if log.goes_on_as(node, self.epoch):
+            if log.is_continued_by(node, self.epoch):
                 return log
             self.logs.pop(place, None)
         return node
 
-    def as_opened(self, inode: Inode, file: File) -> File:
-        """A file that may grow is followed from now on."""
-        if self.logs is None or not (file.may_grow and inode.parent) or isinstance(file, Log):
+    def open_as_log(self, inode: Inode, file: PassedFile) -> Log | None:
+        """Follow a file from now on, if it can be a log.
+
+        If it has grown since the snapshot, nothing shows that its old bytes are still there. So the
+        log starts from the file as it is now, with another inode.
+        """
+        if isinstance(file, Log):
             return file
-        log = self.logs.get(place := (inode.parent.key, inode.name))
-        if not (log and log.key == inode.key):
-            log = self.logs[place] = Log(file, inode.key, self.epoch)
-        return log
+        if self.logs is None or inode.parent is None or (now := file.as_log()) is None:
+            return None
+        log = Log(now, self.key_at(inode, now), self.epoch)
+        with self._lock:
+            return self.logs.setdefault((inode.parent.key, inode.name), log)
 
     def note_size(self, inode: Inode, node: Node, size: int) -> None:
         """A generated file may hold its whole text, so only the latest few large ones are kept."""

@@ -90,6 +90,19 @@ def try_without_blocking(work: Callable[[], T]) -> T | None:
 
 
 @contextlib.contextmanager
+def holding(lock: threading.Lock) -> Iterator[None]:
+    """Hold a lock that its holders may keep while they wait for the input."""
+    if not lock.acquire(blocking=False):
+        require_worker_thread()
+        while not lock.acquire(timeout=CHECK_SECONDS):
+            stop_if_abandoned()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextlib.contextmanager
 def working_for(requester: Requester) -> Iterator[None]:
     """Say whom the calling thread's long work is for. Threads that it starts don't inherit this."""
     before, _state.requester = _state.requester, requester
