@@ -118,7 +118,7 @@ class Mount:
             return []
 
 
-def _wait_or_kill(processes, timeout=20):
+def wait_or_kill(processes, timeout=20):
     """Return those that had to be killed."""
     with contextlib.suppress(AssertionError):
         wait_until(lambda: not any(map(is_running, processes)), "the daemon to end", timeout)
@@ -159,7 +159,7 @@ def mounted(input, mountpoint, *options, expect_traceback=False, command=COMMAND
                 detach(path)
                 if mount is None and (daemon := find_daemon(path, log_file)):
                     processes = [daemon]
-                survivors = _wait_or_kill(processes)
+                survivors = wait_or_kill(processes)
                 log = mount.log() if mount else ""
                 if log:
                     print(f"--- log of {path}\n{log}")  # pytest shows it for a failed test
