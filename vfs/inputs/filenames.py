@@ -6,6 +6,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from vfs.base.errors import UsageError
+from vfs.inputs.names import SECOND_NAME
 
 _SURELY_HDF5 = re.compile(r".+\.(h5|hdf5|he5|h5ad|h5part|athdf|phdf|nxs|nx5|cxi)", re.I | re.S)
 # These come in other formats too, or aren't HDF5 at all.
@@ -36,6 +37,7 @@ def is_named_as_hdf5(name: str) -> bool:
 
 def may_be_hdf5(name: str) -> bool:
     """Whether a listing should look inside the file to tell."""
+    name = name.removesuffix(SECOND_NAME)
     return is_named_as_hdf5(name) or _PERHAPS_HDF5.fullmatch(name) is not None
 
 

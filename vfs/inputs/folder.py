@@ -14,6 +14,7 @@ from vfs.base.paths import is_within
 from vfs.base.problems import Problem
 from vfs.inputs.context import Context
 from vfs.inputs.listings import Entries
+from vfs.inputs.names import making_room
 from vfs.inputs.registry import LAYOUTS, Container, Layout, Site
 from vfs.storage.blocking import require_worker_thread
 from vfs.storage.input_file import InputFile
@@ -39,12 +40,13 @@ class FolderIndex:
         self.layouts: list[Layout] = []
         for layout in LAYOUTS:
             self.layouts.append(layout(site, self.layouts))
+            site = site._replace(entries=making_room(site.entries, self.layouts[-1].made))
         self.run = next((each.run for each in self.layouts if each.run), None)
         self.made = {name: made for each in self.layouts for name, made in each.made.items()}
         self.unreadable = {f: e for each in self.layouts for f, e in each.unreadable.items()}
         self.awaited = {path for each in self.layouts for path in each.awaited}
         self.awaited |= {error.path for error in failed.values() if is_transient(error)}
-        self.shown = {name: each for name, each in reachable.items() if name not in self.made}
+        self.shown = making_room(reachable, self.made)
         claimed = {name for each in self.layouts for name in each.claimed}
         self.listed = [name for name in self.shown if name not in claimed]
         claimed.difference_update(*(each.parts for each in self.layouts))

@@ -1,6 +1,9 @@
 """Names from the data as names in a directory."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
+from typing import TypeVar
+
+T = TypeVar("T")
 
 SECOND_NAME = "~2"
 # Of the 255 bytes that a name may have, the rest is left for extensions.
@@ -33,3 +36,14 @@ def distinct_names(names: Sequence[str]) -> list[str]:
             safe[position] = name
         seen.add(name)
     return safe
+
+
+def making_room(entries: Mapping[str, T], wanted: Collection[str]) -> dict[str, T]:
+    """Return a directory's entries, with `~2` added to those whose names are `wanted`."""
+    renamed = {}
+    for name, entry in entries.items():
+        if name in wanted:
+            while name in wanted or name in entries or name in renamed:
+                name += SECOND_NAME
+        renamed[name] = entry
+    return renamed

@@ -82,7 +82,7 @@ class Layout:
         self.claimed: Collection[str] = ()  # entries that are no longer listed
         self.parts: Collection[str] = ()  # those of them that `--list parts` lists
         self.likely_hdf5: Collection[str] = ()  # whatever their names say
-        self.made: Mapping[str, MadeContainer] = {}  # these hide entries of their names
+        self.made: Mapping[str, MadeContainer] = {}  # an entry of the same name gains ~2
         self.run: Run | None = None
         self.opened: Mapping[str, InputFile] = {}  # entries that HDF5 has had a look at
         self.unreadable: dict[InputFile, InputError] = {}

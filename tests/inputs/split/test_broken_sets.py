@@ -98,15 +98,15 @@ def test_fault_is_named_and_the_rest_stays_readable(tmp_path, name, part, damage
     WRITERS[name](tmp_path)
     damage(tmp_path / part)
     if not (tmp_path / name).exists():
-        (tmp_path / name).write_text("an old merge")
+        h5py.File(tmp_path / name, "w").close()  # an old merge
     (tmp_path / "notes.txt").write_text("kept")
     with reading(tmp_path) as tree:
         [problem] = tree.problems()
         assert problem.startswith(f"{tmp_path / part}: ") and cause in problem
-        names = set(tree.names()) - {"snap.h5.json"}  # the series of Dedalus's sets
-        assert names == {"README.txt", "notes.txt", "problems.txt", f"{name}.json"}
+        names = set(tree.names()) - {"snap.h5.json", f"{name}~2.d"}  # Dedalus has a series
+        assert names == {"README.txt", "notes.txt", "problems.txt", f"{name}.json", f"{name}~2"}
         assert name in problem.partition(": ")[2]
-        for path in (name, f"{name}.d", f"{name}~2"):
+        for path in (name, f"{name}.d"):
             with pytest.raises(FileNotFoundError):
                 tree.read(path)
         assert json.loads(tree.read(f"{name}.json"))["whole"] is False

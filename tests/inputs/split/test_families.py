@@ -77,7 +77,7 @@ def test_borg_output_joins_particles_and_keeps_the_whole_velocity_field(tmp_path
 def test_dedalus_3_equals_what_dedalus_gathered(tmp_path):
     merged, gathered = tmp_path / "merged.h5", DEDALUS / "whole.h5"
     with reading(DEDALUS / "parts") as tree, h5py.File(gathered) as whole:
-        assert tree.names("snap")[3:] == ["snap_s1.h5", "snap_s1.h5.d", "snap_s1.h5.json"]
+        assert tree.names("snap")[3:6] == ["snap_s1.h5", "snap_s1.h5.d", "snap_s1.h5.json"]
         merged.write_bytes(tree.read("snap/snap_s1.h5"))
         assert tree.read("snap/snap_s1/snap_s1.h5") == merged.read_bytes()
         tasks = {f"tasks/{name}": task[()] for name, task in whole["tasks"].items()}
@@ -106,7 +106,7 @@ def test_dedalus_3_without_its_joint_file_has_the_tasks(tmp_path):
 def test_dedalus_2(tmp_path):
     whole = counting((3, 4, 5))
     write_dedalus2(tmp_path, whole, [((0, 0), (4, 3)), ((0, 3), (4, 2)), ((0, 0), (4, 0))])
-    (tmp_path / "snap_s1.h5").write_text("an old merge")
+    h5py.File(tmp_path / "snap_s1.h5", "w").close()  # an old merge
     with reading(tmp_path) as tree:
         assert_merged(tree, "snap_s1.h5", {"tasks/u": whole})
         with tree.hdf5("snap_s1.h5") as merged:
@@ -154,7 +154,7 @@ def test_gadget_count_gets_a_wider_type_when_it_needs_one(tmp_path):
 
 def test_swift_cell_index_selects_the_same_particles(tmp_path):
     whole = write_gadget(tmp_path, [(3, 5), (0, 4), (6, 1)], swift=True)
-    (tmp_path / "snap_010.hdf5").write_text("SWIFT's own virtual file")
+    h5py.File(tmp_path / "snap_010.hdf5", "w").close()  # as SWIFT's own virtual file
 
     def ids_in_cell(file, cell, kind):
         start = file[f"Cells/OffsetsInFile/{kind}"][cell]

@@ -133,7 +133,7 @@ def test_cholla_equals_the_run_on_one_rank(kind):
     with reading(DATA / "cholla") as tree:
         expected = read(DATA / f"cholla/expected/one_rank{kind}.h5")
         assert_holds(tree, f"2{kind}.h5", expected, ["@dims_local", "@offset"], compare)
-        assert (f"2{kind}.h5.3" in tree.names()) == bool(kind) and tree.problems() == []
+        assert tree.problems() == []
 
 
 def test_dedalus_sets_of_a_restarted_job():

@@ -135,13 +135,14 @@ def test_classic_tiles_get_a_line_and_other_numbered_files_none(tmp_path):
         assert "plain_0000.nc: it is classic netCDF" in tree.problems()[-1]
 
 
-def test_real_file_keeps_its_name(tmp_path):
+def test_real_file_of_the_merged_name_gets_a_second_name(tmp_path):
     write_nemo(tmp_path / "a", whole := ocean())
-    (tmp_path / "a.nc").write_text("rebuilt")
+    write_netcdf(tmp_path / "a.nc", ocean(5))
     with reading(tmp_path) as tree:
-        assert tree.read("a.nc") == b"rebuilt"
-        assert_netcdf_holds(saved(tree, "a.nc~2", tmp_path), whole)
-        assert tree.array("a.nc~2.d/kt") == 1
+        assert {"a.nc", "a.nc.d", "a.nc~2", "a.nc~2.d"} <= set(tree.names())
+        assert tree.read("a.nc~2") == (tmp_path / "a.nc").read_bytes()
+        assert tree.array("a.nc~2.d/t").tolist() == [5, 6]
+        assert_netcdf_holds(saved(tree, "a.nc", tmp_path), whole)
 
 
 @pytest.mark.parametrize("has_coordinate", [False, True])

@@ -11,7 +11,8 @@ from vfs.base.spelling import did_you_mean
 from vfs.hdf5.inventory import Item
 from vfs.inputs.filenames import Naming
 from vfs.inputs.split.dimensions import axes_along, fit_netcdf_dimensions
-from vfs.inputs.split.family import Family, Part, Parts
+from vfs.inputs.split.family import Family
+from vfs.inputs.split.parts import Part, Parts
 from vfs.inputs.split.plan import MergePlan
 
 CUSTOM = "custom"

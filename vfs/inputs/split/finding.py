@@ -22,7 +22,8 @@ from vfs.inputs.split.codes.gadget import CATALOGUE, GADGET
 from vfs.inputs.split.codes.swift import SWIFT, SWIFT_WITHOUT_CELLS
 from vfs.inputs.split.codes.tiles import FMS, NEMO
 from vfs.inputs.split.custom import custom_family, parse_split
-from vfs.inputs.split.family import Family, Part, Parts
+from vfs.inputs.split.family import Family
+from vfs.inputs.split.parts import Part, Parts
 from vfs.inputs.split.series import plan_series
 from vfs.inputs.split.sets import CLASSIC, Named, SplitSet, classic_header
 from vfs.storage.input_file import InputFile
@@ -98,7 +99,7 @@ class FoundSets:
     def _add_from_here(self, candidate: _Candidate) -> None:
         beside = _joint_file_above(self._context, self._directory, candidate.name) or self._entries
         split = self._add(candidate, beside)
-        if split and not self._is_beside_parts(split.family, candidate):
+        if split and not split.family.lists_parts:
             self.unlisted.update(candidate.names, (f"{name}_build" for name in candidate.names))
         elif candidate.naming not in _TILE_NAMINGS:
             self.likely_hdf5.update(candidate.names)
@@ -128,7 +129,7 @@ class FoundSets:
             return None
         if family is None:
             reason = "its parts are of no code that runfs knows; see --parts, --split and --series"
-        elif self._is_beside_parts(family, candidate) or candidate.name not in self.sets:
+        elif candidate.name not in self.sets:
             split = self._members[candidate.name] = self._add_set(family, candidate, beside)
             return split
         else:
@@ -141,9 +142,7 @@ class FoundSets:
 
     def _add_set(self, family: Family, candidate: _Candidate, beside: Entries) -> SplitSet:
         name = candidate.name
-        while self._is_beside_parts(family, candidate) and (
-            name in self._entries or name in self.sets
-        ):
+        while name in self.sets:
             name += SECOND_NAME
         path = os.path.join(self._directory.path, name)
         split = self.sets[name] = SplitSet(self._context, path, family, candidate.parts, beside)
@@ -167,10 +166,6 @@ class FoundSets:
         if sets:  # of which one must tell the time
             return any(s.family is DEDALUS_2 or (s.family is DEDALUS_3 and s.joint) for s in sets)
         return self._probe([DEDALUS_SERIES], candidate)[0] is not None
-
-    def _is_beside_parts(self, family: Family, candidate: _Candidate) -> bool:
-        is_given = candidate.naming in self._given
-        return family.is_series or (family.is_beside_parts(candidate.name) and not is_given)
 
     def _is_likely_a_set(self, candidate: _Candidate) -> bool:
         """Going by the names alone."""

@@ -16,7 +16,7 @@ from vfs.base.paths import is_within
 from vfs.hdf5.inventory import DATASET, EXTERNAL_LINK, HARD_LINK, Item, Value
 from vfs.hdf5.transcribe import Edit
 from vfs.inputs.split.entry import FILLER, Cut, InMemory, MergedObject, Placement
-from vfs.inputs.split.family import Part, Parts, item_in, odd_one_out
+from vfs.inputs.split.parts import Part, Parts, item_in, odd_one_out
 from vfs.storage.input_file import InputFile
 
 MAX_OBJECTS = 100_000  # so that a plan fits the default memory budget

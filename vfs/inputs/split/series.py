@@ -15,7 +15,7 @@ from vfs.hdf5.inventory import DATASET, Item, Value
 from vfs.inputs.split.custom import Rule, rule_for, why_unused
 from vfs.inputs.split.dimensions import axes_along, fit_netcdf_dimensions
 from vfs.inputs.split.entry import InMemory
-from vfs.inputs.split.family import Part, Parts, label, odd_one_out
+from vfs.inputs.split.parts import Part, Parts, label, odd_one_out
 from vfs.inputs.split.plan import MergePlan
 
 MAX_TIMES = 10**7

@@ -14,7 +14,8 @@ from vfs.inputs.context import Context
 from vfs.inputs.listings import Entries
 from vfs.inputs.signature import as_growing, failed_for_swmr
 from vfs.inputs.split.custom import CUSTOM
-from vfs.inputs.split.family import Family, Part, Parts, name_of
+from vfs.inputs.split.family import Family
+from vfs.inputs.split.parts import Part, Parts, name_of
 from vfs.inputs.split.plan import MergePlan
 from vfs.storage.input_file import InputFile, Origin
 
@@ -60,7 +61,7 @@ class SplitSet:
         self._example = named[-1][0], os.path.dirname(named[-1][1].path)
         companions = [self.name, *(f"{file.name}_build" for file in self.files)]
         self._beside = {name: beside[name] for name in companions if name in beside}
-        joint = self._beside.get(self.name) if family.reads_joint_file else None
+        joint = self._beside.get(self.name) if family.reads_master_file else None
         self.joint = joint if isinstance(joint, InputFile) else None
         joints = filter(None, (each.joint for each in (self, *self.members)))
         behind = [*self.files, *joints]

@@ -5,15 +5,8 @@ from collections.abc import Iterable, Sequence
 
 from vfs.base.errors import InputError, counted
 from vfs.hdf5.inventory import DATASET
-from vfs.inputs.split.family import (
-    NUMBER,
-    Family,
-    Part,
-    Parts,
-    item_in,
-    odd_one_out,
-    require_agreement,
-)
+from vfs.inputs.split.family import NUMBER, Family
+from vfs.inputs.split.parts import Part, Parts, item_in, odd_one_out, require_agreement
 from vfs.inputs.split.plan import MergePlan
 
 _STEP, _NP = "/scalars/MCMC_STEP", "/scalars/Np"

@@ -11,20 +11,13 @@ from numpy.typing import NDArray
 from vfs.arrays.array import Array, Boxed, Shape
 from vfs.arrays.blocks import Block
 from vfs.base.spec import ArraySpec
-from vfs.inputs.split.family import (
-    NUMBER,
-    Family,
-    Part,
-    Parts,
-    item_in,
-    odd_one_out,
-    require_agreement,
-)
+from vfs.inputs.split.family import NUMBER, Family
+from vfs.inputs.split.parts import Part, Parts, item_in, odd_one_out, require_agreement
 from vfs.inputs.split.plan import MergePlan
 
 _PARTICLES = "n_particles_local"
 _RULE = "blocks placed by the root attribute offset"
-_PLANES = re.compile(r".*_(proj|slice)\.h5(~2)*")
+_PLANES = re.compile(r".*_(proj|slice)\.h5")
 _PLANE_AXES = {"xy": (0, 1), "xz": (0, 2), "yz": (1, 2)}
 _GEOMETRY = ("dims", "offset", "dims_local")
 _ROTATED = ("nx_min", "nz_min", "nx_max", "nz_max")
@@ -148,5 +141,4 @@ CHOLLA = Family(
     re.compile(rf"(?P<head>.+\.h5)\.{NUMBER}"),
     (("/", "dims"), ("/", "offset")),
     _plan,
-    is_beside_parts=lambda name: bool(_PLANES.fullmatch(name)),
 )

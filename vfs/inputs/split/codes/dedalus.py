@@ -10,7 +10,8 @@ from vfs.base.errors import InputError
 from vfs.hdf5.inventory import DATASET
 from vfs.inputs.split.dimensions import axes_along
 from vfs.inputs.split.entry import Cut, InMemory
-from vfs.inputs.split.family import NUMBER, Family, Part, Parts, item_in, require_agreement
+from vfs.inputs.split.family import NUMBER, Family
+from vfs.inputs.split.parts import Part, Parts, item_in, require_agreement
 from vfs.inputs.split.plan import Incomplete, MergePlan
 from vfs.inputs.split.series import plan_series
 
@@ -145,7 +146,7 @@ def _plan_sets(found: Parts) -> MergePlan:
 
 DEDALUS_2 = Family("Dedalus 2", _PATTERN, (("/", "mpi_size"), ("/tasks", "")), _plan_version_2)
 DEDALUS_3 = Family(
-    "Dedalus 3", _PATTERN, (("/tasks/*", "local_start"),), _plan_version_3, reads_joint_file=True
+    "Dedalus 3", _PATTERN, (("/tasks/*", "local_start"),), _plan_version_3, reads_master_file=True
 )
 DEDALUS_SERIES = Family(
     "Dedalus series",

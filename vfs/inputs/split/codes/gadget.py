@@ -4,7 +4,8 @@ import re
 from functools import partial
 from itertools import zip_longest
 
-from vfs.inputs.split.family import NUMBER, Family, Part, Parts, require_agreement
+from vfs.inputs.split.family import NUMBER, Family
+from vfs.inputs.split.parts import Part, Parts, require_agreement
 from vfs.inputs.split.plan import MergePlan
 
 HEADER = "/Header"
@@ -104,6 +105,6 @@ CATALOGUE = Family(
     GADGET.pattern,
     ((HEADER, _CATALOGUE_FILES), (HEADER, "N*_ThisFile")),
     _plan_catalogue,
-    is_beside_parts=lambda name: True,
+    lists_parts=True,
     part_count=(HEADER, _CATALOGUE_FILES),
 )

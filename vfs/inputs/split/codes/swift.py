@@ -17,7 +17,7 @@ from vfs.inputs.split.codes.gadget import (
     plan_snapshot,
     snapshot_parts,
 )
-from vfs.inputs.split.family import Part, Parts, item_in, require_agreement
+from vfs.inputs.split.parts import Part, Parts, item_in, require_agreement
 from vfs.inputs.split.plan import MergePlan
 
 _OFFSETS = re.compile(r"/Cells/(?:OffsetsInFile|Offsets)/PartType(\d{1,3})")

@@ -7,7 +7,8 @@ from typing import NamedTuple
 from vfs.base.errors import InputError
 from vfs.inputs.split.dimensions import fill_value, fit_netcdf_dimensions, resize_bare_dimension
 from vfs.inputs.split.entry import FILLER, Cut
-from vfs.inputs.split.family import Family, Part, Parts, item_in, odd_one_out, require_agreement
+from vfs.inputs.split.family import Family
+from vfs.inputs.split.parts import Part, Parts, item_in, odd_one_out, require_agreement
 from vfs.inputs.split.plan import MergePlan
 
 _NUMBER = r"(?P<number>[0-9]{4,6})"
@@ -172,7 +173,7 @@ NEMO = Family(
     re.compile(rf"(?P<head>.+)_{_NUMBER}(?P<tail>\.nc)"),
     (("/", _NEMO_COUNT),),
     _plan_nemo,
-    is_beside_parts=lambda name: True,
+    lists_parts=True,
     part_count=("/", _NEMO_COUNT),
 )
 FMS = Family(
@@ -180,5 +181,5 @@ FMS = Family(
     re.compile(rf"(?P<head>.+\.nc)\.{_NUMBER}"),
     (("/", _FMS_COUNT),),
     _plan_fms,
-    is_beside_parts=lambda name: True,
+    lists_parts=True,
 )
