@@ -83,6 +83,7 @@ def test_signal_per_pulse_energy_peaks_where_the_sample_is_centred(run):
     assert run[demo.MOTOR_X, "actualPosition"].ndarray()[best] == 0
 
 
+@pytest.mark.slow
 def test_command_writes_the_same_run_and_its_advice_works(tmp_path, demo_run, runfs_on_path):
     need_fuse()
     directory = tmp_path / "new" / "it's a run"
@@ -185,6 +186,7 @@ def mounts_below(directory):
     return [path for path in mount_points() if Path(path).is_relative_to(directory)]
 
 
+@pytest.mark.slow
 def test_script_shows_the_demo(demo_script, run):
     script = demo_script()
     output, errors = script.communicate(timeout=120)
@@ -213,6 +215,7 @@ def test_script_reports_a_missing_run(demo_script):
     assert script.returncode == 1
 
 
+@pytest.mark.slow
 def test_script_unmounts_on_ctrl_c(demo_script, tmp_path):
     script = demo_script()
     wait_until(lambda: mounts_below(tmp_path), "the demo's mount", timeout=60)
@@ -223,7 +226,7 @@ def test_script_unmounts_on_ctrl_c(demo_script, tmp_path):
 
 
 def test_scripts_pass_shellcheck():
-    scripts = ["scripts/demo", "scripts/test", "scripts/setup.sh", ".ci/run"]
+    scripts = [*CHECKOUT.glob("scripts/*"), ".ci/run"]
     result = subprocess.run(
         [need_program("shellcheck"), "-x", *scripts],
         cwd=CHECKOUT,

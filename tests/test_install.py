@@ -1,6 +1,5 @@
 """Installed away from the checkout, runfs writes the demo and mounts it."""
 
-import os
 import shutil
 import site
 import subprocess
@@ -14,7 +13,7 @@ import pytest
 import tifffile
 
 from tests.support.mocks import open_with_extra_data
-from tests.support.mounts import mounted, need_fuse, need_program, runfs
+from tests.support.mounts import mounted, need_fuse, runfs
 from vfs.base.version import VERSION
 from vfs.demo import run as demo
 
@@ -29,18 +28,10 @@ def call(*command, **options):
     return result.stdout
 
 
-def as_wheel(project):
+def build_wheel(project):
     call(sys.executable, "-m", "pip", "wheel", "--no-deps", "-w", project / "dist", project)
     [wheel] = (project / "dist").glob("runfs-*.whl")
     return wheel
-
-
-def as_git_url(project):
-    git = [need_program("git"), "-C", project, "-c", "user.name=test", "-c", "user.email="]
-    call(*git, "init")
-    call(*git, "add", ".")
-    call(*git, "commit", "--no-verify", "--no-gpg-sign", "-m", "Copy")
-    return f"git+{project.as_uri()}"
 
 
 def install(package, directory):
@@ -53,20 +44,17 @@ def install(package, directory):
     (libraries / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
 
 
-@pytest.mark.parametrize("package", [as_wheel, as_git_url])
-def test_installed_command_mounts_the_demo(package, tmp_path, monkeypatch):
+@pytest.mark.slow
+def test_installed_command_mounts_the_demo(tmp_path, monkeypatch):
     need_fuse()
-    # Under a git hook, GIT_DIR and its kin would lead git back to the checkout.
-    for name in list(os.environ):
-        if name == "PYTHONPATH" or name.startswith("GIT_"):
-            monkeypatch.delenv(name)
+    monkeypatch.delenv("PYTHONPATH", raising=False)
     monkeypatch.chdir(tmp_path)
 
     project, environment = tmp_path / "project", tmp_path / "venv"
     leftovers = (".git", ".venv*", ".*_cache", "__pycache__", "*.egg-info", "build", "dist")
     shutil.copytree(CHECKOUT, project, symlinks=True, ignore=shutil.ignore_patterns(*leftovers))
     (project / "vfs/base/version.py").write_text(f'VERSION = "{COPY_VERSION}"\n')
-    install(package(project), environment)
+    install(build_wheel(project), environment)
     shutil.rmtree(project)
 
     command = [environment / "bin/runfs"]

@@ -1,4 +1,5 @@
+# First, so that pytest rewrites the assertions in tests.support.
+from tests.conftest import private_cache_directory, see  # isort: skip
 from tests.bench.conftest import bare_environment, scratch
-from tests.conftest import private_cache_directory, see
 
 __all__ = ["bare_environment", "private_cache_directory", "scratch", "see"]

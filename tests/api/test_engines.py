@@ -42,6 +42,7 @@ def end_all_in(namespace):
     return not survivors
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(TIMEOUT + 60)
 @pytest.mark.parametrize("engine", ["dask", "ray"])
 def test_on_a_cluster(engine, run, demo_run, mount, tmp_path):

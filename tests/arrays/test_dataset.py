@@ -61,6 +61,7 @@ def layouts(draw):
     return shape, np.dtype(draw(st.sampled_from(DTYPES))), options, written, file_options
 
 
+@pytest.mark.slow
 @settings(max_examples=200)
 @given(layouts(), st.data())
 def test_random_layouts_and_ranges(tmp_path_factory, layout, data):

@@ -52,6 +52,7 @@ def test_one_table_for_many_results(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_the_plot_has_each_pass_on_a_log_axis(tmp_path):
     paths = [saved(tmp_path / "a.json", "$x^$"), saved(tmp_path / "b.json", first=[None])]
     top, bottom = violin_figure(results := load_results(paths)).axes

@@ -32,6 +32,7 @@ def snapshot(directory):
     return {path: path.stat().st_mtime_ns for path in (directory, *directory.rglob("*"))}
 
 
+@pytest.mark.slow
 def test_a_damaged_train_is_counted_for_every_reader(tmp_path, scratch):
     need_program("bindfs")
     run = tmp_path / "r0001"
@@ -61,6 +62,7 @@ def test_a_damaged_train_is_counted_for_every_reader(tmp_path, scratch):
     assert result["started"] <= result["finished"]
 
 
+@pytest.mark.slow
 def test_generated_data_without_the_optional_readers(tmp_path, bare_environment):
     result, table = bench_run(tmp_path, "--sample", 2, "--direct-io", env=bare_environment)
     assert list(result["readers"]) == ["runfs", "plain files", "h5py"]
@@ -117,6 +119,7 @@ def test_nothing_is_written_into_the_input(tmp_path, flag):
     assert f"inside INPUT, which is never written to; give another {flag}" in done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_leaves_nothing_behind(tmp_path, scratch, number):
     output = tmp_path / "result.json"

@@ -72,6 +72,7 @@ def test_mount_with_generic_options_and_no_environment(m, mnt, either_helper):
     assert_reads_and_unmounts(m, mnt)
 
 
+@pytest.mark.slow
 def test_the_helper_follows_mount_8(m, mnt):
     def mount(*arguments, input=m.input):
         return m.run("/bin/mount", "-t", "runfs", input, mnt, *arguments, env={})

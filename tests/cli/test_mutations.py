@@ -59,6 +59,7 @@ def h5py_reads(file, key, train):
     return values.astype(values.dtype.newbyteorder("<")).tobytes()
 
 
+@pytest.mark.slow
 def test_mutated_files(tmp_path):
     (original,) = write_run(tmp_path / "sound", [MOTOR, CAMERA], range(10, 14))
     sound = original.read_bytes()
@@ -96,6 +97,7 @@ ITEMS = st.builds(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=500)
 @given(st.lists(ITEMS | NAMES, max_size=3))
 def test_option_strings(items):

@@ -255,6 +255,7 @@ class Mounted(RuleBasedStateMachine):
             self.read(path, 0, 2**20, mapped=False)
 
 
+@pytest.mark.slow
 def test_a_mount_behaves_as_the_model(tmp_path):
     run, scratch = tmp_path / "run", tmp_path / "scratch"
     run.mkdir()

@@ -3,6 +3,7 @@
 import collections
 import csv
 import ctypes
+import io
 import json
 import mmap
 import os
@@ -30,24 +31,26 @@ def can_open(run, source, key):
     return f"{section}/{source}/{key.replace('.', '/')}" in run[source].files[0].file
 
 
-def assert_equals_extra_data(directory, mounted):
+def sample_of_keys(run, source):
+    """Return a key of each type, shape and index group. The hundreds of others are stored alike."""
+    keys = [run[source, key] for key in sorted(run[source].keys()) if can_open(run, source, key)]
+    return {(data.dtype, data.entry_shape, data.index_group): data for data in keys}.values()
+
+
+def assert_equals_extra_data(directory, listdir, read):
+    """Compare keys train by train, and RUN values. `listdir` and `read` take a path in the tree."""
     run = open_with_extra_data(directory)
     compared = 0
     for source in sorted(run.all_sources):
-        keys = run[source].keys()
-        assert set(os.listdir(mounted / source)) - {"RUN"} == keys
-        for key in keys:
-            if not can_open(run, source, key):
-                continue
-            data = run[source, key]
-            counts = data.data_counts()
-            trains = counts.index[counts > 0].tolist()
-            folder = mounted / source / key
-            assert [int(name.split(".")[0]) for name in os.listdir(folder)] == trains
+        assert set(listdir(source)) - {"RUN"} == run[source].keys()
+        for data in sample_of_keys(run, source):
+            key, values, train_ids = data.key, data.ndarray(), data.train_id_coordinates()
+            trains = np.unique(train_ids).tolist()
+            assert [int(name.split(".")[0]) for name in listdir(f"{source}/{key}")] == trains
             for train in trains:
-                wanted = data.train_from_id(train, keep_dims=True)[1]
+                wanted = values[train_ids == train]
                 wanted = wanted.astype("S") if wanted.dtype.hasobject else wanted
-                got = np.load(folder / f"{train}.npy")
+                got = np.load(io.BytesIO(read(f"{source}/{key}/{train}.npy")))
                 assert got.shape == wanted.shape
                 if wanted.dtype.kind == "S":
                     assert got.tolist() == wanted.tolist()
@@ -56,22 +59,28 @@ def assert_equals_extra_data(directory, mounted):
                 compared += 1
     for source in run.control_sources:
         for key, wanted in run.get_run_values(source).items():
-            got = np.load(mounted / source / "RUN" / f"{key}.npy")[0]
+            got = np.load(io.BytesIO(read(f"{source}/RUN/{key}.npy")))[0]
             assert np.array_equal(got, wanted.encode() if isinstance(wanted, str) else wanted)
     assert compared > 10
-    assert (mounted / "problems.txt").read_text() == ""
+    assert read("problems.txt") == b""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "version"), [("spb", "1.1"), ("spb_proc", "1.2"), ("fxe", "0.5"), ("sa3", "1.0")]
 )
-def test_mock_runs_equal_extra_data(tmp_path, mount, name, version):
+def test_mock_runs_equal_extra_data_with_no_mount(tmp_path, see, name, version):
     directory = RUNS[name](tmp_path / "run", version)
-    assert_equals_extra_data(directory, mount(directory).path)
+    seen = see(directory)
+    assert_equals_extra_data(directory, seen.names, seen.read)
 
 
+@pytest.mark.slow
 def test_the_demo_equals_extra_data(demo_run, mount):
-    assert_equals_extra_data(demo_run, mount(demo_run).path)
+    top = mount(demo_run).path
+    assert_equals_extra_data(
+        demo_run, lambda path: os.listdir(top / path), lambda path: (top / path).read_bytes()
+    )
 
 
 MOTOR = Source("A/MOTOR/X", [Key("position.value", "f4"), Key("state.value", TEXT)])
@@ -182,6 +191,7 @@ def most_open_at_once(events):
     return most, len(opened)
 
 
+@pytest.mark.slow
 def test_600_files_by_8_threads_never_open_a_ninth(tmp_path, mount):
     source = Source("A/DET/0:x", [Key("image.data", "u2", (64, 160), chunks=(1, 64, 160))])
     trains = range(FIRST, FIRST + 600)

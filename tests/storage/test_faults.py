@@ -35,6 +35,8 @@ KEYS = [key.name for key in DETECTOR.keys]
 SICK, WELL = "RAW-R0001-DA01-S00000.h5", "RAW-R0001-DA01-S00001.h5"  # trains 100-119, 120-139
 KERNEL = list(map(int, re.findall(r"\d+", os.uname().release)[:2]))
 
+pytestmark = pytest.mark.slow  # they wait out real timeouts
+
 
 @pytest.fixture
 def run(tmp_path):

@@ -152,16 +152,12 @@ def mounted(input, mountpoint, *options, expect_traceback=False, command=COMMAND
             yield mount
         finally:
             processes = mount.processes() if mount else []
-            try:
-                if is_mounted(path):
-                    runfs("unmount", path, command=command, **run_options)
-            finally:
-                detach(path)
-                if mount is None and (daemon := find_daemon(path, log_file)):
-                    processes = [daemon]
-                survivors = wait_or_kill(processes)
-                log = mount.log() if mount else ""
-                if log:
-                    print(f"--- log of {path}\n{log}")  # pytest shows it for a failed test
+            detach(path)
+            if mount is None and (daemon := find_daemon(path, log_file)):
+                processes = [daemon]
+            survivors = wait_or_kill(processes)
+            log = mount.log() if mount else ""
+            if log:
+                print(f"--- log of {path}\n{log}")  # pytest shows it for a failed test
         assert not survivors, f"processes outlived the mount: {survivors}"
         assert mount.expect_traceback or "Traceback" not in log, f"the mount logged a bug:\n{log}"

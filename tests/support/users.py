@@ -17,7 +17,6 @@ import os
 import shutil
 import subprocess
 import sys
-import sysconfig
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -210,7 +209,7 @@ def machine():
         directory.chmod(0o755)
         (directory / ".machine").mkdir()
         _write_venv(directory)
-        shared = (directory, Path(vfs.__file__).parent, sysconfig.get_path("purelib"))
+        shared = (directory, Path(vfs.__file__).parent, Path(psutil.__file__).parents[1])
         holder = subprocess.Popen(
             ["unshare", "--mount", "--propagation=private", "sh", "-c", _SET_UP, "sh", *shared],
             stdin=subprocess.PIPE,

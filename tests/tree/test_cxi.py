@@ -151,6 +151,7 @@ def test_nxmx_reads_the_places_of_the_tiles(tree, crystals):
                 assert_allclose(axis.vector * axis[()].to("m").magnitude, step)
 
 
+@pytest.mark.slow
 def test_pyfai_finds_the_ring_as_the_manual_says(crystals, tree, tmp_path):
     sections = PAGE, PAGE.partition("\n## pyFAI")[2]
     start, pyfai = (re.search(r"(?s)```sh\n(.*?)```", text)[1] for text in sections)
