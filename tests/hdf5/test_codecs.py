@@ -1,5 +1,6 @@
 """Each codec undoes what HDF5's own filter wrote. Damage gives no crash or short result."""
 
+import contextlib
 import io
 import os
 import random
@@ -170,11 +171,25 @@ def test_a_blosc2_header_that_puts_a_filter_before_its_delta():
         decoded(data[:first_filter] + b"\1" + data[first_filter + 1 :], *how, 70 * 71 * 2)
 
 
+@pytest.mark.parametrize("shape", [(1, 40, 51), (3000,)])
+def test_no_blosc2_frame_whose_lengths_disagree_is_left_to_the_plugin(shape):
+    """The plugin would leave a part of its result unwritten."""
+    values = counts(shape, "u2")
+    data, *how = packed(values, hdf5plugin.Blosc2("lz4"))
+    for at in range(int.from_bytes(data[11:15])):  # the frame's header
+        for bit in range(8):
+            broken = data[:at] + bytes([data[at] ^ 1 << bit]) + data[at + 1 :]
+            with contextlib.suppress(BadData):
+                decoded(broken, *how, values.nbytes)
+
+
 def test_a_chunk_that_only_its_plugin_reads(tmp_path):
     values = counts((30, 40), "u2")
     bytedelta = {"compression": 32026, "compression_opts": (0, 0, 0, 0, 5, 35, 1)}
     with pytest.raises(NeedsPlugin):
         decoded(*packed(values, bytedelta), values.nbytes)
+    with pytest.raises(BadData, match="holds 1200 bytes instead of 2400"):
+        decoded(*packed(values[:15], bytedelta), values.nbytes)
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file.create_dataset("d", data=values, chunks=(10, 40), **bytedelta)
     with storage_with() as storage:

@@ -20,7 +20,8 @@ from vfs.codecs.shuffle import unshuffle
 Allocate = Callable[[int], memoryview]
 
 _BLOCK_LENGTH = struct.Struct(">I")
-_BLOSC2_RUN_OF_ZEROS, _BLOSC2_UNSET = 1, 4
+_BLOSC2_RUN_OF_ZEROS, _BLOSC2_RUN_OF_NAN, _BLOSC2_UNSET = 1, 2, 4
+_MOST_BLOSC2_CHUNKS = 2**20
 _BLOSC2_DELTA = 3
 
 
@@ -43,7 +44,11 @@ class Codec(NamedTuple):
 
 
 class NeedsPlugin(Exception):
-    """The chunk may be sound, but is of a rare kind that only the filter's own plugin reads."""
+    """The chunk's headers are valid, but only the filter's own plugin reads its kind."""
+
+    def __init__(self, nbytes: int) -> None:
+        super().__init__()
+        self.nbytes = nbytes  # what its headers say that it holds
 
 
 def untile(tiles: NDArray[Any], wanted: tuple[slice, ...], out: NDArray[Any]) -> None:
@@ -170,30 +175,38 @@ def _blosc(step: FilterCall) -> memoryview:
     return _unpack("blosc_decode", step.data[:packed], step.out[:size], numthreads=1)
 
 
+class _Blosc2Layout(NamedTuple):
+    """How a Blosc2 frame cuts its array into chunks, and each of those into tiles."""
+
+    shape: tuple[int, ...]
+    chunks: int
+    tiles: tuple[int, ...]  # along each axis of a chunk
+    tile: tuple[int, ...]
+
+
 def _blosc2(step: FilterCall) -> memoryview:
-    """A frame of one chunk, whose blocks are tiles if it has more than one axis."""
+    """Undo Blosc2. The frame usually has one chunk, whose blocks are tiles of the array."""
     data, _, out, allocate = step
     magic, start, size, packed, chunk_size = struct.unpack_from(">2x8sxI15xQxQ11xI", data)
-    _require(magic == b"b2frame\0" and size % chunk_size == 0)
-    header = bytes(data[:start])
-    if size != chunk_size or b"\xa7caterva" in header:
-        raise NeedsPlugin
-    shape, grid, tile = (size,), (1,), (size,)
-    if (at := header.find(b"\xa4b2nd\xd2")) >= 0:
-        shape, grid, tile = _blosc2_tiles(header[_BLOCK_LENGTH.unpack_from(header, at + 6)[0] :])
-    (itemsize, rest), count = divmod(size, prod(grid) * prod(tile)), prod(shape)
-    _require(not rest and count * itemsize <= len(out))
-    out = out[: count * itemsize]
-    is_in_order = size == len(out) and prod(grid[1:]) == 1
+    _require(magic == b"b2frame\0")
+    layout = _blosc2_layout(bytes(data[:start])) or _Blosc2Layout((size,), 1, (1,), (size,))
+    shape, chunks, grid, tile = layout
+    itemsize, rest = divmod(chunk_size, prod(grid) * prod(tile))
+    nbytes = prod(shape) * itemsize
+    _require(not rest and size == chunks * chunk_size and 0 < nbytes <= len(out))
+    is_usual = chunks == 1 and size <= nbytes * 2 ** len(shape)
+    if packed and is_usual and _is_built_in(data[start : start + packed], size):
+        stored = data[start : start + packed]
+    else:
+        marks = _check_blosc2_chunks(data[start:], packed, layout, itemsize)
+        if not is_usual or marks != [_BLOSC2_RUN_OF_ZEROS]:
+            raise NeedsPlugin(nbytes)
+        np.frombuffer(out[:nbytes], np.uint8)[...] = 0
+        return out[:nbytes]
+    out = out[:nbytes]
+    is_in_order = size == nbytes and prod(grid[1:]) == 1
     tiles = out if is_in_order else allocate(size)
-    if packed:
-        _unpack_blosc2(data[start : start + packed], tiles)
-    else:  # a run of one value is only a mark in the frame's index
-        _unpack_blosc2(data[start:], index := allocate(8))
-        _require(index[7] & 0x87 not in (0, 0x80 | _BLOSC2_UNSET))
-        if index[7] != 0x80 | _BLOSC2_RUN_OF_ZEROS:
-            raise NeedsPlugin
-        np.frombuffer(tiles, np.uint8)[...] = 0
+    _unpack_blosc2(stored, tiles)
     if not is_in_order:
         element = np.dtype(f"V{itemsize}")
         values = np.ndarray(shape, element, out)
@@ -201,28 +214,73 @@ def _blosc2(step: FilterCall) -> memoryview:
     return out
 
 
+def _blosc2_layout(header: bytes) -> _Blosc2Layout | None:
+    """Return the layout that a frame's header gives, if the frame holds an N-D array."""
+    for name in (b"\xa4b2nd\xd2", b"\xa7caterva\xd2"):
+        if (at := header.find(name)) >= 0:
+            (offset,) = _BLOCK_LENGTH.unpack_from(header, at + len(name))
+            return _parse_b2nd(header[offset:])
+    return None
+
+
 @functools.lru_cache(16)
-def _blosc2_tiles(layer: bytes) -> tuple[Any, Any, Any]:
-    """The shape, grid and tile in a frame's `b2nd` layer, which is MessagePack of fixed widths."""
+def _parse_b2nd(layer: bytes) -> _Blosc2Layout:
+    """Parse a `b2nd` layer, which is MessagePack of fixed widths."""
     axes = layer[7]
     lengths = struct.unpack_from(">8x" + "x" + "xQ" * axes + ("x" + "xI" * axes) * 2, layer)
     shape, chunk, tile = lengths[:axes], lengths[axes : 2 * axes], lengths[2 * axes :]
-    if shape != chunk or any(step >= 2 * n for step, n in zip(tile, shape, strict=True)):
-        raise NeedsPlugin
-    return shape, tuple(-(-n // step) for n, step in zip(shape, tile, strict=True)), tile
+    chunks = prod(-(-n // step) for n, step in zip(shape, chunk, strict=True))
+    tiles = tuple(-(-n // step) for n, step in zip(chunk, tile, strict=True))
+    return _Blosc2Layout(shape, chunks, tiles, tile)
+
+
+def _check_blosc2_chunks(
+    body: memoryview, packed: int, layout: _Blosc2Layout, itemsize: int
+) -> list[int | None]:
+    """Check a frame's chunks against its layout, since the plugin would leave memory unwritten.
+
+    Return the mark of each chunk that is a run of one value, and None for each stored chunk.
+    """
+    tile_bytes = prod(layout.tile) * itemsize
+    _require(layout.chunks <= _MOST_BLOSC2_CHUNKS)
+    index = memoryview(bytearray(8 * layout.chunks))
+    _require(_is_built_in(body[packed:], len(index)))
+    _unpack_blosc2(body[packed:], index)
+    marks: list[int | None] = []
+    for (offset,) in struct.iter_unpack("<q", index):
+        if offset < 0:
+            mark = offset >> 56 & 7
+            _require(mark in (_BLOSC2_RUN_OF_ZEROS, _BLOSC2_RUN_OF_NAN))
+            marks.append(mark)
+            continue
+        chunk = body[offset:packed]
+        _is_built_in(chunk, prod(layout.tiles) * tile_bytes)
+        (block_bytes,) = struct.unpack_from("<8xI", chunk)
+        _require(len(layout.shape) == 1 or block_bytes == tile_bytes)
+        marks.append(None)
+    return marks
+
+
+def _is_built_in(chunk: memoryview, nbytes: int) -> bool:
+    """Check a Blosc2 chunk's header, and return whether the library has its codec and filters.
+
+    For any other, the library would start a program to look for it.
+    """
+    flags, size, packed = struct.unpack_from("<2xBxI4xI", chunk)
+    _require(size == nbytes and packed <= len(chunk))
+    if flags & 5 != 5:  # the short header of Blosc 1
+        return bool(flags >> 5 <= 4)
+    filters, more_flags = struct.unpack_from("16x6s9xB", chunk)
+    is_lazy_or_timed = more_flags & 0x88
+    _require(not is_lazy_or_timed and more_flags >> 4 != _BLOSC2_UNSET)
+    # It undoes a delta in the result's memory, so only as the last step, or that memory shows.
+    _require(_BLOSC2_DELTA not in filters.lstrip(b"\0\4")[1:])
+    return bool(flags >> 5 <= 4 and max(filters) <= 4)
 
 
 def _unpack_blosc2(chunk: memoryview, out: memoryview) -> None:
-    flags, size, packed, filters, more_flags = struct.unpack_from("<2xBxI4xI6s9xB", chunk)
-    is_lazy_or_timed = more_flags & 0x88
-    _require(size == len(out) and packed <= len(chunk))
-    _require(not is_lazy_or_timed and more_flags >> 4 != _BLOSC2_UNSET)
-    # For a codec or filter that isn't built in, the library would start a program to look for it.
-    if flags & 5 != 5 or flags >> 5 > 4 or max(filters) > 4:
-        raise NeedsPlugin
-    # It undoes a delta in the result's memory, so only as the last step, or that memory shows.
-    _require(_BLOSC2_DELTA not in filters.lstrip(b"\0\4")[1:])
-    _require(len(_unpack("blosc2_decode", chunk[:packed], out, numthreads=1)) == size)
+    (packed,) = struct.unpack_from("<12xI", chunk)
+    _require(len(_unpack("blosc2_decode", chunk[:packed], out, numthreads=1)) == len(out))
 
 
 CODECS = {

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from vfs.base.errors import BadData
-from vfs.codecs.decoders import CODECS, Allocate, FilterCall, join_blocks
+from vfs.codecs.decoders import CODECS, Allocate, FilterCall, NeedsPlugin, join_blocks
 
 Filters = tuple[tuple[int, tuple[int, ...]], ...]  # each one's ID and parameters
 
+_FILTERS_THAT_DO_NOT_PACK = 2, 3  # shuffle and Fletcher-32
 # What the libraries raise, and what a header's numbers cause when they make no sense.
 _CORRUPT = (RuntimeError, ValueError, IndexError, ArithmeticError, struct.error)
 
@@ -45,6 +46,12 @@ def decode(
             result = CODECS[code].undo(FilterCall(data, values, room, allocate))
         except _CORRUPT:
             raise BadData(f"its {CODECS[code].what} is corrupt") from None
+        except NeedsPlugin as need:
+            # HDF5 doesn't check the length that a plugin gives, and would serve stray memory.
+            is_unpacked = all(code in _FILTERS_THAT_DO_NOT_PACK for code, _ in steps[:position])
+            if is_unpacked and need.nbytes < len(out):
+                raise BadData(f"it holds {need.nbytes} bytes instead of {len(out)}") from None
+            raise
         data, is_in_place = result, result.obj is not data.obj
     if len(data) != len(out):
         raise BadData(f"it holds {len(data)} bytes instead of {len(out)}")
