@@ -103,6 +103,16 @@ def test_a_signal_that_is_handled_or_suspends_ends_nothing(slow, start):
     assert f"of 1,200, for pid {process.pid}\n" in runfs("status", mount.path).stdout
 
 
+@pytest.mark.slow
+def test_hundreds_of_waiting_programs_hold_up_nobody(slow, start):
+    mount, _ = slow
+    wait_until(lambda: not done(mount), "earlier work to end")
+    code = "for _ in range(300): threading.Thread(target=os.stat, args=['x.txt']).start()"
+    start(mount, sys.executable, "-Ic", f"import os, threading\n{code}")
+    wait_until(lambda: len(ask(mount, "status")["long_work"]) == 300, "all of them to wait")
+    assert runfs("refresh", mount.path, timeout=20).returncode == 0  # which needs a thread
+
+
 def test_a_read_outlives_whoever_opened_the_file(slow, start):
     mount, _ = slow
     wait_until(lambda: not done(mount), "earlier work to end")

@@ -164,13 +164,15 @@ class BandReader(Array):
         cache, key = self._storage.cache, self._key(start)
         load = partial(self._load, start, stop)
         if not self._is_large or key in cache:
-            return cache.get(key, load, len, quick=self._chunks.is_quick(self._chunks_per_slab))
+            is_quick = self._chunks.is_quick(self._chunks_per_slab)
+            return self._chunks.through_cache(key, load, self._slabs.nbytes, is_quick)
         with self._storage.workspace.room_for(key, self._slabs.nbytes):
             values = cache.get(key, load, len)
-            # The next large slab may drive this one out. Its reader then has this much to go on.
+            # The next large slab may evict this one. Its reader then has this much to go on.
             first, last = self._excerpt(start, wanted)
-            excerpt = np.array(values[first - start : last - start]).data
-            cache.put((key, first), excerpt, len(excerpt))
+            cache.get(
+                (key, first), lambda: np.array(values[first - start : last - start]).data, len
+            )
         return values
 
     def _excerpt(self, start: int, offset: int) -> tuple[int, int]:

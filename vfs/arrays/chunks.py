@@ -91,14 +91,28 @@ class Chunks(Boxed):
         return out
 
     def decoded(self, number: int) -> memoryview:
-        """A whole chunk, through the cache."""
-        cache, workspace, key = self.storage.cache, self.storage.workspace, self.key(number)
+        """Return a whole chunk, through the cache."""
+        load = partial(self.load, number)
+        return self.through_cache(self.key(number), load, self.chunk_bytes, self.is_quick(1))
+
+    def through_cache(
+        self, key: CacheKey, load: Callable[[], memoryview], nbytes: int, is_quick: bool
+    ) -> memoryview:
+        """Return cached values of `nbytes`, or wait for room and load them."""
+        cache = self.storage.cache
         found: memoryview | None = cache.peek(key)
         if found is not None:
             return found
-        needs_room = self.chunk_bytes > workspace.large_bytes and key not in cache
-        with workspace.room_for(key, self.chunk_bytes) if needs_room else contextlib.nullcontext():
-            return cache.get(key, partial(self.load, number), len, quick=self.is_quick(1))
+        if is_quick:
+            return cache.get(key, load, len, quick=True)
+        with self.storage.workspace.room_for(key, nbytes):
+            return cache.get(key, load, len)
+
+    def room_to_decode(self, nbytes: int) -> contextlib.AbstractContextManager[None]:
+        """Wait for scratch memory, unless the chunks are too small to matter."""
+        if self.chunk_bytes <= BATCH_BYTES:
+            return contextlib.nullcontext()
+        return self.storage.workspace.room_to_decode(nbytes)
 
     def touched(self, corner: Shape, shape: Shape) -> list[range]:
         """On each axis of the grid, the chunks that a box lies in."""
@@ -119,7 +133,9 @@ class Chunks(Boxed):
         # all stay.
         is_spent = 4 * out.nbytes >= 3 * nbytes
         is_vast = count > BATCH_CHUNKS or (count > 1 and nbytes > cache.budget // 2)
-        if is_spent or is_vast or self._reads_parts:
+        # Readers who slice through large chunks must take turns, so they share what they decode.
+        is_large = self.chunk_bytes > self.storage.workspace.large_bytes
+        if is_spent or (is_vast and not is_large) or self._reads_parts:
             self.assemble(corner, out)
             return
         if count > 4 * _QUICK_CHUNKS:
@@ -175,7 +191,7 @@ class Chunks(Boxed):
             self._load_part(number, batch)
 
     def _load_part(self, number: int, batch: _Batch) -> None:
-        with self.storage.workspace.scratch() as scratch:
+        with self.room_to_decode(2 * self.chunk_bytes), self.storage.workspace.scratch() as scratch:
             self.load_into(number, chunk := scratch.allocate(self.chunk_bytes))
             self._copy(chunk, batch)
 
@@ -279,10 +295,11 @@ class StoredChunks(Chunks):
         elif table.sizes[row] > most_stored_bytes(len(out)):
             raise self._damage(number, f"{table.sizes[row]} stored bytes can't hold {len(out)}")
         else:
-            with workspace.scratch() as scratch:
+            # Each filter but the last needs a buffer, and some need one more of their own.
+            needed = table.sizes[row] + len(table.filters) * len(out)
+            with self.room_to_decode(needed), workspace.scratch() as scratch:
                 stored = scratch.allocate(table.sizes[row])
                 self.read_file(table.offsets[row], stored)
-                # Many readers at once would otherwise each hold a large chunk twice over.
                 with contextlib.nullcontext() if self.is_quick(1) else workspace.turn:
                     self._decode(row, stored, out, scratch.allocate)
 

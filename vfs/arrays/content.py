@@ -52,6 +52,21 @@ class Literal(Content):
         out[:] = memoryview(self.data)[offset : offset + len(out)]
 
 
+class Holding(Content):
+    """Content that keeps alive what it is read from, such as the holds on cached results."""
+
+    def __init__(self, content: Content, held: object) -> None:
+        self._content = content
+        self._held = held
+
+    @property
+    def nbytes(self) -> int:
+        return self._content.nbytes
+
+    def read_into(self, offset: int, out: memoryview) -> None:
+        self._content.read_into(offset, out)
+
+
 class Concatenation(Content):
     """Pieces end to end, such as a header and an array."""
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vfs.arrays.array import Array, Boxed, DType, Shape, opaque
-from vfs.storage.blocking import long_work, require_worker_thread
+from vfs.storage.blocking import long_work, require_worker_thread, stop_if_abandoned
 
 _GAP_BYTES = 2**15
 _BOX_BYTES = 2**21  # read at once, where only some of it is wanted
@@ -64,7 +64,9 @@ class Picked(Boxed):
             return
         (first, span), inner = parts[0], [pick[span] for pick, span in parts[1:]]
         entry_bytes = prod(self._base.shape[1:]) * out.itemsize
-        step = min(max(1, _BYTES_PASSED_AT_ONCE // entry_bytes), _ENTRIES_AT_ONCE)
+        stride = first.step if isinstance(first, range) else 1
+        passed = entry_bytes * min(stride, 1 + _BOX_BYTES // entry_bytes)
+        step = min(max(1, _BYTES_PASSED_AT_ONCE // passed), _ENTRIES_AT_ONCE)
         if len(out) <= step:
             self._gather([first[span], *inner], out)
             return
@@ -85,6 +87,7 @@ class Picked(Boxed):
             for low, high in pairwise([0, *cuts, out.shape[axis]]):
                 part = [*wanted[:axis], wanted[axis][low:high], *wanted[axis + 1 :]]
                 self._gather(part, out[(slice(None),) * axis + (slice(low, high),)])
+                stop_if_abandoned()
             return
         self._base.read_box(corner, values := np.empty(box, out.dtype))
         index = tuple(

@@ -4,6 +4,7 @@ from abc import abstractmethod
 from array import array
 from bisect import bisect_right
 from collections.abc import Callable, Hashable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,11 +13,13 @@ from vfs.arrays.content import Content
 from vfs.base.errors import InputChanged
 from vfs.storage.blocking import long_work
 from vfs.storage.cache import OwnedCache
+from vfs.storage.queues import Stage
 
 Bytes = NDArray[np.uint8]
 
 # A text this short costs less here than as an entry of the cache.
 _KEPT_BYTES = 256
+_RENDERING_BYTES = 2**22  # about what the arrays behind one block take
 
 
 class Units(Content):
@@ -101,10 +104,17 @@ class Rendered(Content):
         room = self._cache.budget // 2
         with long_work("Rendering text", self._blocks) as advance:
             for number in range(self._blocks):
-                block = self._block(number) if starts[-1] < room else self._render(number)
+                with self._room():
+                    block = self._block(number) if starts[-1] < room else self._render(number)
                 starts.append(starts[-1] + len(block))
                 advance(1)
         return starts
+
+    def _room(self) -> AbstractContextManager[None]:
+        """Wait for a turn to render a block. A short text waits for no long ones."""
+        if self._blocks == 1:
+            return nullcontext()
+        return self._cache.queues.room(Stage.RENDERING, _RENDERING_BYTES)
 
     def _block(self, number: int) -> bytes:
         if self._kept is not None:

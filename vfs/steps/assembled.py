@@ -13,6 +13,7 @@ from vfs.model import KeyVariable, Scope, Variable
 from vfs.steps.results import StepError, entrywise, need_numbers
 from vfs.storage.blocking import require_worker_thread, stop_if_abandoned
 from vfs.storage.cache import CacheKey
+from vfs.storage.queues import Stage
 from vfs.storage.storage import Storage
 
 _FLOAT32 = np.dtype("<f4")
@@ -81,9 +82,12 @@ class Assembled(Array):
             self._last = number
 
     def _image(self, number: int) -> memoryview:
-        return self._storage.cache.get(
-            (self._owner, (self._name, number)), partial(self._make, number), len
-        )
+        cache, key = self._storage.cache, (self._owner, (self._name, number))
+        image: memoryview | None = cache.peek(key)
+        if image is not None:
+            return image
+        with cache.queues.room(Stage.IMAGE, self._image_bytes, key):
+            return cache.get(key, partial(self._make, number), len)
 
     def _make(self, number: int) -> memoryview:
         require_worker_thread()

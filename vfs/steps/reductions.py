@@ -19,6 +19,7 @@ from vfs.model import KeyVariable, Scope, Variable
 from vfs.steps.results import StepError, entrywise, need_numbers
 from vfs.steps.statistics import Statistic, Sum
 from vfs.storage.blocking import Advance, long_work
+from vfs.storage.cache import Hold
 
 _PIECE = 2**18  # values read and added at once; it decides the order of summation
 _WORK_BYTES_PER_VALUE = 24  # of a piece
@@ -68,15 +69,15 @@ def total(variable: Variable) -> Variable:
     return variable.derived("total", spec(variable), partial(make, variable), Scope.DATASET)
 
 
-def work_out(variable: Variable) -> None:
+def work_out(variable: Variable) -> list[Hold]:
     """Do now the reduction that reading the variable will need all of, if there is one."""
     for each in _lineage(variable):
         array = each.array() if each.steps else None
         if isinstance(array, Reduced) and (
             array.is_one_row or (each is variable and array.is_kept)
         ):
-            array.keep()
-            return
+            return array.keep()
+    return []
 
 
 def _spec(statistic: type[Statistic], variable: Variable, shape: Shape, axes: Axes) -> ArraySpec:
@@ -155,9 +156,15 @@ class Reduced(Computed):
         self._visit(start, stop, copy)
         return values
 
-    def keep(self) -> None:
-        """Have all of it in the cache."""
-        self._visit(0, self.size, lambda block, results: None)
+    def keep(self) -> list[Hold]:
+        """Work out all results. They stay in the cache for as long as the holds live."""
+        holds: list[Hold] = []
+
+        def hold(block: _Block, results: NDArray[Any]) -> None:
+            holds.append(self._cache.hold((self._key, block), results))
+
+        self._visit(0, self.size, hold)
+        return holds
 
     def _visit(self, start: int, stop: int, take: Callable[[_Block, NDArray[Any]], None]) -> None:
         missing = []

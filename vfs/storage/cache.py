@@ -1,64 +1,83 @@
 """One memory budget for all cached data.
 
-Values are of two kinds. Bulk values (decoded chunks, rendered text) stream through; indexes are
-small and dear to rebuild. Each kind is dropped least recently used first, and bulk goes first
-unless indexes hold over half the budget, so that a long read doesn't flush them.
+Bulk values, such as decoded chunks and rendered text, stream through. Pinned values, such as
+indexes, are small and costly to rebuild. Each kind is evicted least recently used first. Bulk
+values go first unless pinned ones hold over half the budget, so that a long read doesn't flush the
+indexes. A result that an open file holds is not evicted at all.
 
-A key is a pair: an owner, and a name that only that owner need keep apart. The owner is a
-snapshot's `Context`, an input file or its path, or an object that has entries to itself.
+A cache key is a pair: an owner, and a name that is unique for that owner. The owner is a snapshot's
+`Context`, an input file or its path, or any object that has cached values of its own.
 """
 
 import contextlib
 import threading
-from collections import OrderedDict
+import weakref
+from collections import OrderedDict, deque
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from vfs.storage.blocking import CHECK_SECONDS, require_worker_thread, stop_if_abandoned
+from vfs.storage.queues import Queues, Stage
+from vfs.storage.spill import Spilled
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 T = TypeVar("T")
 CacheKey = tuple[Hashable, Hashable]
 
 # What the key, the dictionary slot and the value's object header cost.
-_ENTRY_OVERHEAD = 400
+_OVERHEAD_BYTES = 400
 _ABSENT = object()  # since None is a value too
 _QUICK_SECONDS = 0.004
-# Small work may go this far past the room for work, so that large work doesn't hold it up.
-_SMALL_WORK_BYTES = 2**23
-_ROOM_FOR_SMALL_WORK = 2**25
+_NEVER_SPILLED_BYTES = 2**16  # not worth a file descriptor
 
 
 class _Making:
-    """A value on its way. With neither value nor error at the end, another may try."""
+    """A value that a thread is making. If it ends with no value and no error, another may try."""
 
-    __slots__ = ("_unfinished", "error", "holds_up_work", "thread", "value")
+    __slots__ = ("_unfinished", "error", "thread", "value")
 
     def __init__(self) -> None:
         self.value: Any = _ABSENT
         self.error: Exception | None = None
         self.thread = threading.get_ident()
-        self.holds_up_work = False  # whether a thread that has working room waits for it
         self._unfinished = threading.Lock()
         self._unfinished.acquire()
 
     def finish(self) -> None:
         self._unfinished.release()
 
-    def wait(self, seconds_without_blocking: float) -> None:
+    def wait(self, seconds_without_blocking: float, queues: Queues) -> None:
         if not self._unfinished.acquire(timeout=seconds_without_blocking):
             require_worker_thread()
-            while not self._unfinished.acquire(timeout=CHECK_SECONDS):
-                stop_if_abandoned()
+            with queues.awaiting(self.thread):
+                while not self._unfinished.acquire(timeout=CHECK_SECONDS):
+                    stop_if_abandoned()
         self._unfinished.release()
 
 
 class _Shelf:
-    """The entries of one kind, least recently used first."""
+    """The values of one kind with their sizes, least recently used first."""
 
     def __init__(self) -> None:
-        self.entries: OrderedDict[CacheKey, tuple[Any, int]] = OrderedDict()
+        self.items: OrderedDict[CacheKey, tuple[Any, int]] = OrderedDict()
         self.used = 0
+
+    def add(self, key: CacheKey, value: object, nbytes: int) -> None:
+        self.items[key] = value, nbytes
+        self.used += nbytes
+
+    def take(self, key: CacheKey) -> tuple[Any, int] | None:
+        item = self.items.pop(key, None)
+        if item is not None:
+            self.used -= item[1]
+        return item
+
+
+class Hold:
+    """Keeps a result in the cache for as long as anything refers to this object."""
 
 
 class MemoryCache:
@@ -66,28 +85,35 @@ class MemoryCache:
 
     def __init__(self, budget: int, must_not_wait: Callable[[], bool] = bool) -> None:
         """`must_not_wait` says that the calling thread has a lock that another maker may need."""
-        self._must_not_wait = must_not_wait
         self.budget = budget
         self.hits = 0
         self.misses = 0
+        self.queues = Queues(budget, must_not_wait)
+        self._must_not_wait = must_not_wait
         self._bulk = _Shelf()
-        self._indexes = _Shelf()
+        self._pinned = _Shelf()
+        self._held = _Shelf()
+        self._shelves = self._bulk, self._pinned, self._held
+        self._holds: weakref.WeakValueDictionary[CacheKey, Hold] = weakref.WeakValueDictionary()
         self._in_progress: dict[CacheKey, _Making] = {}
         self._lock = threading.Lock()
-        self._work: list[tuple[int, CacheKey, int]] = []  # a thread, its key, and the bytes
-        self._work_bytes = 0
-        self._work_ended = threading.Condition(self._lock)
+        self._released: deque[CacheKey] = deque()
 
     @property
     def used(self) -> int:
-        return self._bulk.used + self._indexes.used
+        return self._bulk.used + self._pinned.used + self._held.used
 
     def __contains__(self, key: CacheKey) -> bool:
-        """Whether the value is here or being made."""
-        return key in self._bulk.entries or key in self._indexes.entries or key in self._in_progress
+        """Return whether the value is here or being made."""
+        return (
+            key in self._bulk.items
+            or key in self._pinned.items
+            or key in self._held.items
+            or key in self._in_progress
+        )
 
     def peek(self, key: CacheKey) -> Any:
-        """The value, or None. Never blocks."""
+        """Return the value, or None. This never blocks."""
         with self._lock:
             return self._find(key, None)
 
@@ -100,7 +126,7 @@ class MemoryCache:
         pinned: bool = False,
         quick: bool = False,
     ) -> T:
-        """The value, made once however many threads ask. A failure isn't kept.
+        """Return the value, which is made once however many threads ask. A failure isn't kept.
 
         A miss blocks, unless it is `quick`: a millisecond or two of work, which costs less done
         or awaited at once than handed to a thread. Then only `make` itself may say that it blocks.
@@ -118,12 +144,9 @@ class MemoryCache:
                     self.misses += 1
                     ours = self._in_progress[key] = _Making()
                     break
-                if any(thread == threading.get_ident() for thread, _, _ in self._work):
-                    theirs.holds_up_work = True
-                    self._work_ended.notify_all()
             if self._must_not_wait():
                 return make()
-            theirs.wait(_QUICK_SECONDS if quick else 0)
+            theirs.wait(_QUICK_SECONDS if quick else 0, self.queues)
             if theirs.error:
                 try:
                     raise theirs.error
@@ -146,98 +169,120 @@ class MemoryCache:
         return value
 
     def put(self, key: CacheKey, value: object, nbytes: int, *, pinned: bool = False) -> None:
-        """Keep a value. A huge one is charged only a share of the budget: if it drove out the
-        indexes that lead to it, each would be made again, in turn, for every request.
+        """Keep a value.
+
+        A huge one is charged only a share of the budget. If it evicted the indexes that lead to it,
+        each would be made again, in turn, for every request.
         """
-        shelf = self._indexes if pinned else self._bulk
-        weight = min(nbytes + _ENTRY_OVERHEAD, self.budget // (4 if pinned else 2))
+        charge = min(nbytes + _OVERHEAD_BYTES, self.budget // (4 if pinned else 2))
         with self._lock:
             self._remove(key)
-            self._make_room(weight)
-            shelf.entries[key] = (value, weight)
-            shelf.used += weight
+            self._make_room(charge)
+            (self._pinned if pinned else self._bulk).add(key, value, charge)
 
     @contextlib.contextmanager
     def working_room(self, key: CacheKey, nbytes: int) -> Iterator[None]:
-        """Around a `get` whose work needs this much memory, which cached values make way for.
+        """Wait in the queue of long work for `nbytes`, for which cached values then make way.
 
-        All work together gets half of the budget, so this may wait. Threads with the same key
-        share their room, and one that has room, or is awaited by one that has, never waits for it.
+        Use it around the `get` of the same key. Threads that want one key share their room.
         """
-        require_worker_thread()
-        ours = threading.get_ident(), key, nbytes
-        limit = self.budget // 2 + (_ROOM_FOR_SMALL_WORK if nbytes <= _SMALL_WORK_BYTES else 0)
-        while True:
+        with self.queues.room(Stage.STATISTIC, nbytes, key):
             with self._lock:
-                is_in = any(thread == ours[0] or known == key for thread, known, _ in self._work)
-                fits = not self._work or self._work_bytes + nbytes <= limit
-                making = (each for each in self._in_progress.values() if each.thread == ours[0])
-                is_awaited = any(each.holds_up_work for each in making)
-                if is_in or is_awaited or fits or self._must_not_wait():
-                    self._set_work([*self._work, ours])
-                    break
-                self._work_ended.wait(CHECK_SECONDS)
-            stop_if_abandoned()
-        try:
+                self._make_room(0)
             yield
-        finally:
-            with self._lock:
-                self._set_work([each for each in self._work if each is not ours])
-                self._work_ended.notify_all()
 
-    def _set_work(self, work: list[tuple[int, CacheKey, int]]) -> None:
-        self._work = work
-        self._work_bytes = sum({key: nbytes for _, key, nbytes in work}.values())
-        self._make_room(0)
+    def hold(self, key: CacheKey, values: "NDArray[Any] | Spilled") -> Hold:
+        """Keep the one-dimensional result that `get` or `peek` gave, while the hold lives.
 
-    def _make_room(self, weight: int) -> None:
-        room = self.budget - min(self._work_bytes, self.budget // 2)
-        while self.used and self.used + weight > room:
-            indexes_first = self._indexes.used > room // 2 or not self._bulk.used
-            victim = self._indexes if indexes_first else self._bulk
-            victim.used -= victim.entries.popitem(last=False)[1][1]
+        Held results take half of the budget at most. A further one goes to a temporary file, and
+        `get` and `peek` then give an object that has only its length and its slices.
+        """
+        with self._lock:
+            if hold := self._holds.get(key):
+                return hold
+            if isinstance(values, Spilled):  # its last hold has only just ended
+                return self._new_hold(key, values, 0)
+            self._end_released_holds()
+            fits = self._held.used + values.nbytes <= self.budget // 2
+            if fits or values.nbytes <= _NEVER_SPILLED_BYTES:
+                return self._new_hold(key, values, values.nbytes)
+        require_worker_thread()
+        try:
+            spilled = Spilled(values)
+        except OSError:
+            return Hold()  # the result stays an ordinary value, which may have to be made again
+        with self._lock:
+            return self._holds.get(key) or self._new_hold(key, spilled, 0)
 
     def discard(self, key: CacheKey) -> None:
         with self._lock:
             self._remove(key)
 
     def drop(self, *owners: Hashable) -> None:
-        """Discard all that these own."""
+        """Discard all values of these owners, but for those that are held."""
         gone = set(owners)
         with self._lock:
-            keys = [*self._bulk.entries, *self._indexes.entries]
+            keys = [*self._bulk.items, *self._pinned.items]
         for key in keys:
             if key[0] in gone:
                 self.discard(key)
 
+    def _new_hold(self, key: CacheKey, value: object, nbytes: int) -> Hold:
+        self._remove(key)
+        self._held.take(key)
+        self._held.add(key, value, nbytes)
+        self._holds[key] = hold = Hold()
+        # The garbage collector may call this while the lock is taken, so it only leaves a note.
+        weakref.finalize(hold, self._released.append, key)
+        self._make_room(0)
+        return hold
+
+    def _end_released_holds(self) -> None:
+        while self._released:
+            key = self._released.popleft()
+            item = None if key in self._holds else self._held.take(key)
+            if item and item[1]:  # a temporary file is not kept
+                self._remove(key)
+                self._pinned.add(key, item[0], item[1] + _OVERHEAD_BYTES)
+
+    def _make_room(self, nbytes: int) -> None:
+        self._end_released_holds()
+        bulk, pinned = self._bulk, self._pinned
+        working = min(self.queues.used(Stage.STATISTIC), self.budget // 2)
+        room = max(self.budget - working - self._held.used, self.budget // 4)
+        while (bulk.used or pinned.used) and bulk.used + pinned.used + nbytes > room:
+            victim = pinned if pinned.used > room // 2 or not bulk.used else bulk
+            victim.used -= victim.items.popitem(last=False)[1][1]
+
     def _find(self, key: CacheKey, otherwise: object) -> Any:
-        for shelf in (self._bulk, self._indexes):
-            entry = shelf.entries.get(key)
-            if entry is not None:
-                shelf.entries.move_to_end(key)
+        if self._released:
+            self._end_released_holds()
+        for shelf in self._shelves:
+            item = shelf.items.get(key)
+            if item is not None:
+                shelf.items.move_to_end(key)
                 self.hits += 1
-                return entry[0]
+                return item[0]
         return otherwise
 
     def _remove(self, key: CacheKey) -> None:
-        for shelf in (self._bulk, self._indexes):
-            entry = shelf.entries.pop(key, None)
-            if entry is not None:
-                shelf.used -= entry[1]
+        self._bulk.take(key)
+        self._pinned.take(key)
 
 
 class OwnedCache:
-    """One owner's entries in a `MemoryCache`, under names that only that owner need keep apart."""
+    """One owner's values in a `MemoryCache`, under names that are unique for that owner."""
 
     def __init__(self, cache: MemoryCache, owner: Hashable, heir: Hashable = None) -> None:
-        # For plain values under names that hold an identity: later snapshots may use them too.
+        # This keeps values across refreshes. Their names must hold the identity of their input.
         self.lasting: OwnedCache = OwnedCache(cache, heir) if heir else self
         self._cache = cache
         self._owner = owner
         self.budget = cache.budget
+        self.queues = cache.queues
 
     def key(self, name: Hashable) -> CacheKey:
-        """As the `MemoryCache` knows an entry."""
+        """Return the key under which the `MemoryCache` has this name."""
         return self._owner, name
 
     def peek(self, name: Hashable) -> Any:
@@ -259,6 +304,9 @@ class OwnedCache:
 
     def working_room(self, name: Hashable, nbytes: int) -> AbstractContextManager[None]:
         return self._cache.working_room((self._owner, name), nbytes)
+
+    def hold(self, name: Hashable, values: "NDArray[Any] | Spilled") -> Hold:
+        return self._cache.hold((self._owner, name), values)
 
     def discard(self, name: Hashable) -> None:
         self._cache.discard((self._owner, name))

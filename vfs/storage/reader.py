@@ -16,7 +16,7 @@ from functools import partial
 
 from vfs.base import linux
 from vfs.base.errors import InputError
-from vfs.storage.blocking import require_worker_thread
+from vfs.storage.blocking import require_worker_thread, stop_if_abandoned
 from vfs.storage.cache import CacheKey, MemoryCache
 from vfs.storage.descriptors import Descriptor, OpenFiles
 from vfs.storage.input_file import InputFile
@@ -96,6 +96,7 @@ class FileReader:
     def read_into(self, file: InputFile, offset: int, out: memoryview) -> None:
         if offset + len(out) > file.size:
             raise InputError(file.path, "data lies past the end of the file; it is damaged")
+        stop_if_abandoned()
         if self._read_instantly(file, offset, out):
             return
         index = offset // _BLOCK

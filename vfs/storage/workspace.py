@@ -4,17 +4,17 @@ import contextlib
 import threading
 from collections.abc import Iterator
 
-from vfs.storage.blocking import CHECK_SECONDS, require_worker_thread, stop_if_abandoned
 from vfs.storage.cache import CacheKey, MemoryCache
-from vfs.storage.h5jobs import holds_h5py_lock
+from vfs.storage.queues import Stage
 
-_SPARE_BYTES = 2**23  # kept in all by one `Scratch`
-_NEVER_LARGE_BYTES = 2**22
+_SPARE_BYTES = 2**23  # the most that one `SpareBuffers` keeps between uses
 
 
 class SpareBuffers:
-    """Buffers that are used again: where malloc maps fresh pages for each, as it does in Dask's
-    workers, faulting them in adds a third to the time of decoding.
+    """Buffers that are used again from one chunk to the next.
+
+    Where malloc maps fresh pages for each buffer, as it does in Dask's workers, faulting them in
+    adds a third to the time of decoding.
     """
 
     def __init__(self, home: list["SpareBuffers"], most_at_home: int) -> None:
@@ -24,7 +24,7 @@ class SpareBuffers:
         self._taken = 0
 
     def allocate(self, nbytes: int) -> memoryview:
-        """Valid until the end of the `with` block."""
+        """Return a buffer that is valid until the end of the `with` block."""
         buffer = self._buffers.get(self._taken)
         if buffer is None or len(buffer) < nbytes:
             import numpy as np  # not at the top: the workers start before numpy is loaded
@@ -44,17 +44,16 @@ class SpareBuffers:
 
 
 class Workspace:
-    """Scratch memory, and room for values that are each a large share of the cache."""
+    """Scratch memory for decoding, and room for decoded values on their way into the cache."""
 
     def __init__(self, cache: MemoryCache, threads: int) -> None:
-        self.large_bytes = max(cache.budget // 16, _NEVER_LARGE_BYTES)
+        self.large_bytes = cache.queues.large_bytes
         self.turn = threading.BoundedSemaphore(threads)  # to be held while decoding
         self._cache = cache
         self._spare: list[SpareBuffers] = []
         self._most_spare = min(2 * threads + 2, 8)
-        self._making: dict[CacheKey, int] = {}
-        self._made: dict[CacheKey, int] = {}  # oldest first
-        self._changed = threading.Condition()
+        self._large: dict[CacheKey, int] = {}  # the sizes of large values, oldest first
+        self._lock = threading.Lock()
 
     def scratch(self) -> SpareBuffers:
         try:
@@ -62,34 +61,31 @@ class Workspace:
         except IndexError:
             return SpareBuffers(self._spare, self._most_spare)
 
+    def room_to_decode(self, nbytes: int) -> contextlib.AbstractContextManager[None]:
+        """Wait until this much scratch memory may be used."""
+        return self._cache.queues.room(Stage.DECODING, nbytes)
+
     @contextlib.contextmanager
     def room_for(self, key: CacheKey, nbytes: int) -> Iterator[None]:
-        """For putting a value of over `large_bytes` in the cache; blocks must not nest.
-
-        Those being made and those kept take three quarters of the cache, or there is only one. So
-        memory doesn't grow with the number of readers, and smaller values aren't driven out.
-        """
-        require_worker_thread()
-        making, made, limit = self._making, self._made, self._cache.budget * 3 // 4
-        with self._changed:
-            # With h5py's lock, we could be waiting for one who waits for us.
-            while not holds_h5py_lock() and (
-                key in making or (making and sum(making.values()) + nbytes > limit)
-            ):
-                self._changed.wait(CHECK_SECONDS)
-                stop_if_abandoned()
-            making[key] = nbytes
-            made.pop(key, None)
-            while made and sum(making.values()) + sum(made.values()) > limit:
-                del made[oldest := next(iter(made))]
-                self._cache.discard(oldest)
-        try:
-            if key not in self._cache:  # drive out now what it will drive out
-                self._cache.put((self, key), True, nbytes)
-                self._cache.discard((self, key))
+        """Wait until a decoded value of this size may be made and put into the cache."""
+        with self._cache.queues.room(Stage.SLAB, nbytes, key):
+            if nbytes > self.large_bytes and key not in self._cache:
+                self._evict_for(key, nbytes)
             yield
-        finally:
-            with self._changed:
-                making.pop(key, None)
-                made[key] = nbytes
-                self._changed.notify_all()
+
+    def _evict_for(self, key: CacheKey, nbytes: int) -> None:
+        """Evict now what a large value would evict once it is made.
+
+        Large values take three quarters of the cache, or there is only one, so that they leave room
+        for smaller ones.
+        """
+        cache, large = self._cache, self._large
+        with self._lock:
+            large.pop(key, None)
+            while large and sum(large.values()) + nbytes > cache.budget * 3 // 4:
+                oldest = next(iter(large))
+                del large[oldest]
+                cache.discard(oldest)
+            large[key] = nbytes
+        cache.put((self, key), True, nbytes)
+        cache.discard((self, key))

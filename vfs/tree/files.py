@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Hashable, Iterable
 from math import prod
 
-from vfs.arrays.content import Content, Literal
+from vfs.arrays.content import Content, Holding, Literal
 from vfs.base.errors import InputError
 from vfs.formats.format import Format
 from vfs.model import Variable
@@ -34,7 +34,9 @@ class ArrayFile(File):
         content = self._built()
         # Here, at opening, a mount knows who waits, and no read of the kernel's is tied up.
         if self._variable.made_of and not isinstance(content, Literal):
-            work_out(self._variable)
+            holds = work_out(self._variable)
+            if holds:
+                return Holding(content, holds)
         return content
 
     def size(self) -> int:

@@ -12,6 +12,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
 
 import pyfuse3
+import trio
 from pyfuse3 import EntryAttributes, FileHandleT, FileInfo, FileNameT, FUSEError, RequestContext
 
 from vfs.arrays.content import Content
@@ -20,7 +21,7 @@ from vfs.fuse.access.users import Caller
 from vfs.fuse.filesystem import BRIEF_SECONDS, CallFailed, Filesystem, Opened
 from vfs.fuse.inodes import Entry
 from vfs.fuse.status import Status, WaitingCaller
-from vfs.fuse.transport.pump import Pump
+from vfs.fuse.transport.request_loop import RequestLoop
 from vfs.storage.blocking import Abandoned, WouldBlock, working_for
 from vfs.storage.input_file import Origin
 from vfs.tree.nodes import File, Node, mode_of
@@ -41,6 +42,9 @@ _SIZE_UNKNOWN = 2**40
 _BLOCK_SIZE = 2**17
 _LARGEST_READ = 2**20
 _HUGE_PAGE = 2**21
+# A read on a thread has a few buffers of its own, so only so many are under way at once.
+_MEMORY_PER_READ = 2**23
+_LEAST_READS_AT_ONCE = 16
 
 _Seconds = tuple[float, float]  # for which the kernel may keep a name, and its attributes
 _NOT_KEPT = (0, 0)
@@ -72,7 +76,7 @@ class Operations(pyfuse3.Operations):
     supports_dot_lookup = False
 
     def __init__(
-        self, filesystem: Filesystem, pump: Pump, scratch: "OverlayFiles | None" = None
+        self, filesystem: Filesystem, loop: RequestLoop, scratch: "OverlayFiles | None" = None
     ) -> None:
         self.status = Status(filesystem, scratch)
         self._filesystem = filesystem
@@ -80,9 +84,11 @@ class Operations(pyfuse3.Operations):
         self._files: Filesystem | OverlayFiles = scratch or filesystem
         self._inodes = filesystem.inodes
         self._keep_seconds = filesystem.attribute_seconds
-        self._pump = pump
+        self._loop = loop
         self._replies = ReplyBuffer()
-        pump.when_idle = self._replies.read_ahead
+        budget = filesystem.tree.current.context.storage.cache.budget
+        self._reads = trio.CapacityLimiter(max(_LEAST_READS_AT_ONCE, budget // _MEMORY_PER_READ))
+        loop.when_idle = self._replies.read_ahead
 
     @guarded
     async def lookup(self, parent_inode: int, name: bytes, ctx: RequestContext) -> EntryAttributes:
@@ -137,7 +143,9 @@ class Operations(pyfuse3.Operations):
                 data = self._replies.read(file.content, off, min(size, end - off), end)
             except WouldBlock:
                 reader = WaitingCaller(self.status, file.opener, file.inode.name)
-                data = await self._on_thread(reader, self._files.read, fh, off, size)
+                data = await self._on_thread(
+                    reader, self._files.read, fh, off, size, limiter=self._reads
+                )
         self._filesystem.bytes_served += len(data)
         return data
 
@@ -180,7 +188,13 @@ class Operations(pyfuse3.Operations):
             pass
         return await self._on_thread(WaitingCaller(self.status, caller), call, *args)
 
-    async def _on_thread(self, caller: WaitingCaller, call: Callable[..., T], *args: Any) -> T:
+    async def _on_thread(
+        self,
+        caller: WaitingCaller,
+        call: Callable[..., T],
+        *args: Any,
+        limiter: trio.CapacityLimiter | None = None,
+    ) -> T:
         # No exception crosses threads: trio would leave it in a cycle, which keeps the files and
         # buffers of its frames until the next collection.
         def attempt() -> tuple[Any, int]:
@@ -195,7 +209,7 @@ class Operations(pyfuse3.Operations):
                         return None, self._errno_for(error, call.__name__)
 
         result: T
-        result, code = await self._pump.on_thread(attempt)
+        result, code = await self._loop.on_thread(attempt, limiter)
         if code:
             raise FUSEError(code)
         return result

@@ -3,8 +3,9 @@
 import contextlib
 import os
 import signal
+import time
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import lru_cache, partial
 
 import pyfuse3
 import trio
@@ -13,16 +14,18 @@ from vfs.base import linux
 from vfs.base.errors import RunfsError
 from vfs.base.mounts import all_mounts, fusermount, mount_at, widen_read_ahead
 from vfs.fuse.filesystem import Filesystem
+from vfs.fuse.transport.kernel_cache import KernelCache
 from vfs.fuse.transport.operations import Operations
-from vfs.fuse.transport.pump import Pump
+from vfs.fuse.transport.request_loop import RequestLoop
 from vfs.storage.blocking import allow_blocking
 from vfs.tree.snapshot import LiveTree, Snapshot
 
 
 def serve(tree: LiveTree, mountpoint: str, on_ready: Callable[[], None]) -> None:
     storage = tree.current.context.storage
-    pump = Pump(lambda: storage.threads > 1 and not storage.decoders.is_busy)
-    operations = _operations_for(tree, pump, mountpoint)
+    kernel = KernelCache()
+    loop = RequestLoop(lambda: storage.threads > 1 and not storage.decoders.is_busy, kernel.connect)
+    operations = _operations_for(tree, loop, kernel, mountpoint)
     # Kept pending until trio takes them over, so that none leaves a mount behind.
     stop_signals = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
     pending: list[int] = []
@@ -30,8 +33,8 @@ def serve(tree: LiveTree, mountpoint: str, on_ready: Callable[[], None]) -> None
         signal.signal(number, lambda received, _: pending.append(received))
     _mount(operations, mountpoint, _mount_options(tree.current))
     if ours := mount_at(mountpoint):
-        pump.when_started = partial(widen_read_ahead, ours)
-        operations.status.is_mounted = lambda: any(m.device == ours.device for m in all_mounts())
+        loop.when_started = partial(widen_read_ahead, ours)
+        operations.status.is_mounted = lambda: _is_mounted(ours.device, int(2 * time.monotonic()))
 
     async def run() -> None:
         with trio.open_signal_receiver(*stop_signals) as signals:
@@ -44,7 +47,7 @@ def serve(tree: LiveTree, mountpoint: str, on_ready: Callable[[], None]) -> None
 
                 nursery.start_soon(stop_on_signal)
                 on_ready()
-                await pump.run()
+                await loop.run()
                 nursery.cancel_scope.cancel()
 
     allow_blocking(False)
@@ -53,12 +56,20 @@ def serve(tree: LiveTree, mountpoint: str, on_ready: Callable[[], None]) -> None
             trio.run(run)
     finally:
         allow_blocking(True)
-        pump.kernel.close()
+        kernel.close()
         # After a lazy unmount, the mount point may be someone else's by now.
         pyfuse3.close(unmount=mount_at(mountpoint) == ours)
 
 
-def _operations_for(tree: LiveTree, pump: Pump, mountpoint: str) -> Operations:
+@lru_cache(maxsize=1)
+def _is_mounted(device: str, _half_second: int) -> bool:
+    """Look at the mount table twice a second at most, however many waiting requests ask."""
+    return any(mount.device == device for mount in all_mounts())
+
+
+def _operations_for(
+    tree: LiveTree, loop: RequestLoop, kernel: KernelCache, mountpoint: str
+) -> Operations:
     """A plain mount pays nothing for what it doesn't use, not even the import."""
     input, context, access = tree.current.input, tree.current.context, None
     options = context.options
@@ -67,16 +78,16 @@ def _operations_for(tree: LiveTree, pump: Pump, mountpoint: str) -> Operations:
         from vfs.fuse.access.user_view import view_for
 
         access = partial(view_for, Gate(context.storage, input))
-    filesystem = Filesystem(tree, access, pump.kernel)
+    filesystem = Filesystem(tree, access, kernel)
     if not options.scratch:
-        return Operations(filesystem, pump)
+        return Operations(filesystem, loop)
     from vfs.fuse.overlay.directory import Scratch
     from vfs.fuse.overlay.files import OverlayFiles
     from vfs.fuse.overlay.lookup import Overlay
     from vfs.fuse.transport.writing import WritingOperations
 
     scratch = Scratch(options.scratch, input, mountpoint, is_shared=options.allow_other)
-    return WritingOperations(OverlayFiles(Overlay(filesystem, scratch)), pump)
+    return WritingOperations(OverlayFiles(Overlay(filesystem, scratch)), loop)
 
 
 def _mount_options(snapshot: Snapshot) -> set[str]:

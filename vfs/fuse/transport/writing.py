@@ -10,14 +10,14 @@ from pyfuse3 import EntryAttributes, FileInfo, FUSEError, RequestContext
 from vfs.fuse.overlay.files import Changes, OverlayFiles
 from vfs.fuse.overlay.names import OverlayNames
 from vfs.fuse.transport.operations import Operations, attributes_of, file_info, guarded
-from vfs.fuse.transport.pump import Pump
+from vfs.fuse.transport.request_loop import RequestLoop
 
 
 class WritingOperations(Operations):
     """The requests that change something, passed to the overlay."""
 
-    def __init__(self, files: OverlayFiles, pump: Pump) -> None:
-        super().__init__(files.overlay.filesystem, pump, files)
+    def __init__(self, files: OverlayFiles, loop: RequestLoop) -> None:
+        super().__init__(files.overlay.filesystem, loop, files)
         self._written = files
         self._names = OverlayNames(files)
 

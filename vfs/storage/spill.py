@@ -1,0 +1,38 @@
+"""A result that an open file needs, and for which memory has no room."""
+
+import os
+import tempfile
+import weakref
+from typing import TYPE_CHECKING, Any
+
+from vfs.base.errors import InputError, cause_of
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+
+class Spilled:
+    """A one-dimensional array in an unnamed temporary file. It has a length, and gives slices."""
+
+    def __init__(self, values: "NDArray[Any]") -> None:
+        """Write the values out, or raise OSError."""
+        with tempfile.TemporaryFile() as file:
+            file.write(values.view("u1").data)
+            file.flush()
+            self._fd = os.dup(file.fileno())
+        weakref.finalize(self, os.close, self._fd)
+        self._dtype = values.dtype
+        self._length = len(values)
+
+    def __len__(self) -> int:
+        return self._length
+
+    def __getitem__(self, which: slice) -> "NDArray[Any]":
+        import numpy as np  # not at the top: the workers start before numpy is loaded
+
+        wanted, itemsize = range(self._length)[which], self._dtype.itemsize
+        try:
+            data = os.pread(self._fd, len(wanted) * itemsize, wanted.start * itemsize)
+        except OSError as error:
+            raise InputError(tempfile.gettempdir(), cause_of(error), error.errno) from None
+        return np.frombuffer(data, self._dtype, len(wanted))
