@@ -67,7 +67,7 @@ def test_any_mappings_read_as_in_h5py_and_only_gaps_fail(tmp_path, jobs, seed):
     layout = h5py.VirtualLayout((*inner[:axis], 3, *inner[axis:]), "<i4")
     lost = np.zeros(layout.shape, bool)
     for number, (lengths, (_, selection)) in enumerate(zip(wanted_lengths, targets, strict=True)):
-        path, dtype = tmp_path / f"{number}.h5", "<i2" if is_converted else "<i4"
+        path, dtype = tmp_path / f"{number}.h5", {1: ">u2", 3: "<i8"}.get(seed % 4, "<i4")
         if draw.random() < 0.3:
             source = write_source(path, tuple(lengths), dtype, compression=1)
         else:
@@ -126,7 +126,7 @@ def test_frames_come_from_the_sources_own_paths_within_the_bound_on_open_files(t
     assert "read_block" not in jobs
 
 
-@pytest.mark.parametrize("dtype", ["<i4", ">i4"])
+@pytest.mark.parametrize("dtype", ["<i4", "<i8", ">i4"])
 def test_the_gap_of_a_source_that_is_virtual_itself(tmp_path, dtype):
     inner, outer = h5py.VirtualLayout((2, 5), "<i4"), h5py.VirtualLayout((3, 5), dtype)
     inner[0], inner[1] = write_source(tmp_path / "0.h5", (5,)), h5py.VirtualSource("no", "s", (5,))
@@ -136,10 +136,10 @@ def test_the_gap_of_a_source_that_is_virtual_itself(tmp_path, dtype):
     wanted = write_virtual(tmp_path / "a.h5", outer)
     with storage_with() as storage:
         dataset = dataset_in(storage, tmp_path / "a.h5")
-        assert dataset.read_bytes(40) == wanted[2].tobytes()
-        assert dtype == ">i4" or dataset.read_bytes(0, 20) == wanted[0].tobytes()
+        assert dataset.read_bytes(wanted[:2].nbytes) == wanted[2].tobytes()
+        assert dtype == ">i4" or dataset.read_bytes(0, wanted[0].nbytes) == wanted[0].tobytes()
         with pytest.raises(InputError, match="no: No such file"):
-            dataset.read_bytes(20, 1)
+            dataset.read_bytes(wanted[0].nbytes, 1)
 
 
 def test_sources_in_the_same_file_of_other_shapes_and_in_a_cycle(tmp_path):
@@ -234,3 +234,59 @@ def test_text_beside_a_gap(tmp_path):
         assert dataset.read_elements(0, 2).tolist() == [b"a", b"bcd"]
         with pytest.raises(InputError, match=r"1\.h5: No such file"):
             dataset.read_elements(2, 3)
+
+
+@pytest.mark.parametrize("dtype", ["<i4", "<i8", "<f4"])
+@pytest.mark.parametrize("is_dealt_out", [False, True])
+def test_a_source_that_ends_early_gives_what_it_has(tmp_path, dtype, is_dealt_out):
+    layout = h5py.VirtualLayout((8, 5), dtype)
+    places = (
+        [slice(0, None, 2), slice(1, None, 2)] if is_dealt_out else [slice(0, 4), slice(4, None)]
+    )
+    for number, place in enumerate(places):
+        layout[place] = write_source(tmp_path / f"{number}.h5", (4, 5), maxshape=(None, 5))[:4]
+    wanted = write_virtual(tmp_path / "a.h5", layout)
+    with h5py.File(tmp_path / "1.h5", "r+") as file:
+        file["s"].resize(2, axis=0)
+    lost = range(8)[places[1]][2:]
+    with storage_with() as storage:
+        dataset = dataset_in(storage, tmp_path / "a.h5")
+        for row in range(8):
+            if row in lost:
+                with pytest.raises(InputError, match=r"1\.h5: s, which is too short"):
+                    dataset.read_elements(5 * row, 5 * row + 5)
+            else:
+                assert np.array_equal(dataset.read_elements(5 * row, 5 * row + 5), wanted[row])
+
+
+def write_patterns(path, *names):
+    """Each name's blocks of three rows take turns with those of the others."""
+    creation, unlimited = h5py.h5p.create(h5py.h5p.DATASET_CREATE), h5py.h5s.UNLIMITED
+    space = h5py.h5s.create_simple((0, 4), (unlimited, 4))
+    for turn, (file_name, dataset) in enumerate(names):
+        space.select_hyperslab((3 * turn, 0), (unlimited, 1), (3 * len(names), 1), (3, 4))
+        creation.set_virtual(space, file_name, dataset, h5py.h5s.create_simple((3, 4)))
+    with h5py.File(path, "w", libver="latest") as file:
+        h5py.h5d.create(file.id, b"d", h5py.h5t.STD_I32LE, space, dcpl=creation)
+
+
+def test_sources_named_by_a_pattern(tmp_path):
+    with h5py.File(tmp_path / "all.h5", "w") as file:
+        for number in range(3):
+            write_source(tmp_path / f"100%-{number}.h5", (3, 4))
+            file[f"s{number}"] = pattern(str(number), (3, 4), "<i4")
+    write_patterns(tmp_path / "a.h5", (b"100%%-%b.h5", b"s"), (b"all.h5", b"s%b"))
+    with h5py.File(tmp_path / "a.h5") as file:
+        wanted = file["d"][...]
+    with storage_with() as storage:
+        assert np.array_equal(dataset_in(storage, tmp_path / "a.h5").read_all(), wanted)
+    assert len(wanted) == 18
+
+
+@pytest.mark.parametrize("lost", [0, 1])
+def test_a_pattern_does_not_end_quietly_at_a_lost_file(tmp_path, see, lost):
+    for number in {0, 1, 2} - {lost}:
+        write_source(tmp_path / f"part{number}.h5", (3, 4))
+    write_patterns(tmp_path / "a.h5", (b"part%b.h5", b"s"))
+    with pytest.raises(InputError, match=rf"names before .*part{lost + 1}\.h5 is lost"):
+        see(tmp_path).array("a.h5.d/d")

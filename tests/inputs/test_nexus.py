@@ -4,55 +4,25 @@ import os
 
 import fabio
 import h5py
-import hdf5plugin
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from tests.support.masters import DATA, DETECTOR, counts, older_fields, write_master
 from vfs.base.errors import InputError
 
-DATA = "x_master.h5.d/entry/data/data"
 
-
-def write_series(directory, counts=(3, 3, 2), dtype="u4", shape=(6, 8)):
-    """Returns all frames."""
-    frames = np.arange(sum(counts) * np.prod(shape)).reshape(-1, *shape) ** 2 % 60001
-    frames = frames.astype(dtype)
-    frames[:, 0, 1] = np.iinfo(dtype).max
-    mask = np.zeros(shape, "u4")
+def write_series(directory, dtype="u4"):
+    """Write eight frames in files of three, and return them."""
+    frames = counts(8, dtype=dtype)
+    mask = np.zeros(frames.shape[1:], "u4")
     mask[2, 3], mask[4, 5] = 1, 16
-    fields = {
-        "instrument/beam/incident_wavelength": (0.9763, "angstrom"),
-        "instrument/detector/description": (np.bytes_("Dectris Eiger 1M\n;"), None),
-        "instrument/detector/detector_number": ("E-02-0100", None),
-        "instrument/detector/detector_distance": (120.5, "mm"),
-        "instrument/detector/x_pixel_size": (np.float32(75e-6), "m"),
-        "instrument/detector/y_pixel_size": (np.float32(75e-6), "m"),
-        "instrument/detector/beam_center_x": (4.25, "pixel"),
-        "instrument/detector/beam_center_y": (3.5, "pixels"),
-        "instrument/detector/sensor_material": ("Si", None),
-        "instrument/detector/sensor_thickness": (450e-6, "m"),
-        "instrument/detector/count_time": (0.0099, "s"),
-        "instrument/detector/frame_time": (0.01, "s"),
-        "instrument/detector/detectorSpecific/countrate_correction_count_cutoff": (65000, None),
-        "instrument/detector/detectorSpecific/data_collection_date": (
-            "2024-05-06T07:08:09.100",
-            None,
-        ),
-        "instrument/detector/detectorSpecific/pixel_mask": (mask, None),
-        "instrument/detector/detectorSpecific/nimages": (sum(counts), None),
-        "sample/goniometer/omega": (10 + 0.25 * np.arange(sum(counts)), "degree"),
+    frames[:, mask != 0] = np.iinfo(dtype).max
+    fields = older_fields(8) | {
+        f"{DETECTOR}/description": np.bytes_("Dectris Eiger 1M\n;"),
+        f"{DETECTOR}/detectorSpecific/pixel_mask": mask,
     }
-    with h5py.File(directory / "x_master.h5", "w") as master:
-        for path, (value, units) in fields.items():
-            dataset = master.create_dataset(f"entry/{path}", data=value)
-            dataset.attrs.update({"units": np.bytes_(units)} if units else {})
-        for number, part in enumerate(np.split(frames, np.cumsum(counts)[:-1]), 1):
-            name = f"x_data_{number:06}.h5"
-            with h5py.File(directory / name, "w") as file:
-                packing = {"chunks": (1, *shape), **hdf5plugin.Bitshuffle()}
-                file.create_dataset("entry/data/data", data=part, **packing)
-            master[f"entry/data/data_{number:06}"] = h5py.ExternalLink(name, "/entry/data/data")
+    write_master(directory, frames, fields)
     return frames
 
 
@@ -66,7 +36,7 @@ def test_fabio_reads_the_series_through_a_mount(tmp_path, mount, dtype):
     assert names == [f"{number:08}.cbf" for number in range(1, 9)]
     for number, name in enumerate(names):
         image, wanted = fabio.open(str(top / f"{DATA}.frames" / name)), frames[number].astype("i4")
-        wanted[0, 1], wanted[2, 3], wanted[4, 5] = -1, -1, -2
+        wanted[2, 3], wanted[4, 5] = -1, -2
         assert_array_equal(image.data, wanted, strict=True)
         header = image.pilatus_headers
         assert header["Start_angle"] == 10 + 0.25 * number
@@ -88,6 +58,20 @@ def test_a_missing_data_file_costs_only_its_own_frames(tmp_path, see, missing, l
                 tree.array(f"{DATA}.frames/{number + 1:08}")
         else:
             assert_array_equal(tree.array(f"{DATA}.frames/{number + 1:08}"), frame)
+
+
+@pytest.mark.parametrize("recorded", [2, 5])
+def test_an_aborted_scan_ends_at_its_last_frame(tmp_path, see, recorded):
+    frames = counts(12)
+    write_master(tmp_path, frames, older_fields(12))
+    last, count = divmod(recorded, 3)
+    for number in range(last + 1, 5):
+        (tmp_path / f"x_data_{number:06}.h5").unlink()
+    with h5py.File(tmp_path / f"x_data_{last + 1:06}.h5", "w") as file:
+        file["entry/data/data"] = frames[recorded - count : recorded]
+    tree = see(tmp_path)
+    assert_array_equal(tree.array(DATA), frames[:recorded])
+    assert any("x_data_000004.h5: No such file" in line for line in tree.problems())
 
 
 def test_parts_that_make_no_series(tmp_path, see):

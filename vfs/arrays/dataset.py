@@ -190,9 +190,13 @@ class Dataset(Array):
     def _over_sources(self, found: ThroughLibrary) -> BlockArray | None:
         storage, policy, file, path = self._storage, self._policy, self.file, self.path
         element, one = np.dtype(f"V{found.itemsize}"), (1,) * len(found.extent)
+        widened = (each.widened_to for each in found.linked.sources if each.widened_to is not None)
+        element = next(widened, element)
 
         def open_source(source: LinkedDataset) -> Dataset:
-            spec = ArraySpec(source.shape or (1,), element)
+            """The blocks convert a source of narrower integers to `element`."""
+            dtype = element if source.widened_to is None else source.dtype
+            spec = ArraySpec(source.shape or (1,), np.dtype(dtype))
             return Dataset(storage, policy, source.file or file, source.path, spec, as_stored=True)
 
         def read_element(at: Shape) -> bytes:

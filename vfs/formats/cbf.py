@@ -10,7 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vfs.arrays.content import Content
+from vfs.base.errors import BadData, InputError
 from vfs.detectors.exposure import Exposure
+from vfs.formats.cbf_header import count_cutoff, header_lines
 from vfs.formats.content import Rendered
 from vfs.formats.format import Format, image_shape
 from vfs.model import Variable
@@ -21,15 +23,17 @@ _BOUNDARY = "--CIF-BINARY-FORMAT-SECTION--"
 _START_OF_DATA = b"\x0c\x1a\x04\xd5"
 _PADDING = 4095  # XDS reads past the end of the data
 _GAP, _BAD_PIXEL = -1, -2
-_SENSORS = {"si": "Silicon", "cdte": "CdTe", "gaas": "GaAs"}
 
 
 def _packed(steps: NDArray[Any]) -> bytes:
-    """Each step in 1, 2, 4 or 8 bytes, after the lowest number of each narrower width."""
+    """Write each step in 1, 2, 4 or 8 bytes, after the lowest number of each narrower width."""
     first_bytes = steps.astype(np.int8)
     wide = np.flatnonzero((steps < -127) | (steps > 127))
+    if not len(wide):
+        return first_bytes.tobytes()
     first_bytes[wide] = -128
-    values, sizes = steps[wide], np.abs(steps[wide]).view(np.uint64)
+    values = steps[wide].astype(np.int64)
+    sizes = np.abs(values)
     rest = np.zeros(len(wide), "<i2,<i4,<i8")
     rest["f0"] = np.where(sizes < 2**15, values, -(2**15))
     rest["f1"] = np.where(sizes < 2**31, values, -(2**31))
@@ -40,65 +44,49 @@ def _packed(steps: NDArray[Any]) -> bytes:
 
 
 def _byte_offsets(pixels: NDArray[Any]) -> bytes:
+    """Pack pixels as the steps between them. Steps of int32 wrap, as its readers' sums do."""
+    step_type = np.int32 if np.can_cast(pixels.dtype, np.int32) else np.int64
     pieces = []
     for start in range(0, len(pixels), _PIXELS_AT_ONCE):
-        before = pixels.item(start - 1) if start else 0
-        steps = np.diff(pixels[start : start + _PIXELS_AT_ONCE].astype(np.int64), prepend=before)
-        if pixels.dtype.kind == "i":  # readers of int32 let sums wrap, and few take wider steps
-            steps = steps.astype(np.int32).astype(np.int64)
-        pieces.append(_packed(steps))
+        before = step_type(pixels.item(start - 1) if start else 0)
+        some = pixels[start : start + _PIXELS_AT_ONCE].astype(step_type, copy=False)
+        pieces.append(_packed(np.diff(some, prepend=before)))
     return b"".join(pieces)
 
 
 def _as_detector_counts(pixels: NDArray[Any], exposure: Exposure) -> NDArray[np.int32]:
-    """Programs that read a detector's header take negative counts for pixels to leave out."""
+    """Return signed counts, in which negative numbers stand for the pixels to leave out."""
+    detector, mask = exposure.detector, exposure.mask
     counts = pixels.astype(np.int32)
-    if pixels.dtype.kind == "u" and pixels.itemsize > 1:
-        counts[pixels >= min(np.iinfo(pixels.dtype).max, 2**31)] = _GAP
-    counts[exposure.bad_pixels] = _BAD_PIXEL
-    counts[exposure.gaps] = _GAP
+    if pixels.dtype.kind == "i" and pixels.itemsize > 4:
+        counts[pixels < _BAD_PIXEL] = _BAD_PIXEL
+    # The two highest values of the bit depth are marks. For 32 bits, so are those of int32.
+    marks = np.array([2**detector.bit_depth - 1, min(2**detector.bit_depth, 2**31) - 1])
+    high = np.flatnonzero(pixels >= int(marks[1]) - 1)
+    if len(high):
+        values = pixels[high].astype(np.int64)
+        overload = np.clip(values, count_cutoff(detector) + 1, 2**31 - 1)
+        # Few bits are soon full, so there a mark that the mask doesn't explain is an overload.
+        highest = overload if mask and detector.bit_depth < 32 else _GAP
+        is_highest = (values == marks[0]) | (values == marks[1])
+        is_next = (values == marks[0] - 1) | (values == marks[1] - 1)
+        counts[high] = np.where(is_highest, highest, np.where(is_next, _BAD_PIXEL, overload))
+    if mask:
+        counts[mask.gaps] = _GAP
+        counts[mask.bad] = _BAD_PIXEL
     return counts
-
-
-def _one_line(text: str) -> str:
-    return "".join(c if c.isascii() and c.isprintable() else "?" for c in text[:200])
-
-
-def _detector_lines(exposure: Exposure) -> list[str]:
-    """In the words of the PILATUS header, which the other detectors' follow."""
-    x, y = exposure.pixel_size
-    sensor = _SENSORS.get(exposure.sensor.lower(), _one_line(exposure.sensor))
-    optional = [
-        (f"{sensor} sensor, thickness", exposure.sensor_thickness, "{:.6f} m"),
-        ("Exposure_time", exposure.exposure_time, "{:.7f} s"),
-        ("Exposure_period", exposure.period, "{:.7f} s"),
-        ("Count_cutoff", exposure.count_cutoff, "{:.0f} counts"),
-        ("Start_angle", exposure.start_angle, "{:.6f} deg."),
-        ("Angle_increment", exposure.angle_increment, "{:.6f} deg."),
-    ]
-    lines = [
-        f"Detector: {_one_line(exposure.detector)}",
-        *([_one_line(exposure.time)] if exposure.time else []),
-        f"Pixel_size {x * 1e6:.6g}e-6 m x {y * 1e6:.6g}e-6 m",
-        f"Wavelength {exposure.wavelength * 1e10:.6f} A",
-        f"Detector_distance {exposure.distance:.6f} m",
-        "Beam_xy ({:.3f}, {:.3f}) pixels".format(*exposure.beam_centre),
-        *(f"{name} {form.format(value)}" for name, value, form in optional if value is not None),
-    ]
-    return [
-        '_array_data.header_convention "PILATUS_1.2"',
-        "_array_data.header_contents",
-        ";",
-        *(f"# {line}" for line in lines),
-        ";",
-        "",
-    ]
 
 
 def _render(variable: Variable, _block: int) -> bytes:
     height, width = image_shape(variable) or (0, 0)
-    pixels = variable.array().read_all().reshape(-1)
     exposure = variable.exposure(0) if variable.exposure else None
+    try:
+        header = header_lines(exposure, height, width) if exposure else []
+        if not exposure and variable.spec.dtype.itemsize > 4:
+            raise BadData("it gives no wavelength or geometry, and a plain CBF holds 32 bits")
+    except BadData as refusal:
+        raise InputError(variable.origin.files[0].path, str(refusal)) from None
+    pixels = variable.array().read_all().reshape(-1)
     if exposure:
         pixels = _as_detector_counts(pixels, exposure)
     data = _byte_offsets(pixels)
@@ -109,7 +97,7 @@ def _render(variable: Variable, _block: int) -> bytes:
         "",
         "data_image",
         "",
-        *(_detector_lines(exposure) if exposure else ()),
+        *header,
         "_array_data.data",
         ";",
         _BOUNDARY,
@@ -136,7 +124,8 @@ def _accepts(variable: Variable) -> bool:
     shape, dtype, _ = variable.spec
     image = image_shape(variable)
     is_one_image = image is not None and prod(shape) == prod(image) <= _MAX_PIXELS
-    return is_one_image and dtype.kind in "iu" and dtype.itemsize <= 4
+    fits = dtype.itemsize <= 4 or variable.exposure is not None  # whose counts become int32
+    return is_one_image and dtype.kind in "iu" and fits
 
 
 def _build(variable: Variable) -> Content:

@@ -11,7 +11,9 @@ import posixpath
 import stat
 from collections.abc import Iterator, Sequence
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from vfs.base.errors import OUT_OF_REACH, BadData
 from vfs.base.limits import MAX_LINK_HOPS
@@ -81,6 +83,8 @@ class LinkedDataset(NamedTuple):
     fault: str = ""  # why none of it can be read
     gap: str = ""  # why some of it can't
     chunk_size: int = 1  # in elements
+    dtype: np.dtype[Any] | None = None  # if its stored bytes are plain numbers
+    widened_to: np.dtype[Any] | None = None  # the virtual dataset's type, if that is another
 
 
 class Segment(NamedTuple):
@@ -262,25 +266,40 @@ def _sources_of(
 ) -> tuple[list[LinkedDataset], list[tuple[int, Mapping]]]:
     home = os.fsdecode(h5py.h5f.get_name(dataset))
     note_other_file()  # even its own file is opened again by name
+
+    def find(name: str, inner: str) -> LinkedDataset:
+        found_at = home if name == "." else _find_linked_file(name, home)
+        try:
+            file = elsewhere if name == "." else policy.admit(found_at, home)
+            return _examined(LinkedDataset(found_at, inner, file), dataset, policy, hops)
+        except _TooDeep:
+            raise
+        except BadData as refusal:
+            return LinkedDataset(found_at, inner, fault=str(refusal))
+
     numbers: dict[tuple[str, str], int] = {}
     sources: list[LinkedDataset] = []
     mappings = []
-    for name, inner, mapping in mappings_of(dataset.get_create_plist()):
+    for name, inner, mapping in mappings_of(dataset):
+        if mapping is None:
+            if not (unused := find(name, inner)).fault:  # so not even the shape can be trusted
+                raise BadData(f"a source that its pattern names before {unused.found_at} is lost")
+            continue
         number = numbers.setdefault((name, inner), len(sources))
         if number == len(sources):
-            found_at = home if name == "." else _find_linked_file(name, home)
-            try:
-                file = elsewhere if name == "." else policy.admit(found_at, home)
-                source = _examined(LinkedDataset(found_at, inner, file), dataset, policy, hops)
-            except _TooDeep:
-                raise
-            except BadData as refusal:
-                source = LinkedDataset(found_at, inner, fault=str(refusal))
-            sources.append(source)
+            sources.append(find(name, inner))
         source = sources[number]
         if not source.fault and (misfit := mapping.misfit(source.shape)):
             fault = f"its data is in {source.found_at}: {inner}, {misfit}"
-            source = sources[number] = source._replace(fault=fault)
+            # HDF5 itself reads part of a source only if the mapping names a part.
+            can_cut = mapping.taken is not None or not source.is_odd
+            halves = mapping.cut_short(source.shape) if can_cut else None
+            if halves:
+                mapping, lacking = halves
+                mappings.append((len(sources), lacking))
+                sources.append(source._replace(fault=fault))
+            else:
+                source = sources[number] = source._replace(fault=fault)
         if mapping.is_unlimited and (source.fault or source.gap):
             raise BadData(source.fault or source.gap)  # not even the shape can be trusted
         mappings.append((number, mapping))
@@ -299,17 +318,34 @@ def _examined(source: LinkedDataset, virtual: H5, policy: LinkPolicy, hops: int)
             chunk = creation.get_chunk() if creation.get_layout() == h5py.h5d.CHUNKED else ()
             is_alike = dataset.get_type() == virtual.get_type()
             is_alike = is_alike and is_stored_as_numpy(dataset) and is_stored_as_numpy(virtual)
+            is_plain = dataset.dtype.kind in "iuf" and is_stored_as_numpy(dataset)
+            dtype = dataset.dtype if is_plain else None
+            is_widened = is_plain and not is_alike and _is_widened(dataset, virtual)
     except (OSError, KeyError, RuntimeError, ValueError, TypeError) as error:
         if system_errno(error) not in OUT_OF_REACH:
             reraise_unless_damage(error)
         fault = f"its data is in {source.found_at}: {source.path}: {damage_cause(error)}"
         return source._replace(fault=fault)
     # Opened by its real path, a symbolic link's target would look for its own files elsewhere.
-    is_odd = not is_alike or (bool(inner.files) and os.path.islink(source.found_at))
+    is_odd = not (is_alike or is_widened) or (bool(inner.files) and os.path.islink(source.found_at))
     gap = next(iter(inner.gaps.values()), "")
     return source._replace(
-        shape=shape, behind=inner.files, is_odd=is_odd, gap=gap, chunk_size=prod(chunk)
+        shape=shape,
+        behind=inner.files,
+        is_odd=is_odd,
+        gap=gap,
+        chunk_size=prod(chunk),
+        dtype=dtype,
+        widened_to=virtual.dtype if is_widened else None,
     )
+
+
+def _is_widened(source: H5, virtual: H5) -> bool:
+    """Return whether a virtual dataset has a type of integers that holds all of its source's."""
+    are_integers = source.dtype.kind in "iu" and virtual.dtype.kind in "iu"
+    are_plain = not (source.dtype.metadata or virtual.dtype.metadata)  # an enum goes by its names
+    fits = np.can_cast(source.dtype, virtual.dtype) and virtual.dtype.isnative
+    return are_integers and are_plain and fits and is_stored_as_numpy(virtual)
 
 
 def confirm_files_read(file: H5, dataset: H5, start: Shape, shape: Shape, linked: Linked) -> None:

@@ -4,6 +4,7 @@ A mapping pairs a selection of the dataset with one of a source, element by elem
 Only `mappings_of` needs h5py.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from itertools import islice, product
 from math import prod
@@ -17,6 +18,7 @@ from vfs.storage.h5jobs import H5, h5py
 Shape = tuple[int, ...]
 
 MAX_PIECES = 100_000  # of one dataset
+_BLOCKS_PAST_THE_END = 10  # that are looked for, since HDF5 stops at the first that is missing
 _UNLIMITED = 2**64 - 1
 
 
@@ -30,7 +32,7 @@ class Runs(NamedTuple):
 
     @classmethod
     def of(cls, start: int, stride: int, number: int, length: int) -> "Runs":
-        """With runs that touch each other made one."""
+        """Return the runs, with those that touch each other made one."""
         if _UNLIMITED not in (number, length) and (number == 1 or stride == length):
             return cls(start, max(number * length, 1), 1, number * length)
         return cls(start, stride, number, length)
@@ -44,13 +46,18 @@ class Runs(NamedTuple):
         return self.number * self.length
 
     def size_below(self, end: int) -> int:
-        """How many indices before `end` are selected."""
+        """Return how many indices before `end` are selected."""
         whole, rest = divmod(max(end - self.start, 0), max(self.stride, self.length))
         return min(self.size, whole * self.length + min(rest, self.length))
 
     def place(self, index: int) -> int:
-        """Of the index-th of those selected."""
+        """Return the position on the axis of the index-th selected element."""
         return self.start + index // self.length * self.stride + index % self.length
+
+    def part(self, start: int, stop: int) -> "Runs":
+        """Return a range of the selected indices, which must be one run or single indices."""
+        stride = 1 if self.number == 1 else self.stride
+        return Runs.of(self.place(start), stride, stop - start, 1)
 
 
 Slab = tuple[Runs, ...]  # what HDF5 calls a regular hyperslab
@@ -77,7 +84,7 @@ class Mapping(NamedTuple):
 
     @property
     def is_unlimited(self) -> bool:
-        """Then it grows with its source, which so decides the dataset's shape."""
+        """Whether it grows with its source, which then decides the dataset's shape."""
         return any(runs.is_unlimited for slab in self.target for runs in slab)
 
     @property
@@ -85,7 +92,7 @@ class Mapping(NamedTuple):
         return sum(prod(runs.size for runs in slab) for slab in self.target)
 
     def misfit(self, shape: Shape) -> str:
-        """What is wrong with a source of this shape, where HDF5 would make up values."""
+        """Return what is wrong with a source of this shape, where HDF5 would make up values."""
         if self.taken is None:
             fits = prod(shape) == self.size
         else:
@@ -98,10 +105,32 @@ class Mapping(NamedTuple):
                     return "which is too short"
         return ""
 
-    def pieces(self, shape: Shape) -> Iterator[Piece]:
-        """For a source of this shape, which fits. Raises `OddMapping`.
+    def cut_short(self, shape: Shape) -> "tuple[Mapping, Mapping] | None":
+        """Split the mapping where a source ends that has too few entries, as after an aborted scan.
 
-        They are of no use if more than `MAX_PIECES` come.
+        Return what the source has and what it lacks, or None if it misfits in another way.
+        """
+        if self.is_unlimited or len(self.target) != 1 or not (shape and self.target[0]):
+            return None
+        ours, *our_rest = self.target[0]
+        taken = self.taken or (box_slab([0] * len(shape), (ours.size, *shape[1:])),)
+        if len(taken) != 1 or len(taken[0]) != len(shape):
+            return None
+        theirs, *their_rest = taken[0]
+        count = theirs.size_below(shape[0])
+        if ours.size != theirs.size or not 0 < count < ours.size:
+            return None
+        if any(runs.number > 1 and runs.length > 1 for runs in (ours, theirs)):
+            return None
+        kept = Mapping(((ours.part(0, count), *our_rest),), ((theirs.part(0, count), *their_rest),))
+        if kept.misfit(shape) or kept.size != count * prod(runs.size for runs in their_rest):
+            return None
+        return kept, Mapping(((ours.part(count, ours.size), *our_rest),), None)
+
+    def pieces(self, shape: Shape) -> Iterator[Piece]:
+        """Cut the mapping into boxes, for a source of this shape that fits.
+
+        Raises `OddMapping`. The boxes are of no use if more than `MAX_PIECES` come.
         """
         taken = (box_slab([0] * len(shape), shape),) if self.taken is None else self.taken
         if not self.size:
@@ -129,7 +158,7 @@ class Mapping(NamedTuple):
 
 
 class OddMapping(Exception):
-    """A mapping is no matter of a few boxes, so only HDF5 can follow it."""
+    """A mapping can't be cut into a few boxes, so only HDF5 can follow it."""
 
 
 def long_axes(shape: Sequence[int]) -> list[int]:
@@ -143,7 +172,7 @@ def is_consecutive(box: Sequence[int], shape: Shape) -> bool:
 
 
 def _common_runs(ours: Runs, theirs: Runs, size: int) -> Iterator[tuple[int, int, int]]:
-    """Each stretch that neither side breaks: its start on both sides, and its length."""
+    """Yield each stretch that neither side breaks: its start on both sides, and its length."""
     index = 0
     while index < size:
         length = min(size - index, *(runs.length - index % runs.length for runs in (ours, theirs)))
@@ -151,16 +180,44 @@ def _common_runs(ours: Runs, theirs: Runs, size: int) -> Iterator[tuple[int, int
         index += length
 
 
-def mappings_of(creation: H5) -> Iterator[tuple[str, str, Mapping]]:
-    """From a dataset's creation properties, each after its source's file name and path."""
+class Source(NamedTuple):
+    """The file and the dataset that a mapping takes its elements from."""
+
+    file_name: str
+    path: str
+    mapping: Mapping | None  # None for one that a pattern names past the dataset's end
+
+
+def mappings_of(dataset: H5) -> Iterator[Source]:
+    """Yield the sources of a low-level dataset. A name with `%b` stands for one source a block."""
+    creation = dataset.get_create_plist()
     for index in range(creation.get_virtual_count()):
-        names = (creation.get_virtual_filename(index), creation.get_virtual_dsetname(index))
-        if any("%b" in name.replace("%%", "") for name in names):
-            raise BadData("its data is in files or datasets that are named by a pattern")
+        name, path = creation.get_virtual_filename(index), creation.get_virtual_dsetname(index)
         source = creation.get_virtual_srcspace(index)
         taken = None if source.get_select_type() == h5py.h5s.SEL_ALL else _slabs_of(source)
         mapping = Mapping(_slabs_of(creation.get_virtual_vspace(index)), taken)
-        yield names[0].replace("%%", "%"), names[1].replace("%%", "%"), mapping
+        is_pattern = any("%b" in each.replace("%%", "") for each in (name, path))
+        blocks = _blocks_of(mapping, dataset.shape) if is_pattern else [mapping]
+        for number, block in enumerate(blocks):
+            yield Source(_filled_in(name, number), _filled_in(path, number), block)
+
+
+def _filled_in(name: str, block: int) -> str:
+    return re.sub("%[%b]", lambda match: "%" if match[0] == "%%" else str(block), name)
+
+
+def _blocks_of(mapping: Mapping, shape: Shape) -> Iterator[Mapping | None]:
+    """Yield a mapping for each block of a pattern within the dataset, and None for a few more."""
+    (slab,) = mapping.target
+    axis = next(axis for axis, runs in enumerate(slab) if runs.is_unlimited)
+    start, stride, _, length = slab[axis]
+    starts = range(start, max(shape[axis], start + 1), stride)
+    if len(starts) > MAX_PIECES:
+        raise BadData(f"its pattern names more than the limit of {MAX_PIECES} sources")
+    for at in starts:
+        block = (*slab[:axis], Runs.of(at, 1, 1, length), *slab[axis + 1 :])
+        yield Mapping((block,), mapping.taken)
+    yield from [None] * _BLOCKS_PAST_THE_END
 
 
 def _slabs_of(space: H5) -> tuple[Slab, ...]:
@@ -177,7 +234,7 @@ def _slabs_of(space: H5) -> tuple[Slab, ...]:
 def boxes_within(
     slabs: Sequence[Slab], corner: Shape, shape: Shape
 ) -> Iterator[tuple[tuple[int, int], ...]]:
-    """What the slabs have in a box, as boxes with a start and a length on each axis."""
+    """Yield the parts of the slabs in a box, each as a start and a length on every axis."""
     for slab in slabs:
         yield from product(*map(_runs_within, slab, corner, shape))
 

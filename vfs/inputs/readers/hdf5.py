@@ -58,8 +58,8 @@ class LoneGroup(Group):
             for name in filter(nexus.is_part_name, members)
             if isinstance(part := members[name], Variable)
         }
-        top = LoneGroup(self._context, self._file)
-        return nexus.FrameSeries(top, parts | present) if present else None
+        master = nexus.Master(self._context, self._file)
+        return nexus.FrameSeries(master, parts | present) if present else None
 
     def _find_members(self) -> "_Members":
         context, file = self._context, self._file
@@ -102,8 +102,8 @@ class LoneGroup(Group):
         variable = PlainVariable(
             Scope.DATASET, spec, array, origin, (path, spec.shape), self.cache, None, describe
         )
-        if path == nexus.FRAMES_PATH and len(spec.shape) == 3:
-            variable.exposure = partial(nexus.exposure_in, LoneGroup(context, file), spec)
+        if path == nexus.FRAMES_PATH and nexus.holds_frames(spec):
+            variable.exposure = partial(nexus.Master(context, file).exposure, spec)
         return variable
 
 
