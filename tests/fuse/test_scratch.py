@@ -3,10 +3,12 @@ import errno
 import fcntl
 import mmap
 import os
+import resource
 import shutil
 import stat
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import h5py
@@ -308,3 +310,66 @@ def test_a_file_is_let_go_of_after_a_write_that_failed(run, tmp_path, mount):
             return [fd for fd in Path(f"/proc/{m.pid}/fd").iterdir() if "/big" in os.readlink(fd)]
 
     wait_until(lambda: held() == [], "the removed file to be closed")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_through_the_mount", [True, False])
+def test_a_name_that_is_replaced_by_rename_always_opens(shared, is_through_the_mount):
+    top, directory = shared
+    writable = top if is_through_the_mount else directory
+    (state := top / "state.txt").write_text("later")
+
+    def replace():
+        for _ in range(150 if is_through_the_mount else 10**6):
+            if all(reader.done() for reader in readers):
+                return
+            # A longer life for each inode number, which the directory's filesystem uses again.
+            with open(writable / "state.txt"):
+                (writable / "draft").write_text("later")
+                (writable / "draft").rename(writable / "state.txt")
+
+    def read():
+        for _ in range(60):
+            assert state.read_text() == "later" and os.access(state, os.R_OK)
+
+    with ThreadPoolExecutor(4) as pool:
+        readers = [pool.submit(read) for _ in range(3)]
+        for job in (pool.submit(replace), *readers):
+            job.result(60)
+    state.unlink()
+
+
+def test_a_write_that_partly_fits_gives_a_short_count(run, tmp_path, mount):
+    m = mount(run, "--scratch", tmp_path / "dir")
+    (m.path / "mapped").write_bytes(bytes(102_400))
+    resource.prlimit(m.pid, resource.RLIMIT_FSIZE, (100_000, 100_000))
+    with open(m.path / "out", "ab", 0) as out:
+        assert [out.write(b"z" * 2**16) for _ in range(2)] == [2**16, 100_000 - 2**16]
+        fails_with(errno.EFBIG, out.write, b"z")
+        os.fsync(out.fileno())
+    assert (m.path / "out").read_bytes() == b"z" * 100_000
+    with open(m.path / "mapped", "r+b") as file, mmap.mmap(file.fileno(), 0) as pages:
+        pages[-1] = 1
+        with pytest.raises(OSError):
+            pages.flush()
+
+
+def test_a_mount_removes_the_drafts_of_dead_mounts_only(run, tmp_path, mount):
+    (directory := tmp_path / "dir/a/b").mkdir(parents=True)
+    code = (
+        "import sys; from vfs.fuse.overlay.directory import Scratch;"
+        "from vfs.fuse.overlay.drafts import draft_in\n"
+        "with draft_in(Scratch(*sys.argv[1:], '/none', is_shared=False), ('a', 'b')) as name:\n"
+        "    open(f'{sys.argv[1]}/a/b/{name}', 'w'); print(name, flush=True); sys.stdin.read()"
+    )
+    command = [sys.executable, "-c", code, tmp_path / "dir", run]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, **pipes) as dead, subprocess.Popen(command, **pipes) as alive:
+        names = [each.stdout.readline().strip() for each in (dead, alive)]
+        assert sorted(os.listdir(directory)) == sorted(names)
+        dead.kill()
+        dead.wait(20)
+        top = mount(run, "--scratch", tmp_path / "dir").path
+        assert os.listdir(directory) == names[1:]
+        assert not [name for name in os.listdir(top) if name.startswith(".runfs")]
+    assert [path.name for path in (tmp_path / "dir").rglob("*")] == ["a", "b"]

@@ -55,12 +55,15 @@ class ScratchFd:
             data += more
         return data
 
-    def write(self, user: User | None, offset: int, data: bytes) -> None:
-        """As the user, since root would pass a quota."""
-        done = 0
+    def write(self, user: User | None, offset: int, data: bytes) -> int:
+        """Write as the user, since root would pass a quota. A full disk gives a short count."""
         with acting_as(user):
-            while done < len(data):
-                done += os.pwrite(self.fd, memoryview(data)[done:], offset + done)
+            return os.pwrite(self.fd, data, offset)
+
+    def write_all(self, user: User | None, offset: int, data: bytes) -> None:
+        done = 0
+        while done < len(data):
+            done += self.write(user, offset + done, data[done:])
 
     def sync(self) -> None:
         readable = self.child(".", os.O_RDONLY)
@@ -157,6 +160,16 @@ class Scratch:
         if flags != os.O_PATH and user and not can_act_for_others():
             self.require(user, file, os.R_OK)
         return file
+
+    def open_again(self, user: User | None, file: ScratchFd, flags: int) -> ScratchFd:
+        """Open a file that may have lost its name, through a descriptor of its path."""
+        if flags == os.O_PATH:
+            return file
+        if user and not can_act_for_others():
+            self.require(user, file, os.R_OK)
+            user = None
+        with acting_as(user):
+            return ScratchFd(os.open(file.path, flags | os.O_NONBLOCK))
 
     def names(self, user: User | None, parts: Parts) -> list[str]:
         with self.reading(user, parts) as directory:

@@ -8,7 +8,6 @@ import contextlib
 import errno
 import os
 import resource
-import secrets
 import threading
 import time
 from collections.abc import Iterator
@@ -20,14 +19,14 @@ from vfs.fuse.access.users import Caller, User, acting_as, umask_of_process
 from vfs.fuse.filesystem import BRIEF_SECONDS, CallFailed, Opened
 from vfs.fuse.inodes import Backing, Inode
 from vfs.fuse.overlay.directory import ScratchFd, backing_of, check_changeable
-from vfs.fuse.overlay.lookup import Overlay, passing_errors_on, scratch_key, user_of
+from vfs.fuse.overlay.drafts import draft_in
+from vfs.fuse.overlay.lookup import GONE, Overlay, passing_errors_on, scratch_key, user_of
 from vfs.storage.blocking import CHECK_SECONDS, require_worker_thread, stop_if_abandoned
 from vfs.tree.nodes import Node
 
 _MAX_COPIED_BYTES = 2**30  # of an unlisted file that is changed without being truncated
 _COPIED_AT_ONCE = 2**20
 _SPARE_DESCRIPTORS = 256
-_GONE = (0, 0)
 
 
 class Changes(NamedTuple):
@@ -49,6 +48,7 @@ class _Handle:
     umask: int = 0
     file: ScratchFd | None = None
     backing: Backing | None = None
+    cut_short_at: int | None = None  # where a write stopped that nobody has taken up again
 
 
 class OverlayFiles:
@@ -71,7 +71,7 @@ class OverlayFiles:
         inode = self._inodes.records[number]
         with self._turn_at(inode):
             if inode.backing:
-                return self._open_scratch(inode, inode.backing, flags, caller)
+                return self._open_scratch(inode, flags, caller)
             changes = flags & (os.O_ACCMODE | os.O_TRUNC)
             if changes and not self.overlay.access(number, os.W_OK, caller):
                 raise CallFailed(errno.EACCES)
@@ -96,7 +96,8 @@ class OverlayFiles:
         with passing_errors_on():
             return file.read(offset, length)
 
-    def write(self, handle: int, offset: int, data: bytes) -> None:
+    def write(self, handle: int, offset: int, data: bytes) -> int:
+        """Return how much was written, which is less than all when the disk fills up."""
         require_worker_thread()
         ours = self.handles[handle]
         if (file := ours.file) is None:
@@ -108,7 +109,12 @@ class OverlayFiles:
                 inode.is_spoilt = True
                 raise
         with passing_errors_on():
-            file.write(ours.user, offset, data)
+            if ours.cut_short_at == offset:
+                ours.cut_short_at = None
+            written = file.write(ours.user, offset, data)
+        if written < len(data):
+            ours.cut_short_at = offset + written
+        return written
 
     def flush(self, handle: int) -> None:
         """A network filesystem reports a failed write when a descriptor is closed."""
@@ -117,9 +123,15 @@ class OverlayFiles:
                 os.close(os.dup(file.fd))
 
     def fsync(self, handle: int, is_data_only: bool) -> None:
+        """Also report a write that was cut short: of mapped pages, the kernel ignores that."""
         if file := self._file_of(handle):
             with passing_errors_on():
                 (os.fdatasync if is_data_only else os.fsync)(file.fd)
+            backing = self.handles[handle].backing
+            for other in list(self.handles.values()):
+                if other.backing == backing and other.cut_short_at is not None:
+                    other.cut_short_at = None
+                    raise CallFailed(errno.ENOSPC)
 
     def release(self, handle: int) -> None:
         self._filesystem.release(handle)
@@ -132,7 +144,7 @@ class OverlayFiles:
         if not inode.backing:
             return self._filesystem.getattr(number, caller)
         with passing_errors_on():
-            file = self._reach(inode)
+            file = self._reach(inode, caller)
             return (status := os.fstat(file.fd)), status.st_size, BRIEF_SECONDS
 
     def setattr(
@@ -145,7 +157,7 @@ class OverlayFiles:
                 self._take_over_for_setattr(inode, changes.size, caller)
         with passing_errors_on():
             self._scratch.require_writer(user)
-            file, given = self._reach(inode), self._file_of(handle)
+            file, given = self._reach(inode, caller), self._file_of(handle)
             check_changeable(file)
             with acting_as(user):
                 if changes.size is not None:
@@ -161,16 +173,19 @@ class OverlayFiles:
         self.handles[handle := next(self._filesystem.handles)] = _Handle(user, 0, file, backing)
         return Opened(handle)
 
-    def note_gone(self, backing: Backing) -> None:
-        """A scratch file has lost its name. If it took an unlisted file's inode, that goes back."""
+    def note_gone(self, backing: Backing, *, is_replaced: bool = False) -> None:
+        """Note that a scratch file has lost its name.
+
+        If it took an unlisted file's inode, that goes back, unless another file has the name now.
+        """
         inode, key = self._inodes.with_key(scratch_key(backing)), self._taken_over.pop(backing, 0)
         self._inodes.unassign(scratch_key(backing))
-        if inode and not self._opened(backing):
-            if key and not self._inodes.with_key(key):
+        if inode and not (self._opened(backing) or self.overlay.is_kept_for_repeat(backing)):
+            if key and not is_replaced and not self._inodes.with_key(key):
                 inode.size, inode.is_sized, inode.is_spoilt = None, False, True
                 inode.key, inode.backing = key, None
             else:
-                inode.key, inode.backing = 0, _GONE  # its filesystem will use the number again
+                inode.key, inode.backing = 0, GONE  # its filesystem will use the number again
 
     @contextlib.contextmanager
     def _turn_at(self, inode: Inode) -> Iterator[None]:
@@ -203,14 +218,14 @@ class OverlayFiles:
     def _opened(self, backing: Backing | None) -> ScratchFd | None:
         return next((h.file for h in list(self.handles.values()) if h.backing == backing), None)
 
-    def _reach(self, inode: Inode) -> ScratchFd:
+    def _reach(self, inode: Inode, caller: Caller) -> ScratchFd:
         """An open file may have no name left."""
         if file := self._opened(inode.backing):
             return file
         with self.overlay.by_path():
-            return self._scratch.open(None, inode.parts, inode.backing or _GONE)
+            return self.overlay.open_scratch(None, inode, caller)
 
-    def _open_scratch(self, inode: Inode, backing: Backing, flags: int, caller: Caller) -> Opened:
+    def _open_scratch(self, inode: Inode, flags: int, caller: Caller) -> Opened:
         self.check_room()
         self._filesystem.admit(self._filesystem.nodes, inode, caller)
         user = user_of(caller)
@@ -219,13 +234,14 @@ class OverlayFiles:
         with self.overlay.by_path():
             if access:
                 self._scratch.require_writer(user)
-            file = self._scratch.open(user, inode.parts, backing, access)
+            file = self.overlay.open_scratch(user, inode, caller, access)
             if access:
                 check_changeable(file)
             if flags & os.O_TRUNC:
                 with acting_as(user):
                     os.ftruncate(file.fd, 0)
-        return self.hand_out(user, file, backing)
+            # Within the lock, so that no rename takes the inode for one that nobody has open.
+            return self.hand_out(user, file, backing_of(os.fstat(file.fd)))
 
     def _take_over_for_setattr(self, inode: Inode, length: int | None, caller: Caller) -> None:
         user = user_of(caller)
@@ -254,26 +270,22 @@ class OverlayFiles:
         if not all(other and other.user == user for other in sharing):
             raise CallFailed(errno.ETXTBSY)
         *parents, name = inode.parts
-        draft = f".runfs-{secrets.token_hex(8)}"
-        with self.overlay.by_path():
-            self._scratch.make_counterparts(user, tuple(parents))
-            with self._scratch.writing(user, tuple(parents)) as directory:
-                file = directory.child(draft, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
-                # The input's bytes must reach nobody whom its permissions keep out.
-                file.set_mode((0o600 if length else 0o666) & ~writer.umask)
-        try:
+        with contextlib.ExitStack() as cleanup:
+            with self.overlay.by_path():
+                self._scratch.make_counterparts(user, tuple(parents))
+                draft = cleanup.enter_context(draft_in(self._scratch, tuple(parents)))
+                with self._scratch.writing(user, tuple(parents)) as directory:
+                    file = directory.child(draft, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+                    # The input's bytes must reach nobody whom its permissions keep out.
+                    file.set_mode((0o600 if length else 0o666) & ~writer.umask)
             for at in range(0, length, _COPIED_AT_ONCE):
                 piece = content.read_bytes(at, min(_COPIED_AT_ONCE, length - at))
                 with passing_errors_on():
-                    file.write(user, at, piece)
+                    file.write_all(user, at, piece)
             with self.overlay.by_path():
                 with acting_as(user):
                     os.rename(draft, name, src_dir_fd=directory.fd, dst_dir_fd=directory.fd)
                 self._pass_inode_on(inode, file, [other for other in sharing if other])
-        except BaseException:
-            with contextlib.suppress(OSError):
-                os.unlink(draft, dir_fd=directory.fd)
-            raise
         return file
 
     def _pass_inode_on(self, inode: Inode, file: ScratchFd, handles: list[_Handle]) -> None:

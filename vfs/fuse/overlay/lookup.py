@@ -25,13 +25,16 @@ from vfs.fuse.access.users import Caller, User, is_owner, user_of_process
 from vfs.fuse.filesystem import CallFailed, Filesystem
 from vfs.fuse.inodes import Backing, Entry, Inode, Nodes
 from vfs.fuse.listings import Listing
-from vfs.fuse.overlay.directory import Scratch, backing_of
+from vfs.fuse.overlay.directory import Scratch, ScratchFd, backing_of
+from vfs.fuse.overlay.drafts import is_draft_or_marker, remove_dead_drafts
 from vfs.storage.blocking import require_worker_thread
 from vfs.storage.permissions import REFUSALS
 from vfs.tree.nodes import Directory, LazyNames, Node
 
+GONE = (0, 0)  # the backing of an inode whose scratch file was removed
 _MAX_HIDDEN_NAMED = 100  # for each refresh, so that they leave room for real problems
 _BYTES_PER_NAME = 128
+_REPEAT_SECONDS = 5  # within which the kernel repeats a call that got ESTALE
 
 
 class Meaning(NamedTuple):
@@ -40,6 +43,14 @@ class Meaning(NamedTuple):
     node: Node | None
     is_fixed: bool  # whether the tree has it for good
     status: os.stat_result | None = None  # of the scratch file that has the name instead
+
+
+class _Repeat(NamedTuple):
+    """A call that the kernel is repeating, and the file that its new lookup has found."""
+
+    end: float
+    file: ScratchFd | None = None
+    backing: Backing | None = None
 
 
 class Overlay:
@@ -54,12 +65,18 @@ class Overlay:
         self._paths = threading.Lock()
         self._timeout = filesystem.tree.current.context.options.io_timeout
         self._hidden: set[str] = set()
+        self._repeats: dict[int, _Repeat] = {}  # by the caller's thread
+        remove_dead_drafts(scratch)
 
     def lookup(self, parent: int, name: bytes, caller: Caller) -> Entry:
         nodes, directory = self.filesystem.nodes, self.inodes.records[parent]
         node, is_fixed, status = self.meaning(nodes, directory, name, caller)
+        if status and self._repeats and not stat.S_ISDIR(status.st_mode):
+            status = self._keep_for_repeat(directory, name, caller, status, node is not None)
         if status:
             return scratch_entry(directory, name, status)
+        if node is None:
+            self._repeats.pop(caller.pid, None)
         if self.removed.get((caller.pid, parent, name), 0) > time.monotonic():
             node = None
         viewer = 0 if is_fixed or is_owner(caller) else caller.uid
@@ -73,19 +90,19 @@ class Overlay:
         if not inode.backing:
             return self.filesystem.readlink(number, caller)
         with self.by_path():
-            link = self.scratch.open(None, inode.parts, inode.backing)
+            link = self.open_scratch(None, inode, caller)
             target = os.readlink("", dir_fd=link.fd)
             self.scratch.check_link(inode.parts, target)
         return target
 
     def access(self, number: int, mode: int, caller: Caller) -> bool:
         inode = self.inodes.records[number]
-        if backing := inode.backing:
+        if inode.backing:
             user = user_of(caller)
             with self.by_path():
                 if mode & os.W_OK:
                     self.scratch.require_writer(user)
-                self.scratch.require(user, self.scratch.open(None, inode.parts, backing), mode)
+                self.scratch.require(user, self.open_scratch(None, inode, caller), mode)
             return True
         is_allowed = self.filesystem.access(number, mode & ~os.W_OK, caller)
         if not (is_allowed and mode & os.W_OK):
@@ -122,6 +139,52 @@ class Overlay:
                 yield
             finally:
                 self._paths.release()
+
+    def open_scratch(
+        self, user: User | None, inode: Inode, caller: Caller, flags: int = os.O_PATH
+    ) -> ScratchFd:
+        """Open the scratch file that a lookup has found. Call this within `by_path`.
+
+        If another file has taken its name since, ESTALE makes the kernel repeat the lookup and the
+        call. It does so only once, so that second lookup keeps its file open for the call.
+        """
+        repeat = self._repeats.get(caller.pid)
+        if repeat and repeat.file and repeat.backing == inode.backing:
+            self._repeats.pop(caller.pid, None)
+            return self.scratch.open_again(user, repeat.file, flags)
+        try:
+            return self.scratch.open(user, inode.parts, inode.backing or GONE, flags)
+        except CallFailed as error:
+            if error.errno == errno.ESTALE:
+                self._repeats[caller.pid] = _Repeat(time.monotonic() + _REPEAT_SECONDS)
+            raise
+
+    def is_kept_for_repeat(self, backing: Backing) -> bool:
+        return any(repeat.backing == backing for repeat in list(self._repeats.values()))
+
+    def _keep_for_repeat(
+        self, parent: Inode, name: bytes, caller: Caller, status: os.stat_result, is_shadowing: bool
+    ) -> os.stat_result | None:
+        """Open what has the name now, if the caller is repeating a call, and return its status."""
+        with self.by_path():
+            now = time.monotonic()
+            for pid, each in list(self._repeats.items()):
+                if each.end < now:
+                    self._repeats.pop(pid, None)
+            repeat = self._repeats.get(caller.pid)
+            if repeat is None:
+                return status
+            try:
+                with self.scratch.reading(user_of(caller), parent.parts) as directory:
+                    file = directory.child(os.fsdecode(name), os.O_PATH)
+            except FileNotFoundError:
+                return None
+            found = os.fstat(file.fd)
+            is_alike = stat.S_IFMT(found.st_mode) == stat.S_IFMT(status.st_mode)
+            if not is_alike or (is_shadowing and found.st_uid != status.st_uid):
+                return status  # the checks of the lookup don't hold for this file
+            self._repeats[caller.pid] = _Repeat(repeat.end, file, backing_of(found))
+            return found
 
     def meaning(self, nodes: Nodes, parent: Inode, name: bytes, caller: Caller) -> Meaning:
         node = self.filesystem.find(nodes, parent, name, caller)
@@ -168,7 +231,8 @@ class Overlay:
         """Whether a name in a counterpart is a scratch file to the caller."""
         node = nodes.find(parent, name)
         if node is None:
-            return not self.filesystem.is_control(parent, name)
+            is_ours = is_draft_or_marker(os.fsdecode(name))
+            return not (is_ours or self.filesystem.is_control(parent, name))
         status = self.status(None, parent, name)
         if status is None or (isinstance(node, Directory) and stat.S_ISDIR(status.st_mode)):
             return False

@@ -99,7 +99,7 @@ class OverlayNames:
                 inode.parent, inode.name = target, new[1]
             self._overlay.removed.pop((caller.pid, *new), None)
             if replaced:
-                self._files.note_gone(backing_of(replaced))
+                self._files.note_gone(backing_of(replaced), is_replaced=True)
 
     def fsyncdir(self, handle: int) -> None:
         inode = self._overlay.filesystem.listings[handle].inode

@@ -23,8 +23,7 @@ class WritingOperations(Operations):
 
     @guarded
     async def write(self, fh: int, off: int, buf: bytes) -> int:
-        await self._run(None, self._written.write, fh, off, buf)
-        return len(buf)
+        return await self._run(None, self._written.write, fh, off, buf)
 
     @guarded
     async def release(self, fh: int) -> None:
