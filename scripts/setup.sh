@@ -100,8 +100,10 @@ install_project() {
     if [[ $installed != "$checksum $extra"* ]]; then
         note "installing runfs${extra:+[$extra]} into $VENV"
         (cd "$ROOT" && "$VENV/bin/python" -m pip install --quiet --disable-pip-version-check \
-            --editable ".${extra:+[$extra]}" >&2) ||
+            --no-compile --editable ".${extra:+[$extra]}" >&2) ||
             die "pip failed; building pyfuse3 needs ${RUN_PACKAGES[*]}"
+        # Quicker than pip's way: on all cores, and without the libraries' own tests.
+        "$VENV/bin/python" -m compileall -qq -j 0 -x 'site-packages/.*/tests/' "$VENV/lib" || true
         echo "$checksum $extra" >"$stamp"
     fi
     # As pip does for a wheel. Where Python may not write bytecode, each start would compile it all.

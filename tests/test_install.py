@@ -1,7 +1,6 @@
 """Installed away from the checkout, runfs writes the demo and mounts it."""
 
 import shutil
-import site
 import subprocess
 import sys
 import sysconfig
@@ -41,7 +40,7 @@ def install(package, directory):
     call(*pip, "install", "--no-deps", package)
     # Python reads no .pth files in directories added this way, so the editable install stays out.
     libraries = Path(sysconfig.get_path("purelib", "venv", {"base": str(directory)}))
-    (libraries / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
+    (libraries / "borrowed.pth").write_text(str(Path(np.__file__).parents[1]))
 
 
 @pytest.mark.slow
