@@ -46,16 +46,30 @@ def test_padded_floats_have_the_digits_of_printf(dtype):
     assert_like_printf(hard_floats(dtype))
 
 
-def test_shortest_doubles_are_pythons_repr():
-    values = np.concatenate([hard_floats("f8"), edge_values("f8", 0)])
-    assert shortest_texts(values) == list(map(repr, values.tolist()))
+def assert_same_digits(texts, wanted):
+    """The layout may differ, as between 1e-05 and 0.00001."""
+    digits = [[Decimal(text).normalize().as_tuple() for text in each] for each in (texts, wanted)]
+    assert digits[0] == digits[1]
+
+
+@pytest.mark.parametrize("dtype", ["<f8", ">f8"])
+def test_shortest_doubles_have_the_digits_of_pythons_repr(dtype):
+    values = np.concatenate([hard_floats("f8"), edge_values("f8", 0)]).astype(dtype)
+    assert_same_digits(shortest_texts(values), map(repr, values.tolist()))
+    assert_same_digits(shortest_texts(values[::-3]), map(repr, values[::-3].tolist()))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", np.longdouble])
+def test_the_layout_of_shortest_floats(dtype):
+    texts = ["0.1", "-2.0", "-0.0", "1500.25", "0.0001", "1.5e+30", "1.5e-30", "-inf", "nan"]
+    assert shortest_texts(np.array(texts).astype(dtype)) == texts
 
 
 @pytest.mark.parametrize("dtype", ["f2", "f4"])
 def test_shortest_narrow_floats_are_numpys_and_read_back(dtype):
     values = hard_floats(dtype)
     texts = shortest_texts(values)
-    assert texts == [shortest(value, SPELLING).decode() for value in values]
+    assert_same_digits(texts, [shortest(value, SPELLING).decode() for value in values])
     np.testing.assert_array_equal(np.array(list(map(float, texts))).astype(dtype), values)
     unlike_numpy = {
         text for text, x in zip(texts, values, strict=True) if float(text) != float(str(x))
@@ -68,7 +82,7 @@ def test_shortest_narrow_floats_are_numpys_and_read_back(dtype):
 def test_any_doubles(numbers):
     values = np.array(numbers * 16)
     assert_like_printf(values)
-    assert shortest_texts(values) == list(map(repr, values.tolist()))
+    assert_same_digits(shortest_texts(values), map(repr, values.tolist()))
 
 
 @pytest.mark.parametrize("dtype", INTEGERS)

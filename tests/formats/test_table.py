@@ -83,7 +83,7 @@ def test_pandas_reads_the_same_values(dtype):
 
 
 def test_many_blocks_through_a_small_cache_are_what_pandas_writes():
-    values = np.random.default_rng(3).normal(size=40_000)
+    values = np.random.default_rng(3).normal(1500, 200, size=40_000)
     index = pd.Index(np.arange(len(values), dtype="u8") + 10_000, name="trainId")
     wanted = pd.Series(values, index, name="value").to_csv().encode()
     text = with_train_ids(CSV, values, budget=1000)

@@ -211,7 +211,7 @@ def test_a_bad_alias_is_one_line(run, alias, message):
         ("a.yml", "x:SPB/MOTOR/X", "it holds no aliases"),
         ("a.yml", "a_b: SPB/MOTOR/X\na-b: SA1/XGM:output", "a-b stands for both"),
         ("a.yml", "x: A/B/C\n" * 30 + "y: \x07", "control characters"),
-        ("a.yml", "\x89HDF\0\0", "not a text file"),
+        ("a.yml", "\x89HDF\0\0", "save it as plain text"),
         ("a.yml", "- " * 2000, "nested too deeply"),
         ("a.yml", "#" * 300_000, "past the limit of 256 KiB"),
         ("a.yml", BOMB, "more aliases than the limit"),

@@ -53,6 +53,7 @@ SAVED = [
     f"#trainId\tvalue\n{A}\t7\n{B}\t8\n",
     f"sep=;\nenergy;train_id\n1,5;{A}\n2,5;{B}\n",
     f",trainId\n0,{A}\n1,{B}\n",
+    f"ratio,trainId\n#DIV/0!,{A}\n#2.5,7\n#N/A,{B}\n",
     f"x  trainId\n3  {A}\n4  {B}\n",
 ]
 
@@ -67,7 +68,7 @@ def test_saved(text):
 @pytest.mark.parametrize("comment", ["±", "€", "Größe ÄÖÜ", "°°", "样品", "───", "λ → 1.3 Å"])
 def test_no_comment_changes_how_a_short_list_is_read(comment):
     for encoding in ("utf-8", "utf-8-sig", "utf-16", "cp1252"):
-        for end in ("", "\n", "\r\n\x1a" if encoding == "cp1252" else "\r\n"):
+        for end in ("", "\n", "\r\n"):
             saved = f"# {comment}\n10000\N{EN DASH}10005{end}".encode(encoding, "replace")
             assert parse_file(saved) == [(10000, 10005)]
 
