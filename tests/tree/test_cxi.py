@@ -208,6 +208,23 @@ def test_a_geometry_is_rewritten_for_the_cxi_file(crystals, see, tmp_path):
     assert_allclose(*(each.modules[9][3].corners() for each in places))
 
 
+@pytest.mark.parametrize(
+    ("dims", "rows", "wanted"),
+    [
+        (("frame", "ss", "fs"), (3580, 3590), {"p6a7": (508, 511), "p7a0": (0, 6)}),
+        (("frame", "modno", "ss", "fs"), (70, 80), {f"p{n}a1": (70, 80) for n in range(16)}),
+    ],
+)
+def test_a_bad_region_with_no_panel_keeps_its_pixels(crystals, see, tmp_path, dims, rows, wanted):
+    region = "bad_r/min_fs = 2\nbad_r/max_fs = 9\nbad_r/min_ss = {}\nbad_r/max_ss = {}\n"
+    known = {"clen": 0.1, "photon_energy": 9000, "adu_per_ev": 1}
+    path = written(tmp_path, lambda text: text + region.format(*rows), dims=dims, **known)
+    path.write_text(see(crystals, geometry=path).text(f"{MODULES}.geom"))
+    regions = load_crystfel_geometry(str(path)).detector["bad"].values()
+    assert {each["panel"]: (each["min_ss"], each["max_ss"]) for each in regions} == wanted
+    assert {(each["min_fs"], each["max_fs"]) for each in regions} == {(2, 9)}
+
+
 def test_raw_data_has_an_axis_more_for_crystfel(see, tmp_path):
     made = Detector(*KINDS["agipd raw"][:3], counts=FEW).write(tmp_path / "run", list(FEW))
     path = written(tmp_path, clen=0.1, photon_energy=9000, adu_per_ev=1)
@@ -245,6 +262,8 @@ def test_what_a_geometry_lacks_is_named(crystals, see, tmp_path):
         (lambda text: text.replace("p0a0/corner_x = ", "p0a0/corner_x = x"), "can't read it"),
         (lambda text: text.replace("corner_x = -525", "corner_x = -5250000"), "pixels apart"),
         (lambda text: text.replace("corner_x = -525.0", "corner_x = nan"), "corner"),
+        (lambda text: re.sub("(?m)^p1a1/[fs]s =.*", "", text), "p1a1 has no fs and no ss"),
+        (lambda text: text + "bad_a/min_ss = 9000\nbad_a/max_ss = 9001\n", "bad_a covers no pixel"),
         (LPD_1MGeometry.example, "it is of 16 LPD-1M modules, but SPB.* has 16 AGIPD-1M"),
         (JUNGFRAUGeometry.example, "it is of 1 JUNGFRAU"),
     ],

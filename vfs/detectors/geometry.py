@@ -2,7 +2,8 @@
 
 import re
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +30,12 @@ _QUANTITY = re.compile(r"([-+]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]{1,2
 # What says where the data is, and how it was taken.
 _OF_THE_DATA = re.compile(r"data|dim[0-9]|clen|photon_energy(_scale)?|wavelength")
 _OF_A_PLACE = re.compile(r"dim[0-9]|m(in|ax)_[fs]s|corner_[xy]|coffset|res")
+_LIMITS: dict[str, Callable[[int, int], int]] = {
+    "min_fs": max,
+    "max_fs": min,
+    "min_ss": max,
+    "max_ss": min,
+}
 _OF_A_MASK = re.compile(r"mask([0-7]?)(?:_(data|file|good|bad)(?:bits)?)?")
 
 
@@ -40,7 +47,8 @@ class Setting(NamedTuple):
     value: str
 
     def __str__(self) -> str:
-        return f"{self.owner}{'/' * bool(self.owner)}{self.key} = {self.value}"
+        name = f"{self.owner}/{self.key}" if self.owner else self.key
+        return f"{name} = {self.value}"
 
 
 class Tile(NamedTuple):
@@ -75,7 +83,7 @@ class Geometry(NamedTuple):
 
     @property
     def lack(self) -> str | None:
-        """What is to be given before it says where the photons went."""
+        """What the user must still give before it says where the photons went, if anything."""
         lacks = {
             ("clen", "--distance METRES"): self.distance,
             ("photon_energy", "--photon-energy EV"): self.photon_energy,
@@ -101,52 +109,143 @@ def photon_energy_in(settings: Sequence[Setting]) -> float | None:
 
 
 def _quantity(settings: Sequence[Setting], key: str, units: dict[str, float]) -> float | None:
-    """None also where the file names a dataset for it, or gives several values."""
+    """Return a setting's number, or None if it is absent, names a dataset or has several."""
     values = {each.value for each in settings if each.key == key}
     match = _QUANTITY.fullmatch(values.pop()) if len(values) == 1 else None
     return float(match[1]) * units[match[2]] if match and match[2] in units else None
 
 
-def restacked(settings: Sequence[Setting], rows: int, axes: Sequence[str]) -> Iterator[Setting]:
-    """For data of (frames, modules, *axes), whatever data they were written for.
-
-    What names the data, or a mask in it, is left out. A module has so many `rows`.
-    """
+def panels_in(settings: Sequence[Setting]) -> dict[str, dict[str, str]]:
+    """Return each panel's settings, with the defaults that stood before its first line."""
     defaults: dict[str, str] = {}
     panels: dict[str, dict[str, str]] = {}
     for owner, key, value in settings:
-        if not owner.startswith("bad"):
-            (panels.setdefault(owner, dict(defaults)) if owner else defaults)[key] = value
-    modules = {}
-    for name, panel in panels.items():
-        indexes = [panel[key] for key in sorted(panel) if key.startswith("dim")]
-        numbers = [int(index) for index in indexes if index.isdecimal()]
-        modules[name] = numbers[0] if numbers else int(panel.get("min_ss", 0)) // rows
+        if not owner:
+            defaults[key] = value
+        elif not owner.startswith("bad"):
+            panels.setdefault(owner, dict(defaults))[key] = value
+    return panels
+
+
+def _axes_of(panel: dict[str, str]) -> list[str]:
+    """Return what a panel's `dimN` say of the axes of one frame: `ss`, `fs` or an index."""
+    axes = [panel[key] for key in sorted(panel) if re.fullmatch("dim[0-9]", key)]
+    return [axis for axis in axes if axis != "%"] or ["ss", "fs"]
+
+
+def _modules_of(panels: dict[str, dict[str, str]], rows: int) -> dict[str, int]:
+    """Return each panel's module: the index that differs between panels, or else by its rows."""
+    for indexes in zip(*map(_axes_of, panels.values()), strict=False):
+        if len(set(indexes)) > 1 and all(index.isdecimal() for index in indexes):
+            return dict(zip(panels, map(int, indexes), strict=True))
+    return {name: int(panel.get("min_ss", 0)) // rows for name, panel in panels.items()}
+
+
+def restacked(settings: Sequence[Setting], rows: int, axes: Sequence[str]) -> Iterator[Setting]:
+    """Rewrite the settings for data of (frames, modules, *axes), where a module has `rows` rows."""
     yield Setting("", "dim0", "%")
     yield from (Setting("", f"dim{number}", axis) for number, axis in enumerate(axes, 2))
+    for each in _without_the_data(settings):
+        is_row = each.key in ("min_ss", "max_ss")
+        yield each._replace(value=str(int(each.value) % rows)) if is_row else each
+    for name, module in _modules_of(panels_in(settings), rows).items():
+        yield Setting(name, "dim1", str(module))
+
+
+def with_frames_first(settings: Sequence[Setting]) -> Iterator[Setting]:
+    """Rewrite the settings for data whose frames have the shape of `frame_shape_of_maps`."""
+    yield Setting("", "dim0", "%")
+    yield from _without_the_data(settings)
+    for name, panel in panels_in(settings).items():
+        yield from (Setting(name, f"dim{n}", axis) for n, axis in enumerate(_axes_of(panel), 1))
+
+
+def _without_the_data(settings: Sequence[Setting]) -> Iterator[Setting]:
+    """Leave out what names the data or a mask in it, and give each bad region its panel."""
     kept_masks = masks_in_files(settings)
+    regions: dict[str, dict[str, str]] = {}
     for each in settings:
-        mask = _OF_A_MASK.fullmatch(each.key)
-        if each.key in ("min_ss", "max_ss"):
-            yield each._replace(value=str(int(each.value) % rows))
-        elif int(mask[1] or 0) in kept_masks if mask else not _OF_THE_DATA.fullmatch(each.key):
+        if each.owner.startswith("bad"):
+            regions.setdefault(each.owner, {})[each.key] = each.value
+        elif mask := _OF_A_MASK.fullmatch(each.key):
+            if int(mask[1] or 0) in kept_masks:
+                yield each
+        elif not _OF_THE_DATA.fullmatch(each.key):
             yield each
-    yield from (Setting(name, "dim1", str(module)) for name, module in modules.items())
+    panels = panels_in(settings)
+    for name, region in regions.items():
+        if region.keys().isdisjoint(_LIMITS):  # it is given in x and y
+            yield from (Setting(name, key, value) for key, value in region.items())
+        else:
+            yield from _on_panels(name, region, panels)
+
+
+def _on_panels(
+    name: str, region: dict[str, str], panels: dict[str, dict[str, str]]
+) -> Iterator[Setting]:
+    """Cut a bad region into one for each panel that it covers.
+
+    Before version 0.10, CrystFEL applied a region with no panel to all that have those pixels.
+    """
+    named = region.get("panel")
+    is_used = False
+    for panel_name, panel in panels.items():
+        limits = {
+            key: tighter(int(float(region.get(key, 0))), int(panel[key]))
+            for key, tighter in _LIMITS.items()
+        }
+        is_covered = all(limits[f"min_{axis}"] <= limits[f"max_{axis}"] for axis in ("fs", "ss"))
+        if is_covered and named in (None, panel_name):
+            is_used, owner = True, name if named else f"{name}_{panel_name}"
+            yield Setting(owner, "panel", panel_name)
+            yield from (Setting(owner, key, str(limit)) for key, limit in limits.items())
+    if not is_used:
+        raise BadData(f"its region {name} covers no pixel of {named or 'any panel'}")
 
 
 def masks_in_files(settings: Sequence[Setting]) -> set[int]:
-    """The numbers of the masks that have files of their own."""
+    """Return the numbers of the masks that have files of their own."""
     masks = (_OF_A_MASK.fullmatch(each.key) for each in settings)
     return {int(mask[1] or 0) for mask in masks if mask and mask[2] == "file"}
 
 
+def frame_shape_of_maps(geometry: Geometry) -> tuple[int, ...] | None:
+    """Return the shape of the masks and saturation maps that have files of their own, if any do.
+
+    CrystFEL reads those by the same `dimN` and rows as the data, so the data must be given in that
+    shape. Raises `BadData` unless it has the modules' pixels in their usual order.
+    """
+    settings, (modules, rows, columns) = geometry.settings, geometry.shape
+    if not (masks_in_files(settings) or any(s.key == "saturation_map_file" for s in settings)):
+        return None
+    panels = panels_in(settings)
+    layouts = [_axes_of(panel) for panel in panels.values()]
+    if len({len(axes) for axes in layouts}) == 1 and all(a[-2:] == ["ss", "fs"] for a in layouts):
+        indexes = np.array([[int(index) for index in axes[:-2]] for axes in layouts], int)
+        outer = tuple((indexes.max(axis=0) + 1).tolist())
+        height = 1 + max(int(panel["max_ss"]) for panel in panels.values())
+        if (prod(outer), height) in ((modules, rows), (1, modules * rows)):
+            return *outer, height, columns
+    raise BadData(
+        "its mask or saturation map is in a layout that the data can't be given in; "
+        "write the geometry and that file for (modules, ss, fs)"
+    )
+
+
 def place_tiles(settings: list[Setting]) -> Geometry:
-    """A job, since extra-geom imports h5py. Which detector it is shows from the panels."""
+    """Find the detector that has these panels, and its tiles' places.
+
+    This is a job for a worker, since extra-geom imports h5py.
+    """
     import extra_geom
 
     if shift := next((s for s in settings if s.key.startswith("detector_shift")), None):
         raise BadData(f"only CrystFEL knows {shift.key}; move the panels' corners instead")
-    panels = len({s.owner for s in settings if s.owner and not s.owner.startswith("bad")})
+    by_name = panels_in(settings)
+    for name, panel in by_name.items():
+        if lacking := [key for key in ("fs", "ss", *_LIMITS) if not panel.get(key)]:
+            raise BadData(f"its panel {name} has no {' and no '.join(lacking)}")
+    panels = len(by_name)
     if not panels:
         raise BadData("it has no panels; give a geometry file in CrystFEL's format")
     for name in _CLASSES:
@@ -178,10 +277,11 @@ def place_tiles(settings: list[Setting]) -> Geometry:
 
 
 def _for_extra_geom(settings: Iterable[Setting]) -> Iterator[Setting]:
-    """Only the panels' places: it refuses much of the rest as CrystFEL now writes it."""
+    """Keep only the panels' places, since extra-geom refuses much that CrystFEL now writes."""
     for each in settings:
         if each.key in ("fs", "ss"):  # where `-y` has no x, it would keep that of its default
-            yield each._replace(value="+0x+0y" + "+" * (each.value[:1] not in "+-") + each.value)
+            signed = each.value if each.value[:1] in "+-" else f"+{each.value}"
+            yield each._replace(value=f"+0x+0y{signed}")
         elif _OF_A_PLACE.fullmatch(each.key) and not each.owner.startswith("bad"):
             yield each
 
