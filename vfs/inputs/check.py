@@ -42,7 +42,7 @@ def inspect(top: Folder, *, deep: bool) -> CheckReport:
     report = CheckReport()
     for folder in _folders(top):
         if run := folder.index.run:
-            report.warnings += warnings_of(run, list(folder.index.entries))
+            report.warnings += warnings_of(run)
             if folder is not top:
                 warn_of_selection(run)
             _inspect_run(run, report, deep)

@@ -187,7 +187,7 @@ class _RunFiles(Layout):
     def __init__(self, site: Site, earlier: Sequence[Layout]) -> None:
         super().__init__(site, earlier)
         context, path = site.context, site.directory.path
-        indexed = index_run_files(context, path, *self._candidates())
+        indexed = index_run_files(context, path, *self._candidates(), site.is_one_file)
         run_files, self.unreadable, self.opened, unfinished = indexed
         self.run = open_run(context, path, run_files) if run_files else None
         of_run = {each.file.name for each in run_files}

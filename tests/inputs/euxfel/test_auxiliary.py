@@ -70,7 +70,10 @@ def test_auxiliary_sources_are_extra_datas(see, reduced):
             values = data.ndarray().astype("S" if data.dtype.hasobject else data.dtype)
             assert_array_equal(seen.array(path), values, strict=True)
             assert_array_equal(seen.array(f"{path}/10001"), values[1:2])
-    assert seen.checked(deep=True) == []
+    assert [each.file.rpartition("R0001-")[2] for each in seen.checked(deep=True)] == [
+        "AGIPD00-S00001.h5",  # the modules' files end before the camera's
+        "AGIPD01-S00001.h5",
+    ]
 
 
 def test_auxiliary_sources_follow_the_selection(see, reduced, tmp_path):

@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterator
-from itertools import pairwise
 from math import prod
 
 import numpy as np
@@ -18,7 +17,6 @@ from vfs.inputs.euxfel.key import Key, Rows
 from vfs.inputs.euxfel.run import Run
 from vfs.inputs.euxfel.source import Source
 from vfs.inputs.euxfel.trains import Range, train_ranges
-from vfs.inputs.filenames import file_facts, series_of
 from vfs.storage.blocking import Advance
 from vfs.storage.input_file import InputFile
 
@@ -26,8 +24,8 @@ _MAX_SUSPECT_FILES_NAMED = 20
 _MAX_ENTRIES_COMPARED = 2**23  # in one file; a detector's has a few hundred thousand
 
 
-def warnings_of(run: Run, names: list[str]) -> Iterator[Problem]:
-    """`names` are all that the run's directory holds."""
+def warnings_of(run: Run) -> Iterator[Problem]:
+    """Yield the warnings about suspect trains."""
     suspect: dict[str, tuple[NDArray[np.uint64], set[str]]] = {}
     for file, _, summary in run.files:
         ids, flags = summary.train_ids, summary.suspect
@@ -42,15 +40,6 @@ def warnings_of(run: Run, names: list[str]) -> Iterator[Problem]:
         sent = f", sent by {some_of(sorted(senders), 3)}" if senders else ""
         consequence = "--skip-suspect leaves them out"
         yield Problem(path, cause + sent, consequence, trains=train_ranges(ids), is_warning=True)
-    numbered = sorted(
-        (series, sequence)
-        for name in names
-        if (series := series_of(name)) and isinstance(sequence := file_facts(name)["sequence"], int)
-    )
-    for (series, last), (next_series, following) in pairwise(numbered):
-        if series == next_series and following > last + 1:
-            cause = f"{series} has no sequence file between S{last:05} and S{following:05}"
-            yield Problem(run.directory, cause, is_warning=True)
 
 
 def _senders(run: Run, file: InputFile, version: str, positions: NDArray[np.intp]) -> set[str]:
@@ -113,7 +102,7 @@ def read_source(run: Run, source: Source, advance: Advance) -> list[Problem]:
 
 
 def _index_warnings(run: Run, source: Source) -> Iterator[Problem]:
-    """Of indexes that lose no train, but don't hand out the entries one train after another."""
+    """Warn of indexes that lose no train, but don't hand out the entries in the trains' order."""
     context = run.context
     # Damage to an index also makes it irregular, and is one problem.
     damaged = {(each.file, each.source, each.key or "") for each in context.problems.so_far()}
@@ -129,7 +118,7 @@ def _index_warnings(run: Run, source: Source) -> Iterator[Problem]:
 
 
 def _irregularity(index: GroupIndex, trains: int) -> tuple[str, str] | None:
-    """The cause and the consequence."""
+    """Return what is irregular about an index and what follows from that, or None."""
     firsts, counts, positions = index
     owned = np.flatnonzero(counts)
     owned = owned[np.argsort(firsts[owned])]
@@ -146,7 +135,7 @@ def _irregularity(index: GroupIndex, trains: int) -> tuple[str, str] | None:
 
 
 def _value_warnings(source: Source) -> Iterator[Problem]:
-    """Of the keys that say when their entries were recorded."""
+    """Warn of timestamps that step back, and of `trainId` keys that contradict the index."""
     stepping_back: dict[str, dict[str, NDArray[np.uint64]]] = {}  # by file and key
     for name in source.key_names:
         is_time = source.is_control and name.endswith(".timestamp")
@@ -173,7 +162,7 @@ def _value_warnings(source: Source) -> Iterator[Problem]:
 
 
 def _numbers_as_stored(dataset: Array, rows: Rows) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:
-    """The train and the value of each entry of one file's rows, if each is one whole number."""
+    """Return the train and the value of each entry in one file, if each is one whole number."""
     rows = rows.take(np.argsort(rows.firsts))
     stop = int((rows.firsts + rows.counts).max())
     is_number = dataset.spec.dtype.kind in "iu" and prod(dataset.shape[1:]) == 1
@@ -188,7 +177,7 @@ def _numbers_as_stored(dataset: Array, rows: Rows) -> tuple[NDArray[np.uint64], 
 
 
 def _never_written(run: Run, key: Key, owner: int, rows: Rows) -> tuple[Range, ...]:
-    """Of one file's rows: the trains that the index claims, but of which a chunk isn't stored."""
+    """Return the trains that one file's index claims, but of which a chunk isn't stored."""
     storage, policy = run.context.storage, run.context.policy
     try:
         gaps = storage.run(key.files[owner].file, unwritten_entries, key.path, policy)
@@ -206,7 +195,7 @@ def _never_written(run: Run, key: Key, owner: int, rows: Rows) -> tuple[Range, .
 def first_failure(
     array: Array, first: int = 0, count: int | None = None, advance: Advance = int
 ) -> InputError | None:
-    """Read the array, or `count` of its entries, in bounded memory."""
+    """Read the array, or `count` of its entries, in bounded memory. Return the error, if any."""
     try:
         entry_bytes = prod(array.shape[1:]) * array.dtype.itemsize
         start = first * entry_bytes
@@ -226,7 +215,10 @@ def _nominal_bytes(key: Key, rows: Rows) -> int:
 def _unreadable(
     key: Key, owner: int, rows: Rows, advance: Advance
 ) -> Iterator[tuple[int, InputError]]:
-    """Of one file's rows. Small trains are read many at a time, and singly only after a failure."""
+    """Yield one file's trains that can't be read, each with its error.
+
+    Small trains are read many at a time, and singly only after a failure.
+    """
     dataset = key.dataset(owner)
     rows = rows.take(np.argsort(rows.firsts))
     train_bytes = _nominal_bytes(key, rows) // len(rows.counts)

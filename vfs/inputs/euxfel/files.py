@@ -1,4 +1,4 @@
-"""The files of a run, indexed."""
+"""Indexing the files of a run, and accounting for those that can't be read."""
 
 import os
 from bisect import bisect_left
@@ -10,8 +10,9 @@ import numpy as np
 from vfs.base.errors import InputChanged, InputError, StillWritten, some_of
 from vfs.base.problems import Problem
 from vfs.inputs.context import Context
-from vfs.inputs.euxfel.jobs import Summary, guess_suspect, summarize
+from vfs.inputs.euxfel.jobs import NO_INDEX, Summary, guess_suspect, summarize
 from vfs.inputs.euxfel.select import Selection, selection_in
+from vfs.inputs.euxfel.sequences import Extent, lost_files
 from vfs.inputs.euxfel.trains import LAST_ID, Range, train_ranges
 from vfs.inputs.filenames import file_facts, is_named_as_run_file, series_of
 from vfs.inputs.signature import Head, as_growing, failed_for_swmr, head_of
@@ -88,10 +89,12 @@ def index_run_files(
     directory: str,
     files: Sequence[InputFile],
     unreachable: Mapping[InputFile, InputError],
+    is_one_file: bool = False,
 ) -> Indexed:
     """Look into these HDF5 files, and report the unreadable ones.
 
-    `unreachable` are further run files, of which not even the status is known.
+    `unreachable` are further run files, of which not even the status is known. A file that is
+    mounted alone doesn't lack the others of its series.
     """
     selection_in(context)  # a mistyped option is refused before the long part
     run_files, hdf5_files, unfinished = [], {}, set()
@@ -118,8 +121,12 @@ def index_run_files(
             unreadable[file] = found
         elif found is not None:
             run_files.append(RunFile(file, Origin.of([file]), _share_parts(found, shared)))
-            for problem in _damage_in(file.path, found):
-                context.problems.add(problem)
+    run_files = _without_plain_files(context, run_files)
+    for each in run_files:
+        for problem in _damage_in(each.file.path, each.summary):
+            context.problems.add(problem)
+    if run_files and not is_one_file:
+        _warn_of_lost_files(context, directory, [*files, *unreachable], run_files)
     context.unreadable.pop(directory, None)
     if unreadable:  # with a new last file, without which a detector's module would look absent
         context.unreadable[directory] = dict(unreadable)
@@ -141,10 +148,38 @@ def index_run_files(
     return Indexed(run_files, unreadable, hdf5_files, unfinished)
 
 
+def _without_plain_files(context: Context, files: list[RunFile]) -> list[RunFile]:
+    """Leave out the files with no index of their sources, so that they show as plain HDF5.
+
+    Among sound files, one that names its sources stays, and its trains give errors.
+    """
+    unindexed = {each.file for each in files if NO_INDEX in dict(each.summary.damage)}
+    kept = []
+    for each in files:
+        if each.file in unindexed and (len(unindexed) == len(files) or not each.summary.sources):
+            consequence = f"it is shown as a plain HDF5 file, under {each.file.name}.d"
+            context.problems.add(Problem(each.file.path, NO_INDEX, consequence))
+        else:
+            kept.append(each)
+    return kept
+
+
+def _warn_of_lost_files(
+    context: Context, directory: str, files: Sequence[InputFile], readable: Sequence[RunFile]
+) -> None:
+    extents = {
+        file.name: Extent(len(summary.train_ids), _vouched_span(summary)[1])
+        for file, _, summary in readable
+        if len(summary.train_ids) and not context.options.watch  # or the next may be on its way
+    }
+    for problem in lost_files(directory, (file.name for file in files), extents):
+        context.problems.add(problem)
+
+
 def _last_files(
     context: Context, directory: str, readable: Sequence[RunFile], unreadable: Iterable[InputFile]
 ) -> dict[str, str]:
-    """By series, the name of the last file that is there and has ever been read under --watch."""
+    """Return the name of each series' last file that is there and was ever read under --watch."""
     if not context.options.watch:
         return {}
     before = context.last_files.get(directory, {})
@@ -168,7 +203,7 @@ def _warn_of_several_runs(context: Context, files: Sequence[RunFile]) -> None:
 def _second_look(
     context: Context, file: InputFile, error: InputError
 ) -> tuple[InputFile, Summary | InputError | Head | None]:
-    """At a file that HDF5 failed on. For one in another format, the answer is its head."""
+    """Look again at a file that HDF5 failed on. For one in another format, return its head."""
     storage = context.storage
     if not (error.is_damage or isinstance(error, InputChanged)):
         return file, error
@@ -205,7 +240,7 @@ def _salvage(
 
 
 def _in_order_of_trust(files: Sequence[InputFile]) -> list[InputFile]:
-    """The facility's names before those of copies, and a file with several names only once."""
+    """Sort the facility's names before those of copies, and keep one name of each file."""
     distinct: dict[InputFile, InputFile] = {}
     for file in sorted(files, key=lambda file: not is_named_as_run_file(file.name)):
         # Some filesystems make inode numbers up, so equal ones never drop a file of the facility's.
@@ -228,7 +263,8 @@ def _share_parts(summary: Summary, shared: dict[Hashable, Any]) -> Summary:
 
 def _damage_in(path: str, summary: Summary) -> Iterator[Problem]:
     for cause, consequence in summary.damage:
-        yield Problem(path, cause, consequence)
+        if cause != NO_INDEX:  # each source reports that, with its trains
+            yield Problem(path, cause, consequence)
     ids = summary.train_ids
     if not len(ids):
         yield Problem(path, "the file has no trains", is_warning=True)
@@ -283,7 +319,7 @@ def _account_for(
 
 
 def between(file: InputFile, siblings: Sequence[RunFile]) -> tuple[Summary, int, int]:
-    """Among its series, sorted by name: a file's neighbour, and the trains on both sides of it."""
+    """Return a file's neighbour among its sorted series, and the trains on both sides of it."""
     at = bisect_left(siblings, file.name, key=lambda each: each.file.name)
     after = _vouched_span(siblings[at - 1].summary)[1] if at else 0
     before = _vouched_span(siblings[at].summary)[0] if at < len(siblings) else LAST_ID
@@ -308,7 +344,7 @@ def _guess(neighbour: Summary, after: int, before: int) -> str:
 
 
 def recall(context: Context, directory: str) -> Earlier:
-    """What a directory's run files held when it was last indexed.
+    """Return what a directory's run files held when it was last indexed.
 
     A refresh indexes a directory anew, and so does the return of a file that didn't answer. Another
     file may fail at just that moment, and its trains must not drop out of the listings for that.
@@ -324,5 +360,5 @@ def remember(context: Context, directory: str, files: Earlier) -> None:
 
 
 def _key(context: Context, directory: str) -> CacheKey:
-    """Of a file and not of the context, so that it outlasts a refresh."""
+    """Return a cache key that the directory owns, so that its item outlasts a refresh."""
     return directory, ("run files", context.policy)

@@ -19,6 +19,7 @@ from vfs.storage.h5jobs import H5, damage_cause, h5py, reraise_unless_damage
 
 CONTROL, INSTRUMENT = "CONTROL", "INSTRUMENT"
 AUXILIARY = ("ERRATA", "REDUCTION")  # the sections that describe the recording itself
+NO_INDEX = "INDEX doesn't say which entries belong to which train"
 _MAX_GUESS_WORK = 10**8
 _MAX_ELEMENT_BYTES = 4096
 
@@ -39,7 +40,7 @@ class Summary(NamedTuple):
 
 
 def _read_list(file: H5, path: str, policy: LinkPolicy, limit: int) -> NDArray[Any]:
-    """A small dataset, flattened. The low-level calls halve the time to index a run."""
+    """Read a small dataset. The low-level calls halve the time to index a run."""
     try:
         dataset, elsewhere = open_object(file, path, policy)
     except KeyError as error:
@@ -83,7 +84,7 @@ def _read_texts(file: H5, path: str, policy: LinkPolicy) -> list[str]:
 
 
 def summarize(file: H5, policy: LinkPolicy) -> Summary | None:
-    """None for an HDF5 file that is no run file."""
+    """Read a file's trains and sources. Return None for an HDF5 file that is no run file."""
     if not has_link(file, "INDEX/trainId"):
         return None
     train_ids = np.trim_zeros(_read_numbers(file, "INDEX/trainId", policy), "b")
@@ -122,14 +123,27 @@ def summarize(file: H5, policy: LinkPolicy) -> Summary | None:
     except DAMAGE as error:
         reraise_unless_damage(error)
         damage.append((damage_cause(error), "its auxiliary sources are left out"))
+    if not auxiliary and _lacks_indexes(file, real):
+        damage.append((NO_INDEX, "its sources have no trains"))
     links = tuple(legacy.items())
     return Summary(version, train_ids, suspect, real, links, tuple(damage), auxiliary)
+
+
+def _lacks_indexes(file: H5, sources: tuple[tuple[str, str], ...]) -> bool:
+    """Return whether the file has data but no source's index, as when it was cut down by hand."""
+    try:
+        if sources:
+            return not any(has_link(file, f"INDEX/{name}") for _, name in sources)
+        return any(has_link(file, top) and len(file[top]) for top in (CONTROL, INSTRUMENT))
+    except DAMAGE as error:
+        reraise_unless_damage(error)
+        return False
 
 
 def _auxiliary_sources(
     file: H5, source_ids: list[str], policy: LinkPolicy
 ) -> tuple[tuple[str, str], ...]:
-    """They have lists of their own, or stand among the others, as SECTION/SOURCE/GROUP."""
+    """Return the auxiliary sources, which have lists of their own or stand among the others."""
     if has_link(file, lists := "METADATA/auxiliarySources"):
         for section in AUXILIARY:
             if has_link(file, path := f"{lists}/{section}"):
@@ -139,7 +153,7 @@ def _auxiliary_sources(
 
 
 def stored_name(source: str, section: str) -> str:
-    """An auxiliary source may go by AGGREGATOR@NAME."""
+    """Return a source's name in its file. In the tree, an auxiliary one may be AGGREGATOR@NAME."""
     return source.split("@", 1)[-1] if section in AUXILIARY else source
 
 
@@ -166,7 +180,7 @@ def guess_suspect(train_ids: NDArray[np.uint64]) -> NDArray[np.bool_]:
 
 
 def _parse_source_id(source_id: str) -> tuple[str, str] | None:
-    """None for padding, and for other sections than CONTROL and INSTRUMENT."""
+    """Return the section and the name, or None unless the section is CONTROL or INSTRUMENT."""
     section, _, name = source_id.partition("/")
     if section == INSTRUMENT:
         device, colon, rest = name.partition(":")
@@ -175,7 +189,7 @@ def _parse_source_id(source_id: str) -> tuple[str, str] | None:
 
 
 def _link_target(file: H5, source: str) -> str:
-    """The source that this name is a soft link to, or nothing."""
+    """Return the source that this name is a soft link to, or an empty string."""
     path = f"{INSTRUMENT}/{source}"
     raw = encoded(path)
     try:
@@ -201,7 +215,7 @@ def _source_ids_from_index(file: H5, policy: LinkPolicy) -> list[str]:
 
 
 def read_metadata(file: H5, policy: LinkPolicy) -> dict[str, Any]:
-    """The single values in METADATA, ready for JSON."""
+    """Read the single values in METADATA, ready for JSON."""
     if not has_link(file, "METADATA"):
         return {}
     metadata = {}
@@ -216,7 +230,7 @@ def read_metadata(file: H5, policy: LinkPolicy) -> dict[str, Any]:
 
 
 def read_senders(file: H5, version: str, policy: LinkPolicy) -> dict[int, str]:
-    """By position in the index: the source whose data brought a train before the time server."""
+    """Read which source announced a train before the time server, by position in the index."""
     path = "INDEX/flag" if version == "1.1" else "INDEX/origin"
     if not has_link(file, path):
         return {}
@@ -227,7 +241,7 @@ def read_senders(file: H5, version: str, policy: LinkPolicy) -> dict[int, str]:
 
 
 def read_times(file: H5, policy: LinkPolicy) -> NDArray[np.uint64]:
-    """Nanoseconds since 1970 for each position in the index, as far as they are recorded."""
+    """Read the trains' times in nanoseconds since 1970, as far as they are recorded."""
     if not has_link(file, "INDEX/timestamp"):
         return np.zeros(0, np.uint64)
     times = _read_list(file, "INDEX/timestamp", policy, MAX_TRAINS_PER_FILE)
@@ -238,7 +252,7 @@ def read_times(file: H5, policy: LinkPolicy) -> NDArray[np.uint64]:
 
 
 def read_key_attributes(file: H5, path: str, policy: LinkPolicy) -> dict[str, Any]:
-    """Karabo puts those of a control value on the group above it, and EXtra-data prefers these."""
+    """Read a key's attributes. As in EXtra-data, those on a control value's group win."""
     attributes = read_attributes(file, path, policy)
     if path.startswith((CONTROL, "RUN")) and path.endswith("/value"):
         attributes |= read_attributes(file, path.removesuffix("/value"), policy)
@@ -262,12 +276,15 @@ class SourceScan(NamedTuple):
 
 
 def group_of(section: str, path: str) -> str:
-    """The part of a source that has an index of its own; a control source is all one."""
+    """Return the index group of a dataset. A control source is one group, with an empty name."""
     return path.partition("/")[0] if section != CONTROL else ""
 
 
 def key_names(paths: Iterable[str]) -> dict[str, str]:
-    """Where `a/b` and `a.b` would both be `a.b`, the one that EXtra-data opens keeps the name."""
+    """Return the paths by their keys' names.
+
+    Where `a/b` and `a.b` would both be `a.b`, the one that EXtra-data opens keeps the name.
+    """
     ordered = sorted(paths, key=lambda path: (path.count("."), path))
     names = distinct_names([path.replace("/", ".") for path in ordered])
     return dict(sorted(zip(names, ordered, strict=True)))
@@ -294,7 +311,7 @@ def scan_source(file: H5, source: str, sections: tuple[str, ...], policy: LinkPo
 def _indexed_groups(
     file: H5, source: str, sections: tuple[str, ...], policy: LinkPolicy
 ) -> set[str]:
-    """These tell which trains are lost where all of a group's datasets are gone."""
+    """Return the groups in INDEX, which tell what is lost where a group's datasets are gone."""
     path = f"INDEX/{source}"
     try:
         groups = {""} if CONTROL in sections and has_link(file, f"{path}/first") else set()
@@ -316,7 +333,7 @@ def scan_run_values(file: H5, source: str, policy: LinkPolicy) -> dict[str, Arra
 def _own_datasets(
     file: H5, section: str, source: str, policy: LinkPolicy
 ) -> dict[str, ArraySpec | str]:
-    """Without those of another source whose name continues this one's, as A/B/C/D does A/B/C."""
+    """Return a source's datasets. Those of a source A/B/C/D don't count as A/B/C's."""
     found = dict(datasets_below(file, f"{section}/{source}", policy))
     is_control = section == CONTROL or (section == "RUN" and not _is_only_instrument(file, source))
     if not is_control:
@@ -334,7 +351,7 @@ def _own_datasets(
 
 
 def _is_only_instrument(file: H5, source: str) -> bool:
-    """Then what lies below its name in INDEX is its groups, and no other source."""
+    """Return whether what lies below the name in INDEX is its groups, and not other sources."""
     return has_link(file, f"{INSTRUMENT}/{source}") and not has_link(file, f"{CONTROL}/{source}")
 
 
