@@ -318,7 +318,7 @@ def test_the_manuals_live_plot_follows_a_writer_through_a_mount(tmp_path):
             assert held.read() == expected_whole(xgm, xgm.keys[0], range(10, 15)).tobytes()
         wait_until(lambda: os.readlink(key / "latest.raw") == "17.raw", "the link")
         assert (key / "latest.raw").read_bytes() == expected(xgm, xgm.keys[0], 17).tobytes()
-        assert "last look" in status() and "waiting for" not in status()
+        assert "last check" in status() and "waiting for" not in status()
         assert (mount.path / "problems.txt").read_text() == ""
 
 

@@ -281,7 +281,7 @@ def _as_text(value: object) -> str:
     if isinstance(value, range) and value.step == 1:
         return f"{value.start}:{value.stop}"
     if isinstance(value, float) and math.isfinite(value):
-        return f"{value:f}"
+        return f"{value:f}".rstrip("0").rstrip(".")
     return os.fsdecode(value) if isinstance(value, os.PathLike) else str(value)
 
 

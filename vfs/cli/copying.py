@@ -26,7 +26,7 @@ def find_paths(tree: Snapshot, pattern: str) -> list[tuple[str, Node]]:
     except NoSuchPath as missing:
         if matches := list(_expand(tree, "", pattern.strip("/").split("/"))):
             return matches
-        hint = _format_hint(tree, pattern) or missing.hint() or "; list it with runfs ls"
+        hint = _format_hint(tree, pattern) or missing.hint() or "; runfs ls shows what is there"
         raise RunfsError(f"{pattern}: not in the tree of {tree.input}{hint}") from None
 
 

@@ -85,10 +85,8 @@ def _prefix_for_systemd(path: str) -> str:
 
 
 def _readable(setting: Setting) -> Setting:
-    """Spell times and sizes as a person would: 120 for 120.0, and 2G for 2147483648."""
+    """Spell a size as a person would: 2G for 2147483648."""
     name, value = setting
-    if value and name in ("wait", "io_timeout") and "." in value:
-        return name, value.rstrip("0").rstrip(".")
     if value and name == "memory":
         for unit, size in _SIZE_UNITS:
             if int(value) % size == 0:

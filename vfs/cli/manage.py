@@ -64,7 +64,7 @@ def _watch_rows(watch: dict[str, Any] | None) -> list[tuple[str, str]]:
         return []
     failure = f", and failed: {watch['failure']}" if watch["failure"] else ""
     return [
-        ("last look", f"{watch['seconds_since_look']:,.1f} s ago{failure}"),
+        ("last check", f"{watch['seconds_since_look']:,.1f} s ago{failure}"),
         *(("waiting for", f"{path}: {reason}") for path, reason in watch["waiting_for"].items()),
     ]
 
