@@ -25,7 +25,7 @@ MOST_MIB = Options().memory // MIB + 200  # that a mount with the default --memo
 
 
 class Goal(NamedTuple):
-    """For runfs's figure divided by the peer's."""
+    """A bound on runfs's figure divided by the peer's."""
 
     relation: Literal["≥", "≤"]
     ratio: float
@@ -64,7 +64,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Bench:
-    """What a target is measured with."""
+    """The data directory, scale and stopwatch that a target is given."""
 
     directory: Path
     scale: float
@@ -75,7 +75,7 @@ class Bench:
         return max(least, round(count * self.scale))
 
     def data(self, recipe: Recipe) -> Path:
-        """The directory, with its files in the page cache."""
+        """Return the directory of a recipe's files, once they exist and are in the page cache."""
         directory = generated(self.directory, recipe)
         warm(files_below(directory))
         return directory
@@ -91,24 +91,28 @@ class Bench:
         return time.perf_counter() - started
 
     def rate(self, work: Callable[[], int]) -> float:
-        """In millions a second, of what `work` counts."""
+        """Time `work`, which returns a count, and return that count in millions a second."""
         counts: list[int] = []
         seconds = self.seconds(lambda: counts.append(work()))
         return counts[0] / seconds / 1e6
 
     def stream(self, input: Path, paths: Sequence[str], *options: str) -> float:
-        """The rate at which a fresh mount gives these files."""
+        """Read these files from a fresh mount, and return the rate in MB/s."""
         with runfs_mount(input, *options) as mount:
             return self.rate(partial(read_through, *(mount.path / path for path in paths)))
 
     def race(
         self, ours: Callable[[], float], theirs: Callable[[], float]
     ) -> tuple[list[float], list[float]]:
+        """Run both contenders in turns, and return the figures of each."""
         figures = self.alternate({"runfs": ours, "peer": theirs})
         return figures["runfs"], figures["peer"]
 
     def alternate(self, contenders: Mapping[str, Callable[[], T]]) -> dict[str, list[T]]:
-        """Every other round runs backwards, so that no contender always follows the same one."""
+        """Run the contenders in turns, and return their figures by name.
+
+        Every other round runs backwards, so that no contender always follows the same one.
+        """
         figures: dict[str, list[T]] = {name: [] for name in contenders}
         for round in range(self.repeats):
             for name in list(contenders)[:: -1 if round % 2 else 1]:

@@ -36,7 +36,7 @@ Row = tuple[str, str, str, str]
 
 
 def write_run(directory: Path, files: int, trains_per_file: int, entries: int) -> float:
-    """Returns the sum of all values, which is exact: they are small multiples of 1/16."""
+    """Write the run, and return the sum of its values, which is exact for multiples of 1/16."""
     directory.mkdir()
     noise = np.random.default_rng(1).normal(20, 8, (DISTINCT_FRAMES, *FRAME))
     frames = (np.round(noise * 16) / 16).astype("f4")
@@ -63,7 +63,7 @@ def write_run(directory: Path, files: int, trains_per_file: int, entries: int) -
 
 
 def median_seconds(jobs: list[Callable[[], float]], total: float, repeats: int) -> list[float]:
-    """The jobs take turns. The first round warms the workers up, and doesn't count."""
+    """Run the jobs in turns and return their median times, without a first round to warm up."""
     seconds: list[list[float]] = [[] for _ in jobs]
     for _ in range(repeats + 1):
         for job, times in zip(jobs, seconds, strict=True):

@@ -16,7 +16,7 @@ def files_below(directory: Path) -> list[Path]:
 
 
 def stored_blocks(path: Path) -> Iterator[tuple[int, bytes]]:
-    """Offsets and bytes of all that isn't a hole."""
+    """Yield the offset and the bytes of each block of a file that isn't a hole."""
     with open(path, "rb", buffering=0) as file:
         descriptor, end = file.fileno(), 0
         # Reading ahead would fill the page cache with the zeros of the holes.
@@ -40,7 +40,7 @@ def warm(paths: Iterable[Path]) -> None:
 
 
 def cached_bytes(path: Path, start: int, stop: int) -> int:
-    """How much of the range is in the page cache, in whole pages."""
+    """Return how much of a file's range is in the page cache, in whole pages."""
     with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY) as mapped:
         address = ctypes.c_void_p(ctypes.addressof(ctypes.c_char.from_buffer(mapped)))
         pages = ctypes.create_string_buffer(-(-stop // mmap.PAGESIZE))

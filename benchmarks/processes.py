@@ -49,7 +49,7 @@ def runfs_mount(
 
 
 def slow_mount(directory: Path, seconds: float) -> contextlib.AbstractContextManager[TimedMount]:
-    """On which each open, and each read that the kernel's cache lacks, waits so long."""
+    """Mount a directory so that each open, and each read that isn't cached, waits so long."""
     return temporary_mount(
         [sys.executable, "-m", "benchmarks.slow_disk", str(seconds), str(directory)]
     )
@@ -66,7 +66,7 @@ def output_of(command: Sequence[str | Path], **options: Any) -> bytes:
 
 
 def script_answer(script: str, *arguments: object, usage: Usage | None = None) -> tuple[float, str]:
-    """The seconds until a fresh Python prints its first line, and that line.
+    """Return the seconds until a fresh Python prints its first line, and that line.
 
     The script is kept alive after that, so that its memory can be read and its exit isn't timed.
     """

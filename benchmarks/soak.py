@@ -104,7 +104,7 @@ def write_input(input: Path, truth: Path) -> list[Known]:
 
 
 def write_for_ever(directory: Path, last_train: Any) -> None:
-    """Ten trains a second, in files that are written with SWMR and all at once by turns."""
+    """Write ten trains a second. Every other file is written with SWMR, the rest all at once."""
     for sequence in itertools.count(1):
         path, first = directory / f"RAW-R0003-DA01-S{sequence:05}.h5", last_train.value + 1
         trains = range(first, first + LIVE_TRAINS_PER_FILE)
@@ -144,7 +144,7 @@ def read_for_ever(top: Path, known: list[Known], seed: int, tally: Any) -> None:
 
 
 def read_known(top: Path, known: Known, rng: random.Random) -> tuple[str, bytes, bytes]:
-    """What was read, its bytes, and the right ones."""
+    """Read part of a known file, and return its name, the bytes read and the right bytes."""
     trains, size = known.trains, known.truth.stat().st_size
     if trains and rng.random() < 0.02:
         listed = sorted({name.partition(".")[0] for name in os.listdir(top / known.path)})
@@ -166,7 +166,7 @@ def read_known(top: Path, known: Known, rng: random.Random) -> tuple[str, bytes,
 
 
 def read_live(top: Path, rng: random.Random) -> tuple[str, bytes, bytes]:
-    """The latest train, or the end of a whole key, which has every train up to some last one."""
+    """Read the latest train, or the end of a whole key, from the run that is being written."""
     key = rng.choice(LIVE.keys)
     path = top / "live" / LIVE.name / key.name
     latest = latest_live_train(top)
@@ -252,7 +252,7 @@ class Readers:
 
 @contextlib.contextmanager
 def writing(directory: Path) -> Iterator[Any]:
-    """Yields the last train that was written, as a shared value."""
+    """Run the writer, and yield a shared value that holds the last train that it wrote."""
     processes = multiprocessing.get_context("fork")
     last_train = processes.RawValue("q", TRAINS[0])
     process = processes.Process(target=write_for_ever, args=(directory, last_train), daemon=True)
@@ -298,7 +298,7 @@ def descriptors_of(mount: Mount) -> set[tuple[str, str]]:
 
 
 def measure(mount: Mount, input: Path) -> tuple[float, int, int]:
-    """MiB of all the mount's processes, their descriptors, and those on the input's files."""
+    """Return the MiB of all the mount's processes, their descriptors, and those on input files."""
     memory = 0
     for process in mount.processes():
         with contextlib.suppress(psutil.Error, OSError):

@@ -54,7 +54,7 @@ class Usage:
 
 
 def cpu_seconds(root: int) -> float:
-    """That a process and its descendants have used so far."""
+    """Return the CPU time that a process and its descendants have used so far."""
     ticks = 0
     for pid in _family(root):
         with contextlib.suppress(OSError), open(f"/proc/{pid}/stat", "rb") as status:

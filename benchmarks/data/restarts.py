@@ -21,7 +21,7 @@ def plane(number: int) -> NDArray[Any]:
 
 @dataclass(frozen=True)
 class RestartSet:
-    """A sparse one holds values only in its middle plane."""
+    """A set of restart files. A sparse one holds values only in its middle plane."""
 
     parts: int
     planes: int  # in each part

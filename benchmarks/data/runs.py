@@ -39,7 +39,7 @@ def write_file(path: Path, sources: Sequence[Control | Instrument], ids: Any) ->
 
 
 def write_module_file(path: Path, frames: int, trains: int = 1) -> None:
-    """A file of one module with so many frames in each train, whose `image_dataset` is to come."""
+    """Write a module's file with an index of so many frames a train, but no `image_dataset` yet."""
     source = Instrument(module_name(0), "image", [], np.full(trains, frames))
     write_file(path, [source], train_ids(0, trains))
 
@@ -50,7 +50,7 @@ def _nanoseconds(ids: NDArray[np.uint64]) -> NDArray[np.uint64]:
 
 @dataclass(frozen=True)
 class DetectorRun:
-    """A chunk for each frame; photon counts are stored with shuffle and gzip."""
+    """A run with a chunk for each frame. Photon counts are stored with shuffle and gzip."""
 
     kind: Kind
     modules: int
@@ -69,7 +69,7 @@ class DetectorRun:
         return f"{module_name(module)}/{IMAGE_KEY}/{FIRST_TRAIN + train}.{extension}"
 
     def place(self, module: int, train: int) -> tuple[str, int]:
-        """The file, and the train's first entry in it."""
+        """Return the name of a train's file, and the train's first entry in it."""
         sequence, within = divmod(train, self.trains_per_file)
         return _file_name(f"DET{module:02}", sequence), within * self.frames
 
@@ -92,7 +92,7 @@ class DetectorRun:
 
 @dataclass(frozen=True)
 class SparseRun:
-    """One module's uncompressed frames, all holes but for `filled`."""
+    """A run of one module's uncompressed frames, all holes in the file except for `filled`."""
 
     sequences: int
     trains_per_file: int
@@ -105,7 +105,7 @@ class SparseRun:
 
     @property
     def filled(self) -> range:
-        """Frames, counted from 0, in the middle of the middle file."""
+        """Return the numbers, from 0, of some frames in the middle of the middle file."""
         per_file = self.trains_per_file * self.frames
         middle = self.sequences // 2 * per_file + per_file // 2
         return range(middle, middle + 21 * 8, 8)
@@ -176,7 +176,7 @@ class ControlRun:
                 template.copy(path, self._values(aggregator, ids), rename)
 
     def _values(self, aggregator: int, ids: NDArray[np.uint64]) -> dict[str, NDArray[Any]]:
-        """By their paths in the template."""
+        """Return the values of one copy's datasets, by their paths in the template."""
         return {"INDEX/trainId": ids, "INDEX/timestamp": _nanoseconds(ids)} | {
             f"CONTROL/{self.source(source)}/position{property:03}/value": self.expected(
                 aggregator * self.sources + source, ids, property

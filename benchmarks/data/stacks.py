@@ -39,7 +39,7 @@ _SLICE_CHUNKS = 2048
 
 @dataclass(frozen=True)
 class Stack:
-    """Photon counts of mean 2. `chunks` may be True, for those that h5py picks."""
+    """A stack of photon counts of mean 2. `chunks` may be True, for those that h5py picks."""
 
     filter: str
     shape: tuple[int, ...]
@@ -53,7 +53,7 @@ class Stack:
 
     @property
     def name(self) -> str:
-        """In a mount, without an ending."""
+        """Return the stack's path in a mount, without an extension."""
         if self.layout == "run":
             return f"{module_name(0)}/{IMAGE_KEY}"
         return f"{MERGED}.d/{FIELD}" if self.layout == "merged" else "stack.h5.d/data"
@@ -65,7 +65,7 @@ class Stack:
         return windows[firsts].astype(self.dtype).reshape(-1, *self.shape[1:])
 
     def through_h5py(self, directory: Path) -> Iterator[NDArray[Any]]:
-        """In slices of whole chunks, so that none is decoded twice."""
+        """Yield the values in slices of whole chunks, so that none is decoded twice."""
         for file_name, path, _ in self._parts():
             with h5py.File(directory / file_name) as file:
                 dataset = file[path]
@@ -97,7 +97,7 @@ class Stack:
                 file.create_virtual_dataset("data", whole)
 
     def _parts(self) -> list[tuple[str, str, range]]:
-        """Each file that holds values, the dataset in it, and its entries of the whole."""
+        """Return each file that holds values, the dataset in it, and its entries of the whole."""
         entries = range(self.shape[0])
         if self.layout == "lone":
             return [("stack.h5", "data", entries)]
@@ -110,7 +110,7 @@ class Stack:
 
 @dataclass(frozen=True)
 class Stacks:
-    """Each in a folder that is named by its number."""
+    """Several stacks, each in a directory that is named by its number."""
 
     stacks: tuple[Stack, ...]
 

@@ -14,12 +14,13 @@ _GENERATION = 1  # raise it when a recipe's bytes change
 
 
 class Recipe(Protocol):
-    """What writes one generated input. Its repr names that input."""
+    """An object that writes one generated input. Its repr names that input."""
 
     def write(self, directory: Path) -> None: ...
 
 
 def generated(store: Path, recipe: Recipe) -> Path:
+    """Return the directory of a recipe's files, and write them unless they are there in full."""
     name = f"{type(recipe).__name__}-{_digest((_GENERATION, recipe))[:12]}"
     directory, stamp = store / name, store / f"{name}.complete"
     if stamp.exists() and stamp.read_text() == _inventory(directory):

@@ -11,7 +11,11 @@ from benchmarks.pages import stored_blocks
 
 
 class Template:
-    """Takes the file at `path` away. The `variable` datasets are contiguous or a single chunk."""
+    """An HDF5 file in memory, of which patched copies are written.
+
+    The file at `path` is deleted. Each of the `variable` datasets, which a copy can replace, must
+    be contiguous or a single chunk.
+    """
 
     def __init__(self, path: Path, variable: Iterable[str]) -> None:
         with h5py.File(path) as file:
@@ -28,7 +32,11 @@ class Template:
         values: Mapping[str, NDArray[Any]],
         rename: tuple[bytes, bytes] | None = None,
     ) -> None:
-        """`rename` swaps a name for one as long: HDF5's default layout has no checksums."""
+        """Write a copy with other values.
+
+        `rename` swaps a name for one as long, which works since HDF5's default format has no
+        checksums.
+        """
         with open(path, "xb") as file:
             file.truncate(self._size)
             for offset, block in self._blocks:
@@ -46,7 +54,7 @@ def create_sparse(
     dtype: Any,
     chunks: tuple[int, ...] | None = None,
 ) -> h5py.Dataset:
-    """Allocated in full, with a real table of its chunks, but never written."""
+    """Create a dataset that is allocated in full, with a real chunk index, but never written."""
     settings = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
     settings.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
     settings.set_fill_time(h5py.h5d.FILL_TIME_NEVER)

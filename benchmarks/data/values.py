@@ -21,7 +21,7 @@ _STEP = 104_729
 
 
 def image(kind: Kind, number: int) -> NDArray[Any]:
-    """A window on one stretch of noise, which is far quicker than drawing each image."""
+    """Return a window on one stretch of noise, which is far quicker than drawing each image."""
     rows, columns = SHAPES[kind]
     start = number * _STEP % _WINDOWS
     return _noise(kind)[start : start + rows * columns].reshape(rows, columns)
@@ -32,7 +32,7 @@ def images(kind: Kind, first: int, count: int) -> NDArray[Any]:
 
 
 def readings(series: int, train_ids: NDArray[np.uint64]) -> NDArray[np.float64]:
-    """One value a train, which needs all of a float64's digits."""
+    """Return one value a train, which needs all of a float64's digits."""
     return np.asarray(series + np.sqrt(train_ids % 1_000_003 + 0.5))
 
 

@@ -69,7 +69,8 @@ def huge_set(bench: Bench) -> Iterator[Row]:
     """Measure the memory and open files for a split set of 1 TiB."""
     parts = RestartSet(bench.scaled(1024, 2), 128, is_sparse=True)
     directory = bench.data(parts)
-    with runfs_mount(directory, usage=(usage := Usage(directory))) as mount:
+    usage = Usage(directory)
+    with runfs_mount(directory, usage=usage) as mount:
         verify_merged(mount.path / MERGED, parts)
     work = f"a plane of {size_text(parts.nbytes)} in {parts.parts:,} parts"
     yield from bound_rows(work, usage, 200)
@@ -79,7 +80,8 @@ def huge_set(bench: Bench) -> Iterator[Row]:
 def concatenate(bench: Bench) -> Iterator[Row]:
     """Merge a split set, against loading and concatenating its parts."""
     parts = RestartSet(16 if bench.scale >= 0.1 else 2, bench.scaled(32))
-    if available_memory() < (needed := 3 * parts.nbytes + 512 * MIB):
+    needed = 3 * parts.nbytes + 512 * MIB
+    if available_memory() < needed:
         raise Skipped(f"the script and the page cache need {size_text(needed)}; lower --scale")
     directory, planes = bench.data(parts), parts.parts * parts.planes
     ours, theirs = Usage(directory), Usage(directory)

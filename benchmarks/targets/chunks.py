@@ -89,7 +89,8 @@ def tiny_chunks(bench: Bench) -> Iterator[Row]:
     """Measure the memory for a dataset of a million chunks."""
     stack = Stack("no filter", (bench.scaled(1_000_000),), (1,), "f4")
     directory = bench.data(stack)
-    with runfs_mount(directory, usage=(usage := Usage(directory))) as mount:
+    usage = Usage(directory)
+    with runfs_mount(directory, usage=usage) as mount:
         ours = _npy_rate(bench, stack, mount.path)
     work, most = f"{stack.shape[0]:,} chunks of one value", Options().memory // MIB + 200
     yield Row(f"{work}: memory", "the bound", "MiB", [usage.peak_bytes / MIB], [most], at_most(1))
@@ -100,8 +101,7 @@ def tiny_chunks(bench: Bench) -> Iterator[Row]:
 def sweep(bench: Bench) -> Iterator[Row]:
     """Read each filter with each shape of chunks, against h5py.
 
-    Every filter with every shape of chunks. Types and layouts take turns, so that each meets every
-    filter and every shape.
+    Types and layouts take turns, so that each meets every filter and every shape.
     """
 
     def stack_of(name: str, chunks: Any, dtype: str, layout: Layout) -> Stack:
@@ -157,5 +157,6 @@ def _h5py_rate(bench: Bench, stack: Stack, root: Path) -> float:
 def _verify(what: object, stack: Stack, slices: Iterable[NDArray[Any]]) -> None:
     done = 0
     for values in slices:
-        verify(what, values, stack.expected(done, done := done + len(values)))
+        verify(what, values, stack.expected(done, done + len(values)))
+        done += len(values)
     verify(what, done, stack.shape[0])

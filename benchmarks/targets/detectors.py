@@ -60,7 +60,7 @@ class WholeRun:
         return images(self.kind, (module * self.trains + train) * self.frames, count * self.frames)
 
     def expected(self, train: int) -> NDArray[Any]:
-        """As (frames, modules, rows, columns)."""
+        """Return the right values, with the axes (frames, modules, rows, columns)."""
         return np.stack([self.of_module(module, train) for module in _MODULES], 1)
 
     def paths(self, source: str) -> list[str]:
@@ -77,7 +77,7 @@ class WholeRun:
 
 @dataclass(frozen=True)
 class SparseWholeRun:
-    """Only the frame `middle` has values, and only its files have tables of their chunks."""
+    """A huge run in which only the frame `middle` has values, and only its files have chunks."""
 
     sequences: int
     trains_per_file: int
@@ -132,7 +132,7 @@ def _verified_streamer(bench: Bench, run: WholeRun, *options: str) -> Callable[[
 
 @contextlib.contextmanager
 def _their_trains(directory: Path) -> Iterator[Iterator[NDArray[Any]]]:
-    """Each as (frames, modules, rows, columns), read when it is asked for."""
+    """Read each train with EXtra-data when it is asked for, as (frames, modules, rows, columns)."""
     files = sorted(map(str, directory.glob("*.h5")))
     with extra_data().DataCollection.from_paths(files, parallelize=False) as opened:
         detector = importlib.import_module("extra_data.components").AGIPD1M(opened)
@@ -206,7 +206,8 @@ def huge_cxi(bench: Bench) -> Iterator[Row]:
     """Measure the memory and time for one frame of a CXI file of a million."""
     run = SparseWholeRun(bench.scaled(12, 2), bench.scaled(250, 2))
     directory = bench.data(run)
-    with runfs_mount(directory, usage=(usage := Usage(directory))) as mount:
+    usage = Usage(directory)
+    with runfs_mount(directory, usage=usage) as mount:
         with h5py.File(mount.path / f"{_WHOLE}.cxi", locking=False) as file:
             data = file["entry_1/data_1/data"]
             frame, frames = data[run.middle], len(data)

@@ -31,7 +31,8 @@ def refresh(bench: Bench) -> Iterator[Row]:
     values = run.expected(0, ids)
 
     def seconds(work: Path) -> float:
-        (input := work / "input").mkdir()
+        input = work / "input"
+        input.mkdir()
         for file in first:
             os.link(file, input / file.name)
         with runfs_mount(input) as mount, contextlib.ExitStack() as stack:
@@ -39,7 +40,8 @@ def refresh(bench: Bench) -> Iterator[Row]:
             readers = []
             for number in range(_READERS):
                 rows = random.Random(number).sample(range(len(ids)), min(len(ids), 2000))
-                (names := work / str(number)).write_text("".join(f"{i}.raw\n" for i in ids[rows]))
+                names = work / str(number)
+                names.write_text("".join(f"{i}.raw\n" for i in ids[rows]))
                 values[rows].tofile(f"{names}.expected")
                 command = ["sh", "-c", _READER, str(names)]
                 start = child(command, cwd=mount.path / key, stdout=subprocess.DEVNULL)

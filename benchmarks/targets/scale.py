@@ -36,7 +36,8 @@ def many_runs(bench: Bench) -> Iterator[Row]:
     """Serve a proposal of 1,000 runs."""
     proposal = Proposal(bench.scaled(1000, 2), ControlRun(2, 2, 100, 1, 2))
     directory = bench.data(proposal)
-    with runfs_mount(directory, usage=(usage := Usage(directory))) as mount:
+    usage = Usage(directory)
+    with runfs_mount(directory, usage=usage) as mount:
         names = [f"r{number + 1:04}" for number in range(proposal.runs)]
         verify(directory, sorted(set(names) & set(os.listdir(mount.path))), names)
         for number, name in enumerate(names):
@@ -54,7 +55,8 @@ def find(bench: Bench) -> Iterator[Row]:
     per_source = 2 * run.properties * run.trains
     count = min(-(-bench.scaled(10**6) // per_source), run.aggregators * run.sources)
     command = ["find", *map(run.source, range(count)), "-name", "[0-9]*.txt", "-printf", "."]
-    with runfs_mount(directory, usage=(usage := Usage(directory))) as mount:
+    usage = Usage(directory)
+    with runfs_mount(directory, usage=usage) as mount:
         found = len(output_of(command, cwd=mount.path))
         seconds = time.perf_counter() - mount.started
     verify("find", found, count * per_source)
@@ -88,7 +90,8 @@ def _usual(bench: Bench) -> ControlRun:
 def _mount_and_serve(bench: Bench, run: ControlRun) -> tuple[float, Usage]:
     directory = bench.data(run)
     bench.prime()
-    with runfs_mount(directory, usage=(usage := Usage(directory))) as mount:
+    usage = Usage(directory)
+    with runfs_mount(directory, usage=usage) as mount:
         _serve(mount.path, run, 0)
         return time.perf_counter() - mount.started, usage
 

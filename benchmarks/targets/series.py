@@ -26,7 +26,7 @@ _AS_SERIES = ("--series", "out.{}.h5", "--time", "time")
 
 @dataclass(frozen=True)
 class RestartedJobs:
-    """Each job writes again the last row of the one before."""
+    """A time series in which each restarted job writes the last row of the one before again."""
 
     files: int
 
@@ -51,7 +51,8 @@ def series(bench: Bench) -> Iterator[Row]:
     """Read a time series of 1,000 files as one file."""
     jobs, ranks = RestartedJobs(bench.scaled(1000, 2)), RestartSet(8, bench.scaled(16))
     directory, of_ranks = bench.data(jobs), bench.data(ranks)
-    with runfs_mount(directory, *_AS_SERIES, usage=(usage := Usage(directory))) as mount:
+    usage = Usage(directory)
+    with runfs_mount(directory, *_AS_SERIES, usage=usage) as mount:
         with h5py.File(mount.path / "out.h5") as file:
             seconds = time.perf_counter() - mount.started
             verify(file.filename, file["time"], np.arange(jobs.rows) / 8)

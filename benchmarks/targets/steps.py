@@ -33,7 +33,7 @@ _CHUNK = 64
 
 @dataclass(frozen=True)
 class Cube:
-    """Uncompressed chunks, which are holes unless the plane crosses them."""
+    """A cube of uncompressed chunks, which are holes in the file unless the plane crosses them."""
 
     edge: int  # a multiple of the chunks', up to 1024
 
@@ -73,7 +73,7 @@ def _trains(run: DetectorRun) -> Iterator[Values]:
 
 
 def _mean_of(run: DetectorRun) -> Values:
-    """The values are whole numbers, so the order of summation changes nothing."""
+    """Return the right mean. It is exact, because the values are whole numbers."""
     sums = sum(train.sum(0, "f8") for train in _trains(run))
     return np.asarray(sums / (run.trains * run.frames), "f4")
 
@@ -178,7 +178,8 @@ def memory(bench: Bench) -> Iterator[Row]:
             {_PLANE_PATH: cube.plane()},
         ),
     ):
-        with runfs_mount(directory, usage=(usage := Usage(directory))) as mount:
+        usage = Usage(directory)
+        with runfs_mount(directory, usage=usage) as mount:
             for path, expected in files.items():
                 verify(path, np.load(mount.path / path), expected)
         figures = [usage.peak_bytes / MIB], [MOST_MIB]

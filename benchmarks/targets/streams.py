@@ -112,7 +112,7 @@ def _compressed_trains(bench: Bench, run: DetectorRun) -> Iterator[Row]:
 
 
 def _bare_decoder(bench: Bench, files: Sequence[str]) -> Callable[[], float]:
-    """The rate that no mount can pass: every CPU decodes from memory, and nobody reads."""
+    """Return a function that measures decoding alone, on every CPU: no mount can be faster."""
     chunks: list[memoryview] = []
     for path in files:
         with h5py.File(path) as file:
@@ -187,7 +187,8 @@ def text(bench: Bench) -> Iterator[Row]:
 
     with runfs_mount(directory) as mount:
         verify(path, np.loadtxt(mount.path / path, "f4"), expected)
-    savetxt(saved := io.BytesIO())
+    saved = io.BytesIO()
+    savetxt(saved)
     verify("savetxt", np.loadtxt(io.BytesIO(saved.getvalue()), "f4"), expected)
     rates = bench.race(ours, theirs)
     work = f"a .txt of {expected.size:,} float32"

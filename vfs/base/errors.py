@@ -4,7 +4,7 @@ import errno
 import os
 from collections.abc import Sequence
 
-# These take a person to mend, unlike a fault of the storage.
+# These last until a person corrects them, unlike a failure of the storage.
 OUT_OF_REACH = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EACCES, errno.EPERM)
 
 
@@ -16,15 +16,18 @@ def one_line(text: str) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
+    """Return a number with its noun, such as `1 file` or `2 files`."""
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def some_of(names: Sequence[str], most: int = 6) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+    """Return the first few names, and how many more there are."""
+    shown = ", ".join(names[:most])
+    return f"{shown} and {len(names) - most} more" if len(names) > most else shown
 
 
 def cause_of(error: BaseException) -> str:
-    """The reason in a foreign exception, without its errno or file name."""
+    """Return the reason in another library's exception, without its errno or file name."""
     if isinstance(error, OSError) and error.errno and error.errno > 0:
         return os.strerror(error.errno)
     if isinstance(error, KeyError) and error.args:
@@ -62,12 +65,14 @@ class InputError(RunfsError, OSError):
 
     @property
     def is_damage(self) -> bool:
-        """Whether the fault is in the file's bytes, so that every reader would meet it."""
+        """Return whether the file itself is corrupt, so that every reader would fail."""
         return type(self) is InputError and self.code is None
 
     def copy(self) -> "InputError":
-        """A copy to keep, or to raise of one that is kept: an error that was raised holds its
-        callers' frames, with their buffers and their snapshot.
+        """Return an equal error that has no traceback.
+
+        Store and raise copies: an error that was raised keeps its callers' frames alive, with their
+        buffers and their snapshot.
         """
         return type(self)(self.path, self.cause, self.code)
 
@@ -91,11 +96,12 @@ class InputUnavailable(InputError):
 
 
 class BadData(Exception):
-    """Damage, or a limit passed, found by code that doesn't know which file it is reading.
+    """A corrupt file or an exceeded limit, found by code that doesn't know the file's name.
 
-    The caller that does know turns it into an `InputError`.
+    The caller that does know it raises an `InputError` instead.
     """
 
 
 def is_transient(error: InputError) -> bool:
+    """Return whether the storage failed, so that the same read may succeed later."""
     return isinstance(error, InputUnavailable) or error.code not in (None, *OUT_OF_REACH)

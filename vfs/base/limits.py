@@ -1,4 +1,4 @@
-"""What an input file can make runfs allocate or walk. Past a limit, the file or key is refused."""
+"""Limits on what an input file can make runfs allocate or scan. Past one, it is refused."""
 
 MAX_CHUNK_BYTES = 512 * 2**20  # one decoded chunk, or one element
 MAX_ARRAY_BYTES = 2**58  # keeps any format's size within a file offset

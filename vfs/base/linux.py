@@ -1,4 +1,4 @@
-"""What runfs asks of Linux and the C library beyond what every Python build offers."""
+"""Calls to Linux and the C library that not every Python build offers."""
 
 import contextlib
 import ctypes
@@ -45,11 +45,14 @@ preadv = os.preadv if hasattr(os, "RWF_NOWAIT") else _preadv
 
 
 def open_if_cached(path: bytes) -> int | None:
-    """Open for reading, if the path has no link, the kernel knows all of it (Linux 5.12), and the
-    file is on its directory's filesystem.
+    """Open a file for reading if that can't block, and else return None.
+
+    The path must have no symbolic link, the kernel must have cached all of it (Linux 5.12), and the
+    file must be on its directory's filesystem.
     """
     directory, name = os.path.split(path)
-    if (parent := _open_cached(_AT_FDCWD, directory, os.O_PATH, 0)) < 0:
+    parent = _open_cached(_AT_FDCWD, directory, os.O_PATH, 0)
+    if parent < 0:
         return None
     flags = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY  # it may be a pipe by now
     fd = _open_cached(parent, name, flags, _RESOLVE_NO_XDEV)
@@ -67,20 +70,21 @@ def _open_cached(start: int, path: bytes, flags: int, resolve: int) -> int:
 
 
 def filesystem_magic(fd: int) -> int | None:
-    """The number that statfs(2) gives for the kind of filesystem, if it answers."""
+    """Return statfs(2)'s number for the type of a file's filesystem, or None if the call fails."""
     statfs = (ctypes.c_ulong * 32)()
     return None if libc.fstatfs(fd, statfs) else statfs[0] & 0xFFFFFFFF
 
 
 def release_memory_of(pid: int) -> None:
-    """Of a killed process, which otherwise keeps it until its system call returns (Linux 5.15)."""
-    if (process := libc.syscall(_PIDFD_OPEN, pid, 0)) >= 0:
+    """Free a killed process's memory without waiting for its system call to end (Linux 5.15)."""
+    process = libc.syscall(_PIDFD_OPEN, pid, 0)
+    if process >= 0:
         libc.syscall(_PROCESS_MRELEASE, process, 0)
         os.close(process)
 
 
 def raise_descriptor_limit() -> None:
-    """To the most that this process may give itself."""
+    """Raise this process's limit on open files to its hard limit."""
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(OSError, ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
@@ -88,7 +92,7 @@ def raise_descriptor_limit() -> None:
 
 @contextlib.contextmanager
 def in_place_of(target: str | os.PathLike[str]) -> Iterator[str]:
-    """A temporary name, renamed to `target` on success and removed otherwise."""
+    """Yield a temporary path, which is renamed to `target` on success and removed otherwise."""
     temporary = os.path.join(os.path.dirname(target), f".runfs-{os.urandom(6).hex()}")
     try:
         yield temporary
@@ -99,11 +103,12 @@ def in_place_of(target: str | os.PathLike[str]) -> Iterator[str]:
 
 
 def descriptors_left() -> int:
+    """Return how many more files this process may open."""
     return resource.getrlimit(resource.RLIMIT_NOFILE)[0] - len(os.listdir("/proc/self/fd"))
 
 
 def sleep_for_cpu_time(seconds: float) -> None:
-    """Until the process's other threads have used that much, which must be under a second."""
+    """Sleep until the process's other threads have used this much CPU time, less than a second."""
     span = (ctypes.c_long * 2)(0, round(seconds * 1e9))
     libc.clock_nanosleep(time.CLOCK_PROCESS_CPUTIME_ID, 0, span, None)
 

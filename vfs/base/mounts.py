@@ -53,19 +53,19 @@ def all_mounts(process: int | str = "self") -> list[Mount]:
 
 
 def mount_at(mountpoint: str) -> Mount | None:
-    """The topmost one, at a path that `canonical` gave."""
+    """Return the topmost mount at a path that `canonical` gave, or None."""
     return next((m for m in reversed(all_mounts()) if m.mountpoint == mountpoint), None)
 
 
 def widen_read_ahead(mount: Mount) -> None:
-    """Have the kernel ask a FUSE mount for more at a time, if we may: only root does."""
+    """Have the kernel ask a FUSE mount for more bytes at a time. Only root may do this."""
     knob = f"/sys/class/bdi/{mount.device}/read_ahead_kb"
     with contextlib.suppress(OSError), open(knob, "w") as setting:
         setting.write(str(READ_AHEAD_KIB))
 
 
 def canonical(mountpoint: str) -> str:
-    """Links resolved, without touching the mount itself, which may be dead or stuck."""
+    """Resolve the links in a mount point without touching the mount, which may be dead or stuck."""
     if not mountpoint:
         raise UsageError("MOUNTPOINT is empty; give a directory")
     parent, name = os.path.split(mountpoint.rstrip("/"))
@@ -74,7 +74,7 @@ def canonical(mountpoint: str) -> str:
 
 
 def within(timeout: float, call: Callable[[], T]) -> T | None:
-    """None where a filesystem that the call touches doesn't answer in time."""
+    """Return the result of `call`, or None if it takes longer than the timeout."""
     found: list[T] = []
     thread = threading.Thread(target=lambda: found.append(call()), daemon=True)
     thread.start()
@@ -87,27 +87,33 @@ def real_path(path: str, timeout: float) -> str | None:
 
 
 def spellings(path: str) -> tuple[str, str]:
-    """As given, and where it leads if that is soon known. Reading it will say if it is stuck."""
+    """Return the path as given, and with its links resolved if the filesystem answers quickly."""
     return path, real_path(path, _RESOLVE_SECONDS) or path
 
 
 def mount_holding(path: str) -> Mount | None:
+    """Return the mount that a resolved path lies in."""
     holding = [m for m in reversed(all_mounts()) if is_within(path, m.mountpoint)]
     return max(holding, key=lambda m: len(m.mountpoint), default=None)
 
 
 def runfs_mount_holding(path: str) -> Mount:
-    """The one at `path`, or above it."""
-    mount = mount_holding(path := canonical(path))
+    """Return the runfs mount that a path lies in, or raise RunfsError."""
+    path = canonical(path)
+    mount = mount_holding(path)
     if mount is None or mount.fs_type != FS_TYPE:
         raise RunfsError(f"{path}: not a runfs mount; findmnt -t {FS_TYPE} lists them")
     return mount
 
 
 def fusermount() -> str:
-    """The set-user-ID one where there are several: conda puts a powerless copy on PATH."""
+    """Return the path of fusermount3.
+
+    A set-user-ID copy is preferred, because conda puts one on PATH that can't mount.
+    """
     places = [*os.get_exec_path(), *_SYSTEM_PATH.split(":")]
-    found = [program for place in places if (program := shutil.which("fusermount3", path=place))]
+    candidates = (shutil.which("fusermount3", path=place) for place in places)
+    found = [program for program in candidates if program]
     if not found:
         raise RunfsError("fusermount3 is not installed; install the fuse3 package")
     return max(found, key=lambda program: os.stat(program).st_mode & stat.S_ISUID)
@@ -123,6 +129,7 @@ def detach(mountpoint: str) -> None:
 
 
 def ask_mount(mountpoint: str, name: str) -> dict[str, Any]:
+    """Read one of a mount's control files, and return the daemon's JSON answer."""
     mountpoint = runfs_mount_holding(mountpoint).mountpoint
     try:
         with open(os.path.join(mountpoint, name), "rb") as file:

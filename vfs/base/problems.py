@@ -1,4 +1,4 @@
-"""The damage met so far in one input: what problems.txt, the log and `runfs check` report."""
+"""The errors and warnings met in one input, for problems.txt, the log and `runfs check`."""
 
 import logging
 import threading
@@ -14,7 +14,7 @@ log = logging.getLogger("runfs")
 
 @dataclass(frozen=True)
 class Problem:
-    """One fault or warning, and where it was met."""
+    """One error or warning, and where it was met."""
 
     file: str
     cause: str
@@ -40,7 +40,8 @@ class Problem:
 class Problems:
     """The problems of one snapshot.
 
-    `review` may change one, or waive it with None. Those that `earlier` has logged aren't again.
+    `review` may change a problem, or drop it by returning None. A problem that the `earlier`
+    snapshot has logged is not logged again.
     """
 
     def __init__(
@@ -56,29 +57,30 @@ class Problems:
         self._lock = threading.Lock()
 
     def add(self, problem: Problem) -> None:
-        """Record and log a problem, once. A fault that is met again only gains a consequence.
+        """Record and log a problem once. If it is met again, add only its new consequence.
 
-        Past the limit, count it, and log one a second.
+        Past the limit, problems are only counted, and one is logged each second.
         """
-        if (reviewed := self._review(problem)) is None:
+        reviewed = self._review(problem)
+        if reviewed is None:
             # Its cause may change with every look at the file.
             self._log(problem, logging.INFO, (problem.file, problem.consequence))
             return
         problem = reviewed
-        fault = replace(problem, consequence="")
+        key = replace(problem, consequence="")
         with self._lock:
-            if known := self._kept.get(fault):
+            if known := self._kept.get(key):
                 if problem.consequence in known.consequence:
                     return
                 both = "; ".join(filter(None, (known.consequence, problem.consequence)))
-                problem = self._kept[fault] = replace(known, consequence=both)
+                problem = self._kept[key] = replace(known, consequence=both)
             elif len(self._kept) >= MAX_PROBLEMS:
                 self.not_kept += 1
                 if time.monotonic() < self._quiet_until:
                     return
                 self._quiet_until = time.monotonic() + 1
             else:
-                self._kept[fault] = problem
+                self._kept[key] = problem
         self._log(problem, logging.WARNING, problem)
 
     def _log(self, problem: Problem, level: int, kind: Hashable) -> None:

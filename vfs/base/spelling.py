@@ -8,7 +8,7 @@ _MAX_NAMES_COMPARED = 5000
 
 
 def closest(name: str, known: Iterable[str]) -> list[str]:
-    """Up to three names that `name` may be a slip or a short form of, the likeliest first."""
+    """Return up to three names that `name` may misspell or abbreviate, the likeliest first."""
     typed = name.lstrip("-").lower()[:300]
     # The dashes would make any two flags look alike; a control key may go without its `.value`.
     plain = {
@@ -22,6 +22,6 @@ def closest(name: str, known: Iterable[str]) -> list[str]:
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
-    """A hint to end an error with, or nothing where no name is close."""
+    """Return a hint to end an error message with, or "" if no name is close."""
     close = closest(name, known)
     return f"; did you mean {' or '.join(close)}?" if close else ""

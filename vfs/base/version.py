@@ -1,1 +1,3 @@
+"""The version of runfs."""
+
 VERSION = "0.1.0"

@@ -62,7 +62,7 @@ def hardware_line(host: dict[str, Any], storage: dict[str, Any]) -> str:
 
 
 def available_memory() -> int:
-    """Also within the limits of the job's control groups."""
+    """Return the bytes of memory that are free, within the limits of the job's control groups."""
     room = [kilobyte_fields("/proc/meminfo")["MemAvailable"]]
     for line in _text(Path("/proc/self/cgroup")).splitlines():
         _, controllers, group = line.split(":", 2)
@@ -77,13 +77,13 @@ def available_memory() -> int:
 
 
 def kilobyte_fields(path: str) -> dict[str, int]:
-    """In bytes, from a file laid out as /proc/meminfo is."""
+    """Return the sizes, in bytes, from a file that is laid out as /proc/meminfo is."""
     lines = map(str.split, Path(path).read_text().splitlines())
     return {words[0].rstrip(":"): int(words[1]) * 1024 for words in lines if words[-1] == "kB"}
 
 
 def _disks(device: Path) -> list[dict[str, Any]]:
-    """The whole disks below a partition, a RAID or a logical volume."""
+    """Describe the whole disks below a partition, a RAID or a logical volume."""
     if (device / "partition").exists():
         return _disks(device.parent)
     if below := sorted(device.glob("slaves/*")):

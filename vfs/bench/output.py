@@ -15,7 +15,7 @@ def note(text: str) -> None:
 
 
 def markdown_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    """Padded, so that it reads as well in a terminal."""
+    """Return a Markdown table, padded so that it also reads well in a terminal."""
     lines = [[one_line(cell).replace("|", "\\|") for cell in row] for row in (header, *rows)]
     widths = [max(3, *map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
@@ -27,12 +27,15 @@ def figure(value: float) -> str:
 
 
 def duration(seconds: float) -> str:
-    unit, factor = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("µs", 1e6)
-    return f"{figure(seconds * factor)} {unit}"
+    if seconds >= 1:
+        return f"{figure(seconds)} s"
+    if seconds >= 1e-3:
+        return f"{figure(seconds * 1e3)} ms"
+    return f"{figure(seconds * 1e6)} µs"
 
 
 def check_writable(path: Path) -> None:
-    """Before the work, so that a typing error costs no measurements."""
+    """Raise UsageError if a result can't be written there, before any time is spent on it."""
     if path.is_dir():
         raise UsageError(f"{path}: a directory; give the name of a file")
     if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
@@ -44,7 +47,7 @@ def write_json(path: Path, result: object) -> None:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """A reader sees the old file or the whole new one."""
+    """Write a file so that a reader sees either the old one or the whole new one."""
     try:
         if path.exists() and not path.is_file():  # such as /dev/null, which a rename would replace
             path.write_bytes(content)

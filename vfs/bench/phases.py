@@ -20,7 +20,7 @@ Opener = Callable[[], contextlib.AbstractContextManager[Reader]]
 
 
 class Stopwatch:
-    """`checksums` holds the first reader's, which each later one must match."""
+    """Times one reader. `checksums` holds the first reader's, which each later one must match."""
 
     def __init__(self, name: str, items: Sequence[SampledFile], checksums: dict[str, int]) -> None:
         self._name = name
@@ -32,6 +32,7 @@ class Stopwatch:
         self._messages: list[str] = []
 
     def run(self, open_reader: Opener) -> dict[str, Any]:
+        """Take the reader through all phases, and return its times and errors."""
         started = now()
         with contextlib.ExitStack() as stack:
             if reader := self._time("open", "", lambda: stack.enter_context(open_reader())):
@@ -74,7 +75,7 @@ class Stopwatch:
     def _time(
         self, phase: str, path: str, call: Callable[..., Any], *arguments: SampledFile
     ) -> Any:
-        """None where it fails, and None is then its time."""
+        """Time a call and return its result. If it fails, the time and the result are None."""
         value, seconds = None, None
         started = time.perf_counter()
         try:

@@ -24,12 +24,13 @@ def write_plot(results: Sequence[Result], path: Path) -> None:
     format = path.suffix.lower().lstrip(".")
     if format not in ("png", "svg", "pdf"):
         raise UsageError(f"{path}: give the plot a name that ends in .png, .svg or .pdf")
-    figure.savefig(image := io.BytesIO(), format=format, dpi=120)
+    image = io.BytesIO()
+    figure.savefig(image, format=format, dpi=120)
     write_atomically(path, image.getvalue())
 
 
 def violin_figure(results: Sequence[Result]) -> Any:
-    """A panel for each result, all on one axis of log10(seconds)."""
+    """Return a figure with a panel for each result, all on one axis of log10(seconds)."""
     try:
         from matplotlib.figure import Figure
         from matplotlib.patches import Patch
@@ -54,7 +55,10 @@ def violin_figure(results: Sequence[Result]) -> Any:
 
 
 def _draw(panel: Any, result: Result) -> list[float]:
-    """Densities are estimated on the logarithms, as the axis shows them. Returns all of those."""
+    """Draw one result's violins, and return the logarithms of all its times.
+
+    Densities are estimated on the logarithms, as the axis shows them.
+    """
     from matplotlib.mlab import GaussianKDE
 
     drawn = []

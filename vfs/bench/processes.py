@@ -69,7 +69,10 @@ def bindfs_mount(directory: Path, *further: str) -> contextlib.AbstractContextMa
 
 @contextlib.contextmanager
 def child(command: Sequence[str | Path], **options: Any) -> Iterator["subprocess.Popen[bytes]"]:
-    """In a session of its own: Ctrl-C reaches only us, and we end things in order."""
+    """Run a process until the `with` block ends.
+
+    It has a session of its own, so that Ctrl-C reaches only us and we can end things in order.
+    """
     options.setdefault("stdin", subprocess.DEVNULL)
     with subprocess.Popen(command, start_new_session=True, **options) as process:
         try:

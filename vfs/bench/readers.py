@@ -25,7 +25,7 @@ class Reader(ABC):
 
     @abstractmethod
     def listing(self, item: SampledFile) -> object:
-        """All that is beside the item."""
+        """List the item's directory, or its key's trains."""
 
     @abstractmethod
     def exists(self, item: SampledFile) -> bool: ...
@@ -35,11 +35,11 @@ class Reader(ABC):
 
     @abstractmethod
     def read(self, item: SampledFile) -> int:
-        """Returns the number of bytes."""
+        """Read the item, and return its size in bytes."""
 
     @abstractmethod
     def checksum(self, item: SampledFile) -> int | None:
-        """Of a train's numbers or a file's bytes; None for what readers spell differently."""
+        """Return a CRC of a train's numbers or a file's bytes, or None for text and records."""
 
 
 class PlainFileReader(Reader):
@@ -84,7 +84,7 @@ class ArrayReader(Reader):
 
 
 class H5pyReader(ArrayReader):
-    """As a careful script does it: the index is read once, and datasets stay open."""
+    """A reader like a careful script: it reads the index once, and keeps its files open."""
 
     def __init__(self, files: Sequence[Path], keys: Sequence[SampledKey]) -> None:
         self._places = locate(files, keys)

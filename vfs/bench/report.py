@@ -21,19 +21,20 @@ _HEADER_OF_READS = ("first read", "MB/s", "second read", "MB/s", "errors")
 
 
 def load_results(paths: Sequence[Path]) -> list[Result]:
-    """Labels that repeat are numbered."""
+    """Read result files. Labels that repeat are numbered."""
     results = list(map(_load, paths))
     totals = Counter(result["label"] for result in results)
     seen: Counter[str] = Counter()
     for result in results:
-        seen[label := result["label"]] += 1
+        label = result["label"]
+        seen[label] += 1
         if totals[label] > 1:
             result["label"] = f"{label} ({seen[label]})"
     return results
 
 
 def times_of(reader: dict[str, Any], phase: str) -> list[float]:
-    """Those of the calls that didn't fail."""
+    """Return the times of a phase's calls that didn't fail."""
     times = [float(seconds) for seconds in reader["seconds"][phase] if seconds is not None]
     if not all(0 < seconds < math.inf for seconds in times):
         raise ValueError("a time is out of range")
@@ -63,7 +64,7 @@ def _cells(reader: dict[str, Any]) -> list[str]:
 
 def _notes(result: Result) -> list[str]:
     label, start = result["label"], "page cache" if result["arguments"]["warm"] else "storage"
-    input = result["arguments"]["input"] or "a generated run"
+    input = result["arguments"]["input"] or "the demo's run"
     return [
         f"- {label}: {len(result['files'])} files of {input}, from the {start}, "
         f"{result['started']}; {hardware_line(result['host'], result['input'])}",

@@ -64,7 +64,7 @@ def top_files(input: Path) -> list[Path]:
 
 
 def run_files(input: Path) -> list[Path]:
-    """Nothing, unless the input is a European XFEL run."""
+    """Return the files of a European XFEL run, or none if the input is something else."""
     files = [path for path in top_files(input) if may_be_run_file(path.name)]
     for _, file in _opened(files[:10]):
         if "INDEX/trainId" in file:
@@ -89,7 +89,7 @@ def parse_key(text: str) -> SampledKey:
 
 
 def largest_key(files: Sequence[Path]) -> SampledKey:
-    """Of the largest file that can be read."""
+    """Return the largest key of the largest file that can be read."""
     for _, file in _opened(sorted(files, key=lambda path: -path.stat().st_size)):
         with contextlib.suppress(*_DAMAGE):
             return max(_sized_keys(file))[1]
@@ -97,7 +97,7 @@ def largest_key(files: Sequence[Path]) -> SampledKey:
 
 
 def locate(files: Sequence[Path], keys: Sequence[SampledKey]) -> dict[SampledKey, dict[int, Place]]:
-    """Where each train of the keys is. Damaged files are passed over."""
+    """Return where each train of the keys is stored. Corrupt files are skipped."""
     places: dict[SampledKey, dict[int, Place]] = {key: {} for key in keys}
     for path, file in _opened(files):
         for key in keys:
@@ -123,7 +123,8 @@ def sample_trains(
         for train, place in of_key.items():
             item = SampledFile(f"{key.directory}/{train}.npy", place.nbytes, key, train)
             trains.setdefault(train, []).append(item)
-    random.Random(seed).shuffle(groups := [trains[train] for train in sorted(trains)])
+    groups = [trains[train] for train in sorted(trains)]
+    random.Random(seed).shuffle(groups)
     return _take(groups, count, most_bytes)
 
 
@@ -138,9 +139,11 @@ def sample_files(root: Path, count: int, most_bytes: int, seed: int) -> list[Sam
 
 
 def _take(groups: Iterable[list[SampledFile]], count: int, most_bytes: int) -> list[SampledFile]:
+    """Take the first `count` groups of files that fit into `most_bytes` together."""
     taken = []
     for group in groups:
-        if (nbytes := sum(item.nbytes for item in group)) <= most_bytes:
+        nbytes = sum(item.nbytes for item in group)
+        if nbytes <= most_bytes:
             most_bytes -= nbytes
             taken.append(group)
             if len(taken) == count:

@@ -50,7 +50,7 @@ class Plan:
     options: Options
 
     def checked_output(self, given: Path | None) -> Path:
-        """Refuses, before any work, what would fail late or write into the input."""
+        """Return the result's path. Raises UsageError if it, or --dir, can't be used."""
         name = f"runfs-bench-{platform.node()}-{time.strftime('%Y%m%d-%H%M%S')}.json"
         output = given or Path(name)
         if self.input:
@@ -90,23 +90,25 @@ class Contest:
 
 
 def time_input(plan: Plan) -> dict[str, Any]:
+    """Time a sample of the input through each reader, and return the result for JSON."""
     started, host = now(), describe_host()
     with temporary_directory(plan.dir) as scratch:
         input = plan.input or scratch / "demo"
         if plan.input is None:
             write_run(input)
         exported = scratch / "exported"
-        setting = _setting(plan, input, exported)
+        contest = _contest(plan, input, exported)
         checksums: dict[str, int] = {}
         readers = {}
-        for name, opener in setting.readers.items():
-            note(f"timing {name} on {len(setting.items)} files")
-            is_export = name in ("plain files", "bindfs") and setting.kind != "files"
-            files = [exported / item.path for item in setting.items] if is_export else setting.files
+        for name, opener in contest.readers.items():
+            note(f"timing {name} on {len(contest.items)} files")
+            is_export = name in ("plain files", "bindfs") and contest.kind != "files"
+            files = [exported / item.path for item in contest.items] if is_export else contest.files
+            prepare = read_through if plan.warm else evict
             for path in files:
                 with contextlib.suppress(OSError):  # the reader meets it again, and counts it
-                    (read_through if plan.warm else evict)(path)
-            readers[name] = Stopwatch(name, setting.items, checksums).run(opener)
+                    prepare(path)
+            readers[name] = Stopwatch(name, contest.items, checksums).run(opener)
         storage, export_storage = describe_storage(input), describe_storage(scratch)
     arguments = asdict(plan) | {
         "input": plan.input and str(plan.input),
@@ -120,30 +122,30 @@ def time_input(plan: Plan) -> dict[str, Any]:
         "started": started,
         "finished": now(),
         "host": host,
-        "input": storage | {"kind": setting.kind},
-        "exported": None if setting.kind == "files" else export_storage,
-        "files": [item.path for item in setting.items],
+        "input": storage | {"kind": contest.kind},
+        "exported": None if contest.kind == "files" else export_storage,
+        "files": [item.path for item in contest.items],
         "readers": readers,
-        "skipped": setting.skipped,
+        "skipped": contest.skipped,
     }
 
 
-def _setting(plan: Plan, input: Path, exported: Path) -> Contest:
+def _contest(plan: Plan, input: Path, exported: Path) -> Contest:
     if files := sample.run_files(input):
-        return _run_setting(plan, input, files, exported)
+        return _run_contest(plan, input, files, exported)
     if plan.keys:
         raise UsageError(f"{input}: not a European XFEL run, so it has no keys; leave out --key")
     if sample.holds_hdf5(input):
-        return _hdf5_setting(plan, input, exported)
+        return _hdf5_contest(plan, input, exported)
     if not input.is_dir():
         raise UsageError(f"{input}: not an HDF5 file; give one, or a directory")
     items = sample.sample_files(input, *plan.limits)
-    setting = Contest("files", items, [input / item.path for item in items])
-    setting.add_plain(input)
-    return setting
+    contest = Contest("files", items, [input / item.path for item in items])
+    contest.add_plain(input)
+    return contest
 
 
-def _run_setting(plan: Plan, input: Path, files: list[Path], exported: Path) -> Contest:
+def _run_contest(plan: Plan, input: Path, files: list[Path], exported: Path) -> Contest:
     note(f"looking at {len(files)} files of {input}")
     keys = list(dict.fromkeys(map(sample.parse_key, plan.keys))) or [sample.largest_key(files)]
     places = sample.locate(files, keys)
@@ -152,27 +154,28 @@ def _run_setting(plan: Plan, input: Path, files: list[Path], exported: Path) -> 
     mounting = partial(runfs_mount, input, *_flags(replace(plan.options, format=("npy",))))
     with mounting() as mount:
         _export(mount.path, items, exported)
-    setting = Contest("run", items, sorted(holders), {"runfs": lambda: mounted_reader(mounting())})
-    setting.add_plain(exported)
-    setting.readers["h5py"] = lambda: contextlib.closing(H5pyReader(files, keys))
-    setting.add_optional("EXtra-data", extra_data, partial(extra_data_reader, files, keys))
-    return setting
+    contest = Contest("run", items, sorted(holders), {"runfs": lambda: mounted_reader(mounting())})
+    contest.add_plain(exported)
+    contest.readers["h5py"] = lambda: contextlib.closing(H5pyReader(files, keys))
+    contest.add_optional("EXtra-data", extra_data, partial(extra_data_reader, files, keys))
+    return contest
 
 
-def _hdf5_setting(plan: Plan, input: Path, exported: Path) -> Contest:
+def _hdf5_contest(plan: Plan, input: Path, exported: Path) -> Contest:
     mounting = partial(runfs_mount, input, *_flags(plan.options))
     with mounting() as mount:
         items = sample.sample_files(mount.path, *plan.limits)
         _export(mount.path, items, exported)
     readers: dict[str, Opener] = {"runfs": lambda: mounted_reader(mounting())}
-    setting = Contest("hdf5", items, sample.top_files(input), readers)
-    setting.add_plain(exported)
-    return setting
+    contest = Contest("hdf5", items, sample.top_files(input), readers)
+    contest.add_plain(exported)
+    return contest
 
 
 def _export(root: Path, items: Sequence[SampledFile], exported: Path) -> None:
     exported.mkdir()
-    if (nbytes := sum(item.nbytes for item in items)) > shutil.disk_usage(exported).free:
+    nbytes = sum(item.nbytes for item in items)
+    if nbytes > shutil.disk_usage(exported).free:
         raise RunfsError(
             f"{exported.parent.parent}: no room for {nbytes >> 20} MiB of exported files; "
             "give another --dir, or lower --max-mib"

@@ -50,11 +50,13 @@ class _Panel(NamedTuple):
 
 def _panels() -> Iterator[_Panel]:
     for module, tile in np.ndindex(16, 8):
-        (x, y), sign = _QUADRANTS[module // 4], 1 if module < 8 else -1
+        x, y = _QUADRANTS[module // 4]
+        sign = 1 if module < 8 else -1
         yield _Panel(module, tile * _TILE[0], x + sign * 66 * tile, y - 155 * (module % 4), sign)
 
 
 def geometry_text() -> str:
+    """Return the detector's geometry in CrystFEL's format."""
     lines = [
         "; A simulated AGIPD-1M",
         f"clen = {DISTANCE_METRES}",
@@ -81,7 +83,7 @@ def _cell_text() -> str:
 
 
 def _pixel_places() -> NDArray[np.intp]:
-    """For each pixel of each module, its flat index in a square around the beam."""
+    """Return the flat index of each module's pixels in a square image around the beam."""
     places = np.empty((16, 8 * _TILE[0], _TILE[1]), np.intp)
     rows, columns = np.indices(_TILE) + 0.5
     for module, row, x, y, sign in _panels():
@@ -91,14 +93,14 @@ def _pixel_places() -> NDArray[np.intp]:
 
 
 def _background() -> NDArray[np.float32]:
-    """Mean photons on that square."""
+    """Return the mean number of photons in each pixel of the square image around the beam."""
     radius = np.hypot(*(np.indices((2 * _REACH,) * 2, "f4") - (_REACH - 0.5)))
     ring = _DISTANCE * float(np.tan(2 * np.arcsin(_WAVELENGTH / (2 * RING_SPACING))))
     return np.asarray(1.5 * np.exp(-radius / 250) + 8 / (1 + ((radius - ring) / 2) ** 2), "f4")
 
 
 def _add_spots(image: NDArray[np.float32], random: np.random.Generator) -> None:
-    """Of a crystal that is turned at random: the reflections that lie near the Ewald sphere."""
+    """Add the Bragg spots of a randomly turned crystal: the reflections near the Ewald sphere."""
     turn = np.linalg.qr(random.normal(size=(3, 3)))[0]
     most = (np.array(CELL) / _FINEST_SPACING).astype(int)
     reflections = (np.indices(2 * most + 1).reshape(3, -1).T - most) / CELL @ turn
@@ -121,7 +123,8 @@ def _files() -> Iterator[tuple[str, bytes]]:
     places, background = _pixel_places(), _background()
     frames = np.empty((len(TRAIN_IDS) * PULSES, *places.shape), "f4")
     for frame in frames:
-        _add_spots(image := background.copy(), random)
+        image = background.copy()
+        _add_spots(image, random)
         frame[:] = random.poisson(image.take(places))
     is_bad = random.random(places.shape) < 2e-5
     frames[:, is_bad] = 5000
@@ -131,7 +134,8 @@ def _files() -> Iterator[tuple[str, bytes]]:
     metadata: dict[str, str | int] = {"proposalNumber": 700000, "runNumber": RUN_NUMBER}
     for module in sorted({*range(16)} - {ABSENT_MODULE}):
         counts = np.full(len(ids), PULSES)
-        counts[0] *= module != LATE_MODULE
+        if module == LATE_MODULE:
+            counts[0] = 0
         data = frames[-counts.sum() :, module]
         cells = np.arange(len(data)) % PULSES
         mask = np.broadcast_to(_BAD_PIXEL * is_bad[module], data.shape).astype("u4")

@@ -1,4 +1,4 @@
-"""What the demo's detectors and camera see. Lengths are in pixels."""
+"""The images that the demo's detectors and camera record. Lengths are in pixels."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +10,7 @@ _RINGS = ((3, 1.0), (4, 0.5), (8, 0.35), (11, 0.4), (12, 0.12), (16, 0.08), (19,
 
 
 class Diffraction:
-    """Mean photon counts: a powder's rings, one crystal's Bragg spots, and a beam stop."""
+    """A diffraction pattern with a powder's rings, one crystal's Bragg spots, and a beam stop."""
 
     def __init__(self, shape: tuple[int, int], centre: tuple[float, float], spacing: float) -> None:
         rows, columns = np.indices(shape, dtype="f4")
@@ -24,7 +24,7 @@ class Diffraction:
             self._rings += 18 * strength * np.exp(-(((radius - spacing * order**0.5) / 2.0) ** 2))
 
     def photons(self, degrees: float) -> Image:
-        """With the crystal turned about the beam by `degrees`."""
+        """Return the mean photon counts with the crystal turned about the beam by `degrees`."""
         cos, sin = float(np.cos(np.radians(degrees))), float(np.sin(np.radians(degrees)))
         u = (cos * self._x + sin * self._y) / self._spacing
         v = (cos * self._y - sin * self._x) / self._spacing
@@ -34,7 +34,7 @@ class Diffraction:
 
 
 def microscope_view(shape: tuple[int, int], offset: float) -> Image:
-    """Brightness from 0 to 1: a backlit sample on its pin, `offset` right of the centre."""
+    """Return a backlit sample on its pin, `offset` right of the centre, in values from 0 to 1."""
     rows, columns = np.indices(shape, dtype="f4")
     y, x = rows - shape[0] / 2, columns - shape[1] / 2
     light = np.exp(-(x**2 + y**2) / (0.5 * shape[1] ** 2))

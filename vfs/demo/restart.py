@@ -13,7 +13,7 @@ STEP = 120
 
 
 def density_field() -> NDArray[np.float64]:
-    """Smooth and periodic, so that a misplaced slab would show."""
+    """Return the whole field. It is smooth and periodic, so that a misplaced slab would show."""
     axis = np.fft.fftfreq(GRID)
     k_squared = axis[:, None, None] ** 2 + axis[:, None] ** 2 + np.fft.rfftfreq(GRID) ** 2
     noise = np.fft.rfftn(np.random.default_rng(STEP).normal(size=(GRID,) * 3))
@@ -22,6 +22,7 @@ def density_field() -> NDArray[np.float64]:
 
 
 def write_restart(directory: Path) -> None:
+    """Write a restart file for each rank."""
     field = density_field()
     modes = np.fft.rfftn(field)
     planes = -(-GRID // RANKS)

@@ -52,7 +52,7 @@ class _Scan:
 
     @property
     def exposure(self) -> NDArray[np.float64]:
-        """For each train and pulse: about 1 with the crystal in the middle of the beam."""
+        """Return each pulse's signal by train. It is about 1 with the crystal in the beam."""
         overlap = 0.25 + 0.75 * np.exp(-((self.x_mm / 0.25) ** 2))
         return overlap[:, np.newaxis] * self.pulse_microjoules / _MEAN_PULSE_MICROJOULES
 
@@ -99,7 +99,7 @@ def write_run(directory: str | os.PathLike[str]) -> None:
 
 
 def _agipd(scan: _Scan, random: np.random.Generator) -> Instrument:
-    """Raw frames: the signal on each pixel's pedestal, and the gain stage's analogue level."""
+    """Simulate raw frames: the signal on each pixel's pedestal, and the analogue gain level."""
     counts = np.full(_TRAINS, PULSES)
     counts[3::4] -= 1  # a vetoed pulse
     counts[TRAIN_IDS.index(TRAIN_WITHOUT_FRAMES)] = 0
@@ -122,7 +122,7 @@ def _agipd(scan: _Scan, random: np.random.Generator) -> Instrument:
 
 
 def _jungfrau(scan: _Scan, random: np.random.Generator) -> Instrument:
-    """Corrected frames in keV, each summed over a train's pulses, and a mask of bad pixels."""
+    """Simulate corrected frames in keV, each summed over a train, and a mask of bad pixels."""
     shape = (256, 320)
     pattern = Diffraction(shape, centre=(128, 160), spacing=36)
     bad = random.random(shape) < 0.0005
@@ -163,7 +163,7 @@ def _xgm(scan: _Scan, random: np.random.Generator) -> list[Control | Instrument]
 
 
 def _camera(scan: _Scan, random: np.random.Generator) -> list[Control | Instrument]:
-    """A microscope that looks at the sample in every second train."""
+    """Simulate a microscope that looks at the sample in every second train."""
     shape = (120, 160)
     views = np.stack([microscope_view(shape, 100 * x) for x in scan.x_mm[::2]])
     keys = [

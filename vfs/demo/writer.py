@@ -56,7 +56,7 @@ class Instrument:
 
 
 def create_all(directory: Path, files: Iterable[tuple[str, bytes]]) -> None:
-    """New files, by name. After a failure none of them is left."""
+    """Create files from their names and contents. After a failure none of them is left."""
     directory.mkdir(parents=True, exist_ok=True)
     created = []
     try:
@@ -76,7 +76,10 @@ def sequence_file(
     part: slice,
     metadata: dict[str, str | int],
 ) -> bytes:
-    """The file for the trains in `part`; made in memory, as HDF5 copes badly with a full disk."""
+    """Return the bytes of the file for the trains in `part`.
+
+    It is made in memory, because HDF5 copes badly with a full disk.
+    """
     output = io.BytesIO()
     with h5py.File(output, "w") as file:
         file["INDEX/trainId"] = trains.ids[part]

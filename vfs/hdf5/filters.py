@@ -1,4 +1,4 @@
-"""What h5py tells of a dataset's filters, and a check of the chunks that it will read."""
+"""Reading a dataset's list of filters, and checking the chunks that h5py will read."""
 
 import contextlib
 import ctypes
@@ -12,14 +12,17 @@ from vfs.storage.h5jobs import H5, h5py, reraise_unless_damage
 
 
 def known_filters(creation: H5) -> Filters | None:
-    """Those of a chunked dataset's creation list, or None if `decode` can't undo them."""
+    """Return the filters in a dataset's creation property list, or None if runfs lacks one."""
     described = map(creation.get_filter, range(creation.get_nfilters()))
     filters = tuple((code, values) for code, _, values, _ in described)
     return filters if all(code in CODECS for code, _ in filters) else None
 
 
 def may_skip_edge_filters(creation: H5) -> bool:
-    """HDF5 can store edge chunks unfiltered with no mark on them; h5py doesn't tell."""
+    """Return whether HDF5 may have stored edge chunks unfiltered, with no mark in their mask.
+
+    h5py has no call for this option, so the C library is asked.
+    """
     options = ctypes.c_uint()
     try:
         get_options = ctypes.PyDLL(h5py.h5p.__file__).H5Pget_chunk_opts
@@ -29,14 +32,15 @@ def may_skip_edge_filters(creation: H5) -> bool:
 
 
 def check_chunk_sizes(dataset: H5, start: tuple[int, ...], shape: tuple[int, ...]) -> None:
-    """Refuse a box of a low-level dataset that h5py is about to read, if a chunk is damaged.
+    """Raise BadData if a chunk in a box that h5py is about to read is corrupt.
 
-    HDF5 2.0 doesn't check what a chunk unpacks to, and makes up a short one from its own memory.
+    HDF5 2.0 doesn't check a chunk's decoded size, and fills up a short one with stray memory.
     """
     creation = dataset.get_create_plist()
     if creation.get_layout() != h5py.h5d.CHUNKED or dataset.dtype.hasobject:
         return
-    if not (filters := known_filters(creation)):
+    filters = known_filters(creation)
+    if not filters:
         return  # with no filter, HDF5 reports the full size whatever was stored
     chunk, may_be_plain = creation.get_chunk(), may_skip_edge_filters(creation)
     out = fresh_memory(prod(chunk) * dataset.get_type().get_size())

@@ -43,11 +43,11 @@ class LinkPolicy(NamedTuple):
     mountpoint: str | None = None
 
     def __repr__(self) -> str:
-        """Names a result in the index cache, which holds under any mount point."""
+        """Return a key for the index cache. It omits the mount point, so all mounts share it."""
         return repr(self[:3])
 
     def admit(self, target: str, linked_from: str) -> InputFile:
-        """The file that `linked_from` refers to, if it may be read."""
+        """Return the file that `linked_from` refers to, or raise BadData if it may not be read."""
         note_other_file()
         real = os.path.realpath(target)
         if self.mountpoint and is_within(real, self.mountpoint):
@@ -96,7 +96,7 @@ class Segment(NamedTuple):
 
 
 class Linked:
-    """What a dataset's values depend on beyond its own storage. False if that is nothing."""
+    """The other files and datasets that a dataset's values come from. It is false if none do."""
 
     def __init__(
         self,
@@ -118,7 +118,7 @@ class Linked:
 
     @property
     def gaps(self) -> dict[int, str]:
-        """Why sources can't be read in full, by their number."""
+        """Return why each source can't be read in full, by the source's number."""
         return {
             n: each.fault or each.gap
             for n, each in enumerate(self.sources)
@@ -131,7 +131,7 @@ class Linked:
         return [slab for n, mapping in self.mappings if n in gaps for slab in mapping.target]
 
     def within(self, corner: Shape, shape: Shape) -> "Linked":
-        """What a box depends on. That includes the sources which decide the dataset's shape."""
+        """Return the links that a box needs, including sources that decide the dataset's shape."""
         if not self.mappings:
             return self
         if self._regions is None:
@@ -146,11 +146,11 @@ class Linked:
 
 
 class _TooDeep(BadData):
-    """Unlike other faults of a source, this ends the search: a cycle would branch without end."""
+    """Virtual datasets nest too deeply. This ends the search, since a cycle would never end."""
 
 
 def open_object(file: H5, path: str, policy: LinkPolicy) -> tuple[H5, InputFile | None]:
-    """A low-level object, and the file that it is in if an external link led to another."""
+    """Return a low-level object, and its file if an external link led to another one."""
     found = _open(file, path)
     if found.fileno == file.id.fileno:
         return found, None
@@ -168,7 +168,8 @@ def _open(file: H5, path: str) -> H5:
     except KeyError as error:
         note_other_file()  # it may be a link to a file that is still to come
         reraise_unless_damage(error)
-        if (link := _external_link_on(file, path)) is None:
+        link = _external_link_on(file, path)
+        if link is None:
             raise
     name, inner = link
     try:
@@ -187,7 +188,7 @@ def _open(file: H5, path: str) -> H5:
 
 
 def _external_link_on(file: H5, path: str, hops: int = 0) -> tuple[str, str] | None:
-    """The names of the file and the object that the first external link on a path leads to."""
+    """Return the file name and object path that the first external link on a path leads to."""
     links, here = file.id.links, "/"
     steps = list(filter(None, path.split("/")))
     with contextlib.suppress(KeyError, RuntimeError, ValueError):  # absent, or damaged
@@ -205,7 +206,7 @@ def _external_link_on(file: H5, path: str, hops: int = 0) -> tuple[str, str] | N
 
 
 def open_dataset(file: H5, path: str) -> H5:
-    """A low-level dataset whose external storage is looked for beside its file."""
+    """Open a low-level dataset so that HDF5 looks for its external storage beside its file."""
     dataset = _open(file, path)
     # Only where it is needed: HDF5 refuses another prefix while this process has the dataset open.
     if not dataset.get_create_plist().get_external_count():
@@ -217,7 +218,7 @@ def open_dataset(file: H5, path: str) -> H5:
 
 
 def files_behind(file: H5, path: str, policy: LinkPolicy) -> Linked:
-    """As `look_behind`, for a dataset that is of no use unless all of it can be read."""
+    """Find and check a dataset's other files, and raise BadData unless all values can be read."""
     linked = look_behind(file, path, policy)
     for cause in linked.gaps.values():
         raise BadData(cause)
@@ -225,7 +226,7 @@ def files_behind(file: H5, path: str, policy: LinkPolicy) -> Linked:
 
 
 def look_behind(file: H5, path: str, policy: LinkPolicy, hops: int = 0) -> Linked:
-    """Find and check every other file of a dataset. Refuses if none of its values can be read."""
+    """Find and check a dataset's other files, and raise BadData if no value can be read."""
     if hops > MAX_LINK_HOPS:
         raise _TooDeep(f"its virtual datasets nest more than {MAX_LINK_HOPS} deep, or in a cycle")
     dataset, elsewhere = open_object(file, path, policy)
@@ -253,7 +254,7 @@ def look_behind(file: H5, path: str, policy: LinkPolicy, hops: int = 0) -> Linke
 
 
 def _path_at_home(file: H5, path: str, dataset: H5) -> str | None:
-    """A dataset's path in the file that holds it, if a single external link leads there."""
+    """Return a dataset's path in the file that holds it, if a single external link leads there."""
     _, inner = _external_link_on(file, path) or ("", "/")
     with contextlib.suppress(KeyError):
         if h5py.h5o.open(dataset, encoded(posixpath.join("/", inner))) == dataset:
@@ -264,6 +265,7 @@ def _path_at_home(file: H5, path: str, dataset: H5) -> str | None:
 def _sources_of(
     dataset: H5, elsewhere: InputFile | None, policy: LinkPolicy, hops: int
 ) -> tuple[list[LinkedDataset], list[tuple[int, Mapping]]]:
+    """Return a virtual dataset's sources, and its mappings with the number of each one's source."""
     home = os.fsdecode(h5py.h5f.get_name(dataset))
     note_other_file()  # even its own file is opened again by name
 
@@ -309,6 +311,7 @@ def _sources_of(
 
 
 def _examined(source: LinkedDataset, virtual: H5, policy: LinkPolicy, hops: int) -> LinkedDataset:
+    """Open a source of a virtual dataset, and fill in its shape, its type and its own links."""
     try:
         with open_hdf5(source.found_at) as file:
             inner = look_behind(file, source.path, policy, hops + 1)
@@ -349,7 +352,10 @@ def _is_widened(source: H5, virtual: H5) -> bool:
 
 
 def confirm_files_read(file: H5, dataset: H5, start: Shape, shape: Shape, linked: Linked) -> None:
-    """After HDF5 has read a box of a dataset that is still open: that it came from `linked`."""
+    """Check that the box which HDF5 has just read came from the files in `linked`.
+
+    The dataset must still be open.
+    """
     home = os.fsdecode(h5py.h5f.get_name(dataset))
     linked = linked.within(start, shape)
     known = {other.path: other for other in linked.files}
@@ -359,7 +365,8 @@ def confirm_files_read(file: H5, dataset: H5, start: Shape, shape: Shape, linked
             status = os.stat(path)
         except (FileNotFoundError, NotADirectoryError) as error:
             raise BadData(f"its data is in {path}: {error.strerror}") from None
-        if (was := known.get(os.path.realpath(path))) is None or was.was_replaced(status):
+        indexed = known.get(os.path.realpath(path))
+        if indexed is None or indexed.was_replaced(status):
             raise BadData(f"{path} is now another file; refresh or open it anew")
         return status
 
@@ -379,7 +386,10 @@ def confirm_files_read(file: H5, dataset: H5, start: Shape, shape: Shape, linked
 
 
 def _open_files() -> set[tuple[int, int]]:
-    """Fails if no descriptor is left, which HDF5 will have met too."""
+    """Return the device and inode of each file that HDF5 has open.
+
+    This raises OSError if no descriptor is left, in which case HDF5 couldn't open a source either.
+    """
     held = set()
     for number in os.listdir("/proc/self/fd"):
         with contextlib.suppress(OSError):
@@ -390,24 +400,26 @@ def _open_files() -> set[tuple[int, int]]:
 
 
 def _external_storage(dataset: H5, creation: H5) -> Iterator[tuple[str, int, int]]:
-    """The name of each raw file that is read, and the offset and length of what is read."""
+    """Yield the file name, offset and length of each used segment of external storage."""
     if not creation.get_external_count():
         return
     needed = dataset.get_space().get_simple_extent_npoints() * dataset.get_type().get_size()
     for index in range(creation.get_external_count()):
         name, offset, size = creation.get_external(index)
-        if (used := min(size, needed)) > 0:
+        used = min(size, needed)
+        if used > 0:
             yield os.fsdecode(name), offset, used
         needed -= used
 
 
 def _find_linked_file(name: str, home: str) -> str:
-    """In HDF5's order. If it is nowhere, the name that it would have beside the file."""
+    """Search for a linked file in HDF5's order. If it is absent, return its path beside `home`."""
     if os.path.isabs(name):
         if os.path.exists(name):
             return name
         name = os.path.basename(name)
-    if os.path.exists(beside := os.path.join(os.path.dirname(home), name)):
+    beside = os.path.join(os.path.dirname(home), name)
+    if os.path.exists(beside):
         return beside
     others = (name, os.path.join(os.path.dirname(os.path.realpath(home)), name))
     return next(filter(os.path.exists, others), beside)

@@ -33,7 +33,7 @@ class Contiguous(NamedTuple):
 
 
 class ChunkTable(NamedTuple):
-    """Stored chunks, sorted by their C-order number in the grid."""
+    """The stored chunks of a dataset, sorted by their C-order number in the grid of chunks."""
 
     extent: Shape
     chunk: Shape
@@ -46,6 +46,7 @@ class ChunkTable(NamedTuple):
     masks: "array[int]"
 
     def find(self, number: int) -> int | None:
+        """Return the row of the chunk with this number, or None if it isn't stored."""
         numbers = self.numbers
         if number < len(numbers) and numbers[number] == number:
             return number
@@ -78,7 +79,10 @@ def locate(
     max_table: int,
     shown: Shape | None = None,
 ) -> Placement:
-    """`shown` is the shape to keep to in a file that may have grown. Only h5py reads those."""
+    """Return where a dataset's values lie, or that only h5py can read them.
+
+    `shown` is the shape to keep to in a file that may have grown. Only h5py reads such files.
+    """
     try:
         return _locate(file, path, policy, as_stored, text_width, max_table, shown)
     except BadData as refusal:
@@ -97,7 +101,9 @@ def _locate(
     linked = look_behind(file, path, policy)
     dataset = open_dataset(file, path)
     creation = dataset.get_create_plist()
-    extent = (shown[: len(dataset.shape)] if shown and dataset.shape else dataset.shape) or (1,)
+    extent = dataset.shape or (1,)  # a scalar is read as a vector of one value
+    if shown and dataset.shape:
+        extent = shown[: len(dataset.shape)]
     raw = as_stored or is_stored_as_numpy(dataset)
     stored_size = dataset.get_type().get_size()
     itemsize = stored_size if raw else plain_dtype(dataset.dtype, text_width).itemsize
@@ -114,7 +120,8 @@ def _locate(
     too_long, at_once = False, 1
     if layout == h5py.h5d.CHUNKED:
         chunk = creation.get_chunk()
-        if (chunk_bytes := prod(chunk) * stored_size) > MAX_CHUNK_BYTES:
+        chunk_bytes = prod(chunk) * stored_size
+        if chunk_bytes > MAX_CHUNK_BYTES:
             raise BadData(f"chunks of {chunk_bytes} bytes are past the limit of {MAX_CHUNK_BYTES}")
         filters = known_filters(creation)
         is_direct = is_direct and not (filters and may_skip_edge_filters(creation))
@@ -123,16 +130,19 @@ def _locate(
             if not too_long and (table := _chunk_table(dataset, extent, chunk, filters)):
                 return table
         # Whole chunks where they suit, so that none is decoded twice.
-        if (block_bytes := prod(chunk) * itemsize) <= max(chunk_bytes, _LIBRARY_BLOCK_BYTES):
+        block_bytes = prod(chunk) * itemsize
+        if block_bytes <= max(chunk_bytes, _LIBRARY_BLOCK_BYTES):
             enough = min(_TINY_CHUNK_BYTES // block_bytes, _LIBRARY_BLOCK_CHUNKS)
             counts = leading_block(chunk_grid(extent, chunk), enough)
             most = min(_LIBRARY_BLOCK_BYTES // block_bytes, _LIBRARY_BLOCK_CHUNKS)
-            block, at_once = tuple(map(mul, counts, chunk)), most // prod(counts) or 1
+            block = tuple(map(mul, counts, chunk))
+            at_once = max(1, most // prod(counts))
     spec = spec_of(dataset) if linked and not as_stored else None
     return ThroughLibrary(extent, block, itemsize, raw, linked, too_long, spec, at_once)
 
 
 def chunk_grid(extent: Shape, chunk: Shape) -> Shape:
+    """Return the number of chunks along each axis."""
     return tuple(-(-length // step) for length, step in zip(extent, chunk, strict=True))
 
 
@@ -143,7 +153,7 @@ def reports_chunks_right(dataset: H5) -> bool:
 
 
 def _chunk_table(dataset: H5, extent: Shape, chunk: Shape, filters: Filters) -> ChunkTable | None:
-    """None where HDF5's list of chunks doesn't add up."""
+    """Read a dataset's chunk index, or return None if it is inconsistent."""
     grid = chunk_grid(extent, chunk)
     most = prod(grid) * (len(grid) + 3)
     flat = array("Q")
@@ -156,7 +166,7 @@ def _chunk_table(dataset: H5, extent: Shape, chunk: Shape, filters: Filters) -> 
         dataset.chunk_iter(note)
     except DAMAGE as error:
         reraise_unless_damage(error)
-        return None  # h5py can still find the chunks in the sound part of the index
+        return None  # h5py can still find the chunks in the valid part of the index
     rows = np.frombuffer(flat, np.uint64).reshape(-1, len(grid) + 3)
     places, misfit = np.divmod(rows[:, :-3], np.array(chunk, np.uint64))
     if misfit.any() or (places >= np.array(grid, np.uint64)).any() or (rows[:, -2] >> 32).any():
@@ -187,9 +197,9 @@ def _chunk_table(dataset: H5, extent: Shape, chunk: Shape, filters: Filters) -> 
 
 
 def unwritten_entries(file: H5, path: str, policy: LinkPolicy) -> list[tuple[int, int]]:
-    """Ascending (start, stop) along the first axis, where fill values stand in for any part.
+    """Return the ascending (start, stop) ranges of the first axis that aren't stored in full.
 
-    Empty where HDF5 can't tell, as for a virtual dataset.
+    The list is empty where HDF5 can't tell, as for a virtual dataset.
     """
     look_behind(file, path, policy)  # refuses a link that may not be followed
     dataset = open_dataset(file, path)

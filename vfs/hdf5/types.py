@@ -1,4 +1,4 @@
-"""HDF5's types: as dtypes that need no h5py to unpickle, and carried unchanged between files."""
+"""Turning HDF5's types into dtypes that unpickle without h5py, and copying them between files."""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -14,7 +14,7 @@ from vfs.storage.h5jobs import H5, h5py
 
 
 def plain_dtype(dtype: np.dtype[Any], text_width: int = 1) -> np.dtype[Any]:
-    """Without h5py's metadata, and with variable-length text as `text_width` bytes."""
+    """Return a dtype without h5py's metadata, with variable-length text as `text_width` bytes."""
     if dtype.subdtype:
         return np.dtype((plain_dtype(dtype.base, text_width), dtype.shape))
     if dtype.names and dtype.fields:
@@ -39,7 +39,7 @@ def plain_dtype(dtype: np.dtype[Any], text_width: int = 1) -> np.dtype[Any]:
 
 
 def dtype_of(source: H5) -> np.dtype[Any]:
-    """h5py's dtype for a low-level dataset or attribute, if values can be read into it."""
+    """Return h5py's dtype for a low-level dataset or attribute. Raises BadData if it is unsafe."""
     dtype: np.dtype[Any] = source.dtype
     # h5py widens an unusual float in place, and HDF5 would then write past the end of the array.
     if _has_overlap(dtype.base):
@@ -57,7 +57,7 @@ def _has_overlap(dtype: np.dtype[Any]) -> bool:
 
 
 def spec_of(dataset_id: H5) -> ArraySpec:
-    """From a low-level `DatasetID`, which is several times quicker to get than a `Dataset`."""
+    """Return the shape and type of a low-level dataset, which opens quicker than a `Dataset`."""
     try:
         stored = dtype_of(dataset_id)
     except (TypeError, ValueError) as error:
@@ -76,7 +76,7 @@ def spec_of(dataset_id: H5) -> ArraySpec:
 
 
 def memory_type(stored: H5, dtype: np.dtype[Any], *, logical: bool = False) -> H5:
-    """The type to read values into `dtype` as. Opaque values and bit fields keep their bytes."""
+    """Return the HDF5 type to read into `dtype` with. Opaque values and bit fields stay raw."""
     h5t = h5py.h5t
     if not any(leaf.get_class() in (h5t.OPAQUE, h5t.BITFIELD) for leaf in leaf_types(stored)):
         return h5t.py_create(dtype, logical=logical)
@@ -93,7 +93,7 @@ def memory_type(stored: H5, dtype: np.dtype[Any], *, logical: bool = False) -> H
 
 
 def is_stored_as_numpy(dataset_id: H5) -> bool:
-    """Whether the bytes in the file are the bytes of its dtype, with nothing to convert."""
+    """Return whether the stored bytes are those of the dataset's dtype, with nothing to convert."""
     dtype, stored = dataset_id.dtype, dataset_id.get_type()
     return not dtype.hasobject and _same_layout(stored, memory_type(stored, dtype, logical=True))
 
@@ -115,7 +115,7 @@ def _same_layout(stored: H5, in_memory: H5) -> bool:
 
 
 def text_lengths(values: NDArray[Any]) -> list[int]:
-    """The bytes in each variable-length string among them, after a 0."""
+    """Return 0 and the length in bytes of each variable-length string among the values."""
     if values.dtype.names:
         return [length for name in values.dtype.names for length in text_lengths(values[name])]
     return [0, *map(len, filter(None, values.flat))] if values.dtype.hasobject else [0]
@@ -130,7 +130,7 @@ def decoded(name: bytes) -> str:
 
 
 def portable_type(stored: H5) -> H5:
-    """An equal type, built anew: a copy would keep an encoding that older libraries can't read."""
+    """Build an equal type anew, since a copy would keep an encoding that old HDF5 can't read."""
     h5t = h5py.h5t
     kind = stored.get_class()
     if kind == h5t.COMPOUND:
@@ -152,7 +152,7 @@ def portable_type(stored: H5) -> H5:
 
 
 def leaf_types(stored: H5, *, into_lists: bool = True) -> Iterator[H5]:
-    """What a type is made of, past records, arrays and lists of varying length."""
+    """Yield the simple types within a type's records, arrays and variable-length lists."""
     kind = stored.get_class()
     if kind == h5py.h5t.COMPOUND:
         for index in range(stored.get_nmembers()):
@@ -164,7 +164,7 @@ def leaf_types(stored: H5, *, into_lists: bool = True) -> Iterator[H5]:
 
 
 def points_elsewhere(stored: H5) -> bool:
-    """Whether values of this type hold addresses: those of variable length, and references."""
+    """Return whether a type holds file addresses, as references and variable-length values do."""
     return any(
         leaf.get_class() in (h5py.h5t.VLEN, h5py.h5t.REFERENCE)
         or (leaf.get_class() == h5py.h5t.STRING and leaf.is_variable_str())
@@ -173,7 +173,7 @@ def points_elsewhere(stored: H5) -> bool:
 
 
 def room_for(source: H5, shape: tuple[int, ...]) -> tuple[NDArray[Any], H5]:
-    """A buffer for values of a low-level dataset or attribute, and the type to read them as."""
+    """Return a buffer for a low-level dataset's or attribute's values, and its HDF5 type."""
     stored = source.get_type()
     if points_elsewhere(stored):
         dtype = dtype_of(source)
@@ -182,7 +182,7 @@ def room_for(source: H5, shape: tuple[int, ...]) -> tuple[NDArray[Any], H5]:
 
 
 def attribute_names(holder: H5) -> list[bytes]:
-    """In the order of their creation where the file keeps that, else by name."""
+    """Return an object's attribute names, in order of creation if that is kept, else sorted."""
     names: list[bytes] = []
     if h5py.h5a.get_num_attrs(holder):
         index = h5py.h5.INDEX_CRT_ORDER if keeps_attribute_order(holder) else h5py.h5.INDEX_NAME

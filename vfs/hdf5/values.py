@@ -33,7 +33,7 @@ _TEXT_VALUES_AT_ONCE = 4096
 
 
 def leading_block(shape: Shape, elements: int) -> Shape:
-    """The largest block of about so many elements that is consecutive in C order."""
+    """Return the largest block shape of at most so many elements that is contiguous in C order."""
     block = []
     for length in reversed(shape):
         block.append(max(1, min(length, elements)))
@@ -50,7 +50,7 @@ def load_filters(dataset: H5) -> None:
 
 
 def refuse_missing_filters(dataset: H5) -> None:
-    """For after a read has failed: HDF5's own message names neither the filter nor the cause."""
+    """Raise BadData that names a filter with no plugin, which HDF5's own error doesn't name."""
     creation = dataset.get_create_plist()
     for code, _, _, name in map(creation.get_filter, range(creation.get_nfilters())):
         if not h5py.h5z.filter_avail(code):
@@ -62,7 +62,7 @@ def refuse_missing_filters(dataset: H5) -> None:
 def read_box(
     dataset: H5, start: Shape, shape: Shape, *, raw: bool, without: Sequence[Slab] = ()
 ) -> NDArray[Any]:
-    """A box of a low-level dataset, as h5py gives it or, with `raw`, as the stored bytes."""
+    """Read a box of a low-level dataset as h5py does or, with `raw`, as its stored bytes."""
     file_space, memory_space = dataset.get_space(), h5py.h5s.create_simple(shape)
     if dataset.shape:
         file_space.select_hyperslab(start, shape)
@@ -112,9 +112,9 @@ def read_block(
     text_width: int,
     linked: Linked,
 ) -> NDArray[np.uint8]:
-    """One block of a regular grid, padded to full size at the dataset's edge.
+    """Read one block of a regular grid, padded to full size at the dataset's edge.
 
-    What lies in a gap of `linked` is not read, and the caller must not serve it.
+    Values in a gap of `linked` are not read, and the caller must not serve them.
     """
     dataset = open_dataset(file, path)
     load_filters(dataset)
@@ -143,7 +143,7 @@ def read_block(
 
 
 def read_ragged(file: H5, path: str, boxes: Sequence[tuple[Shape, Shape]]) -> NDArray[Any]:
-    """Boxes of a dataset with no links, flat and end to end, with text as `bytes` objects."""
+    """Read boxes of a dataset that has no links into one vector, with text as `bytes` objects."""
     dataset = open_dataset(file, path)
     load_filters(dataset)
     values = [np.zeros(0, dataset.dtype)]
@@ -162,6 +162,7 @@ class TextSize(NamedTuple):
 
 
 def measure_text(file: H5, path: str, policy: LinkPolicy) -> TextSize:
+    """Read all of a dataset's variable-length strings, to learn how long they are."""
     linked = look_behind(file, path, policy)
     dataset = open_dataset(file, path)
     load_filters(dataset)
@@ -187,7 +188,7 @@ def measure_text(file: H5, path: str, policy: LinkPolicy) -> TextSize:
 
 
 def to_json(value: object) -> Any:
-    """A value of h5py's as what JSON can hold. Numbers that it can't become text, such as "nan"."""
+    """Convert a value from h5py for JSON. NaN and infinities become text, such as "nan"."""
     if isinstance(value, np.void) and value.dtype.names:
         return {name: to_json(value[name]) for name in value.dtype.names}
     if isinstance(value, np.ndarray):
@@ -206,7 +207,7 @@ def to_json(value: object) -> Any:
 
 
 def read_attributes(file: H5, path: str, policy: LinkPolicy) -> dict[str, Any]:
-    """An object's attributes, ready for JSON. One that is huge or unreadable is null."""
+    """Return an object's attributes, ready for JSON. One that is huge or unreadable is None."""
     attributes = h5py.AttributeManager(h5py.HLObject(open_object(file, path, policy)[0]))
     found: dict[str, Any] = {}
     for name in attributes:

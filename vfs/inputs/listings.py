@@ -1,4 +1,4 @@
-"""What a snapshot has seen of its input, and whether that still holds."""
+"""The directory listings that a snapshot was made from, and whether they are still current."""
 
 import pickle
 import threading
@@ -20,9 +20,9 @@ _MOST_BYTES = 16 * 2**20
 class Listings:
     """Each directory's entries as a snapshot first saw them, and other files that it looked for.
 
-    They are compressed, and outside the memory cache: whatever that drops is made again from the
-    same files, so that a tree doesn't mix two states of a directory. Past half a million entries or
-    so, only a hash is kept of the directories that were met first.
+    They are compressed, and kept outside the memory cache. Whatever that cache drops is therefore
+    rebuilt from the same files, and a tree never mixes two states of a directory. Past about half a
+    million entries, only a hash is kept of the directories that were listed first.
     """
 
     def __init__(self, storage: Storage, options: Options) -> None:
@@ -35,9 +35,10 @@ class Listings:
         self._lock = threading.Lock()
 
     def of(self, path: str) -> Entries:
-        """Only an entry that didn't answer is looked at again."""
+        """Return a directory's entries as first seen. Only those that didn't answer are retried."""
         require_worker_thread()
-        if (packed := self._packed.get(path)) is None:
+        packed = self._packed.get(path)
+        if packed is None:
             try:
                 listed = self._list(path)
             except InputError:
@@ -46,31 +47,35 @@ class Listings:
             self._hashes.setdefault(path, _hash(listed))
             self.waiting.expect(listed)
             ours = _pack(listed)
-            if (packed := self._keep(path, ours)) is ours:
+            packed = self._keep(path, ours)
+            if packed is ours:
                 return listed
         entries: dict[str, InputFile | InputError] = pickle.loads(zlib.decompress(packed))
-        awaited = {
-            n: e.path for n, e in entries.items() if isinstance(e, InputError) and is_transient(e)
+        retry_paths = {
+            name: entry.path
+            for name, entry in entries.items()
+            if isinstance(entry, InputError) and is_transient(entry)
         }
-        for name, entry_path in awaited.items():
+        for name, entry_path in retry_paths.items():
             try:
                 entries[name] = self._storage.stat(entry_path)
             except InputError as error:
                 entries[name] = error.copy()
-        if awaited:
+        if retry_paths:
             self.amend(path, entries)
         return entries
 
     def status(self, path: str) -> InputFile:
-        """Of a file that may lie in no listed directory."""
+        """Stat a file outside the listed directories, and remember the result for `are_current`."""
         found = None
         try:
-            return (found := self._storage.stat(path))
+            found = self._storage.stat(path)
+            return found
         finally:
             self.statuses.setdefault(path, found)
 
     def are_current(self) -> bool:
-        """Whether looking again gives the same."""
+        """Return whether every listed directory and remembered file is still the same."""
         statuses, hashes = self.statuses.copy().items(), self._hashes.copy().items()
         return (
             not self.waiting.is_overdue
@@ -79,7 +84,7 @@ class Listings:
         )
 
     def amend(self, path: str, entries: Entries) -> None:
-        """For when entries that didn't answer have done so."""
+        """Replace a stored listing, after entries that didn't answer have done so."""
         packed = _pack(entries)
         with self._lock:
             if (before := self._packed.get(path)) is not None:
@@ -90,14 +95,14 @@ class Listings:
         return self.waiting.settled(self._storage.list_directory(path))
 
     def _keep(self, path: str, packed: bytes) -> bytes:
-        """What another thread kept, if it was first."""
+        """Store a packed listing and return it, or return the one that another thread stored."""
         with self._lock:
             if (theirs := self._packed.get(path)) is not None:
                 return theirs
-            self._nbytes += _weigh(path, packed)
+            self._nbytes += _size_of(path, packed)
             while self._packed and self._nbytes > _MOST_BYTES:
                 oldest = next(iter(self._packed))
-                self._nbytes -= _weigh(oldest, self._packed.pop(oldest))
+                self._nbytes -= _size_of(oldest, self._packed.pop(oldest))
             self._packed[path] = packed
             return packed
 
@@ -113,7 +118,7 @@ def _hash(entries: Entries) -> int:
     return hash(tuple(str(e) if isinstance(e, InputError) else e for e in entries.values()))
 
 
-def _weigh(path: str, packed: bytes) -> int:
+def _size_of(path: str, packed: bytes) -> int:
     return 150 + len(path) + len(packed)
 
 

@@ -1,4 +1,4 @@
-"""Names from the data as names in a directory."""
+"""Turning names from the data into names that a directory can hold."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import TypeVar
@@ -11,7 +11,7 @@ _MAX_STEM_BYTES = 230
 
 
 def safe_name(name: str) -> str:
-    """The name itself, unless no directory could hold it."""
+    """Return the name, escaped or shortened if no directory could hold it."""
     if name in ("", ".", ".."):
         return name.replace(".", "%2E") or "%"
     name = name.replace("/", "%2F").replace("\0", "%00")
@@ -24,7 +24,7 @@ def safe_name(name: str) -> str:
 
 
 def distinct_names(names: Sequence[str]) -> list[str]:
-    """Safe names, in the same order. Of equal ones the first is kept; later ones gain `~2`."""
+    """Return safe names in the same order. Of equal ones, all but the first gain `~2`."""
     safe = [safe_name(name) for name in names]
     taken = set(safe)
     seen = set()

@@ -23,7 +23,7 @@ PATIENCE_SECONDS = 60.0
 
 
 class Waiting:
-    """What one snapshot waits for. Without --watch, that is nothing."""
+    """The unfinished files that one snapshot waits for. Without --watch, there are none."""
 
     def __init__(self, storage: Storage, options: Options) -> None:
         self.reasons: dict[str, str] = {}  # by path
@@ -38,7 +38,7 @@ class Waiting:
     def settled(
         self, entries: Mapping[str, InputFile | InputError]
     ) -> Mapping[str, InputFile | InputError]:
-        """A directory's entries, with `StillWritten` for each data file that is on the move."""
+        """Return a directory's entries, with `StillWritten` for each data file that is changing."""
         if not self.is_watching:
             return entries
         recent = time.time_ns() - STILL_SECONDS * 1e9  # spares the many old files a closer look
@@ -49,8 +49,10 @@ class Waiting:
         }
 
     def expect(self, entries: Mapping[str, InputFile | InputError]) -> None:
-        """Take note of the settled entries that a snapshot shows."""
-        for entry in entries.values() if self.is_watching else ():
+        """Note which of the entries that `settled` returned may be unfinished."""
+        if not self.is_watching:
+            return
+        for entry in entries.values():
             if isinstance(entry, StillWritten):
                 self._recent[entry.path] = time.time_ns()
                 self._moving.append(entry.path)
@@ -59,7 +61,7 @@ class Waiting:
                 self._recent[entry.path] = entry.mtime_ns
 
     def expect_growth(self, file: InputFile) -> None:
-        """Of a SWMR file, whose datasets may be out of step with each other for a moment."""
+        """Note a SWMR file as unfinished, since its datasets may be out of step for a moment."""
         if _age(file.mtime_ns) < PATIENCE_SECONDS:
             self._recent[file.path] = file.mtime_ns
 
@@ -68,7 +70,7 @@ class Waiting:
         return bool(self._moving)
 
     def has_one_settled(self) -> bool:
-        """Whether a file that was on the move no longer is. This costs less than a listing."""
+        """Return whether a file has stopped changing. This costs less than a listing."""
         try:
             return not all(self._moves(self._storage.stat(path)) for path in self._moving.copy())
         except InputError:
@@ -78,7 +80,11 @@ class Waiting:
         return path in self._recent
 
     def excuses(self, path: str, cause: str, *written: str) -> bool:
-        """Whether a fault is to be waited out, since that file, or one of these, is recent."""
+        """Return whether to wait instead of reporting an error in the file at `path`.
+
+        That is so if the file, or one of those in `written`, changed recently. The cause is then
+        recorded for `runfs status`.
+        """
         times = [self._recent[each] for each in (path, *written) if each in self._recent]
         if not (self.is_watching and times):
             return False
@@ -88,7 +94,7 @@ class Waiting:
         return True
 
     def review(self, problem: Problem) -> Problem | None:
-        """What to report of a problem."""
+        """Return a problem as it is to be reported, or None while its file may be unfinished."""
         if self.excuses(problem.file, problem.cause):
             return None
         is_growing = problem.file in self._recent
@@ -96,7 +102,7 @@ class Waiting:
 
     @property
     def is_overdue(self) -> bool:
-        """Whether something that was excused would now be reported."""
+        """Return whether an error that was waited out would now be reported."""
         return time.monotonic() > self._until
 
     def _is_young_data(self, file: InputFile, seconds: float) -> bool:
@@ -117,5 +123,5 @@ class Waiting:
 
 
 def _age(mtime_ns: int) -> float:
-    """A file server's clock may be ahead, and a time far in the future says nothing."""
+    """Return the seconds between a time and now, in either order: a server's clock may be ahead."""
     return abs(time.time_ns() - mtime_ns) / 1e9

@@ -1,1 +1,1 @@
-"""Numbers and strings as text, many at once."""
+"""Rendering many numbers and strings as text at once."""

@@ -30,7 +30,7 @@ _SET_ASIDE = b"\xfe"  # like HOLE, never in UTF-8
 
 @lru_cache(maxsize=1024)
 def field_counts(dtype: DType) -> Counter[DType]:
-    """How many fields of each plain type one value has."""
+    """Return how many fields of each plain type one value has."""
     if dtype.subdtype:
         repeats = prod(dtype.shape)
         return Counter({part: n * repeats for part, n in field_counts(dtype.base).items()})
@@ -43,7 +43,7 @@ def field_counts(dtype: DType) -> Counter[DType]:
 
 @lru_cache(maxsize=1024)
 def is_printable(dtype: DType) -> bool:
-    """Whether a value has fields, and each is a number or text."""
+    """Return whether a value has fields, and each is a number or text."""
     parts = field_counts(dtype)
     return bool(parts) and all(part.kind in "biufS" for part in parts)
 
@@ -54,7 +54,7 @@ def has_text(dtype: DType) -> bool:
 
 
 def field_names(name: str, dtype: DType) -> Iterator[str]:
-    """A name for each field, in the order of `split_fields`: `name.position.0`, `name.real`."""
+    """Yield each field's name, such as `name.position.0`, in the order of `split_fields`."""
     prefix = f"{name}." if name else ""
     if dtype.subdtype:
         for index in range(prod(dtype.shape)):
@@ -69,7 +69,7 @@ def field_names(name: str, dtype: DType) -> Iterator[str]:
 
 
 def split_fields(values: NDArray[Any]) -> Iterator[NDArray[Any]]:
-    """2-D arrays of plain types that, side by side, hold all fields of each row of `values`."""
+    """Yield 2-D arrays of plain types that, side by side, hold all fields of each row."""
     values = values.reshape(len(values), prod(values.shape[1:]))
     if values.dtype.names is not None:
         for column in values.T:
@@ -108,7 +108,7 @@ def backslash_escaped(text: bytes) -> bytes:
 
 
 def work_of(dtype: DType) -> int:
-    """What rendering one value costs in time and memory, counted in numbers."""
+    """Return the cost of rendering one value, where one number costs 1."""
     return sum(
         count * (1 + part.itemsize // _TEXT_BYTES_PER_NUMBER)
         for part, count in field_counts(dtype).items()
@@ -116,14 +116,14 @@ def work_of(dtype: DType) -> int:
 
 
 def text_reader(array: Array) -> tuple[Callable[[int, int], NDArray[Any]], int]:
-    """The cheapest way to read ranges of the array for rendering, and the work of one value."""
+    """Return the cheapest function that reads a range of values, and the cost of rendering one."""
     if ragged := array.ragged():
         return ragged.read, work_of(array.spec.dtype) + ragged.width // _TEXT_BYTES_PER_NUMBER
     return array.read_elements, work_of(array.dtype)
 
 
 def _cells(values: NDArray[Any], dialect: Dialect, long_texts: list[bytes]) -> Bytes:
-    """A row for each value of a vector, which ends in the separator."""
+    """Return a padded row for each value of a vector, ending in the separator."""
     if values.dtype.kind in "SO":
         texts = [dialect.escape(text or b"") for text in values.tolist()]
         for at, each in enumerate(texts):
@@ -142,7 +142,7 @@ def _cells(values: NDArray[Any], dialect: Dialect, long_texts: list[bytes]) -> B
 
 
 def lines(columns: Sequence[Column], dialect: Dialect, line_ends: slice = slice(None)) -> bytes:
-    """The cells of at least one row. A newline follows the rows that `line_ends` picks."""
+    """Render at least one row of cells. A newline follows the rows that `line_ends` picks."""
     long_texts: list[bytes] = []
     fields = [Column(part, missing) for values, missing in columns for part in split_fields(values)]
     # All fields of one type are rendered together: a table may be 16,000 wide and two rows high.
@@ -169,4 +169,5 @@ def lines(columns: Sequence[Column], dialect: Dialect, line_ends: slice = slice(
 
 
 def closed_up(rows: Bytes) -> bytes:
+    """Return the text of padded rows, without the padding."""
     return rows.tobytes().translate(None, bytes([HOLE]))

@@ -17,17 +17,17 @@ from vfs.formats.content import Bytes
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 
-POWERS_OF_TEN = 10 ** np.arange(20, dtype=np.uint64)
-LOWEST_EXPONENT, HIGHEST_EXPONENT = -324, 308
+_POWERS_OF_TEN = 10 ** np.arange(20, dtype=np.uint64)
+_LOWEST_EXPONENT, _HIGHEST_EXPONENT = -324, 308
 _GROUP = 10_000
-_HIGHEST_POWER = 16 - LOWEST_EXPONENT
+_HIGHEST_POWER = 16 - _LOWEST_EXPONENT
 
 _SPACE = ord(" ")
 _EXPONENT_DIGITS = {2: 2, 4: 2, 8: 3}
 
 
 def significant_digits(dtype: DType) -> int:
-    """How many digits tell all values of a floating-point type apart."""
+    """Return how many digits tell all values of a floating-point type apart."""
     return math.ceil((np.finfo(dtype.type).nmant + 1) * math.log10(2)) + 1
 
 
@@ -41,7 +41,7 @@ def integer_width(dtype: DType) -> int:
 
 @cache
 def _groups(pad: int, *, show_zero: bool) -> NDArray[np.uint32]:
-    """The four characters of each group of digits; then again, with `pad` for leading zeros."""
+    """Return a table of the texts of 0000 to 9999, then the same with `pad` for leading zeros."""
     numbers = np.arange(_GROUP)[:, None]
     places = np.array([1000, 100, 10, 1])
     full = (numbers // places % 10 + ord("0")).astype(np.uint8)
@@ -51,8 +51,8 @@ def _groups(pad: int, *, show_zero: bool) -> NDArray[np.uint32]:
     return np.concatenate([full, leading]).view(np.uint32).reshape(-1)
 
 
-def zero_padded(numbers: Integers, width: int) -> Bytes:
-    """A row of `width` digits for each number."""
+def _zero_padded(numbers: Integers, width: int) -> Bytes:
+    """Return a row of `width` digits for each number."""
     table = _groups(ord(" "), show_zero=True)
     groups = np.empty((len(numbers), -(-width // 4)), np.uint32)
     for column in range(groups.shape[1] - 1, 0, -1):
@@ -64,7 +64,7 @@ def zero_padded(numbers: Integers, width: int) -> Bytes:
 
 
 def right_aligned(values: NDArray[Any], pad: int) -> Bytes:
-    """A row for each integer or boolean, as wide as the longest value of its type."""
+    """Return a row for each integer or boolean, as wide as the longest value of its type."""
     width = integer_width(values.dtype)
     negative = np.flatnonzero(values < 0) if values.dtype.kind == "i" else np.empty(0, np.intp)
     magnitudes = values.astype(np.uint64)
@@ -79,12 +79,12 @@ def right_aligned(values: NDArray[Any], pad: int) -> Bytes:
             break
         rest = higher
     text = groups.view(np.uint8)
-    text[negative, -1 - POWERS_OF_TEN.searchsorted(magnitudes[negative], "right")] = ord("-")
+    text[negative, -1 - _POWERS_OF_TEN.searchsorted(magnitudes[negative], "right")] = ord("-")
     return text[:, -width:]
 
 
 class _Powers(NamedTuple):
-    """From 10**LOWEST_EXPONENT up: each power is (high + low) * 2**shift."""
+    """The powers of ten from 10**_LOWEST_EXPONENT up, each as (high + low) * 2**shift."""
 
     high: Floats
     low: Floats
@@ -95,9 +95,9 @@ class _Powers(NamedTuple):
 @cache
 def _powers() -> _Powers:
     rows = []
-    for power in range(LOWEST_EXPONENT, _HIGHEST_POWER + 1):
+    for power in range(_LOWEST_EXPONENT, _HIGHEST_POWER + 1):
         top, bottom = (10**power, 1) if power >= 0 else (1, 10**-power)
-        ceiling = top / bottom if power <= HIGHEST_EXPONENT else math.inf
+        ceiling = top / bottom if power <= _HIGHEST_EXPONENT else math.inf
         if ceiling < math.inf:
             numerator, denominator = ceiling.as_integer_ratio()
             if numerator * bottom < top * denominator:
@@ -113,37 +113,41 @@ def _powers() -> _Powers:
 
 
 def _halves(values: Floats) -> tuple[Floats, Floats]:
-    """Veltkamp's split into two parts of 26 bits, whose products are exact."""
+    """Split floats into two parts of 26 bits, whose products are exact (Veltkamp's method)."""
     spread = values * (2.0**27 + 1)
     upper = spread - (spread - values)
     return upper, values - upper
 
 
-def to_decimal(magnitudes: Floats, digits: int) -> tuple[Integers, Floats, Integers]:
-    """Positive finite values as (whole + remainder) * 10**(exponent + 1 - digits).
+def _to_decimal(magnitudes: Floats, digits: int) -> tuple[Integers, Integers]:
+    """Return positive finite values as whole * 10**(exponent + 1 - digits).
 
-    `whole` is rounded to the nearest: it has `digits` digits, or is 10**digits.
+    `whole` is rounded to the nearest, and has `digits` digits.
     """
     powers = _powers()
     binary = np.frexp(magnitudes)[1].astype(np.int64)
     exponent = ((binary - 1) * 78913) >> 18  # times log10(2), rounded down: right, or one short
-    exponent += magnitudes >= powers.ceiling.take(exponent + (1 - LOWEST_EXPONENT))
-    index = (digits - 1 - LOWEST_EXPONENT) - exponent
+    exponent += magnitudes >= powers.ceiling.take(exponent + (1 - _LOWEST_EXPONENT))
+    index = (digits - 1 - _LOWEST_EXPONENT) - exponent
     shifted = np.ldexp(magnitudes, powers.shift.take(index))
     high = powers.high.take(index)
     product = shifted * high
     if digits <= 9:
-        rounded = np.rint(product)
-        return rounded.astype(np.int64), product - rounded, exponent
-    # Dekker's product. With 17 digits `product` is an even integer, and `error` holds the rest.
-    (a, b), (c, d) = _halves(shifted), _halves(high)
-    error = ((a * c - product) + a * d + b * c) + b * d + shifted * powers.low.take(index)
-    rounded = np.rint(error)
-    return product.astype(np.int64) + rounded.astype(np.int64), error - rounded, exponent
+        whole = np.rint(product).astype(np.int64)
+    else:
+        # Dekker's product. With 17 digits `product` is an even integer, and `error` holds the rest.
+        (a, b), (c, d) = _halves(shifted), _halves(high)
+        error = ((a * c - product) + a * d + b * c) + b * d + shifted * powers.low.take(index)
+        whole = product.astype(np.int64) + np.rint(error).astype(np.int64)
+    # Where rounding gave one digit too many, move it into the exponent.
+    over = np.flatnonzero(whole == 10**digits)
+    whole[over] //= 10
+    exponent[over] += 1
+    return whole, exponent
 
 
-def positive_stand_ins(values: NDArray[Any]) -> tuple[Floats, NDArray[np.intp]]:
-    """The magnitudes, with 1 in place of each zero, infinity and NaN; and where those are."""
+def _positive_stand_ins(values: NDArray[Any]) -> tuple[Floats, NDArray[np.intp]]:
+    """Return the magnitudes with 1 for each zero, infinity and NaN, and the positions of those."""
     with np.errstate(invalid="ignore"):  # a signalling NaN
         magnitudes = np.abs(values).astype(np.float64, copy=False)
         special = np.flatnonzero(~((magnitudes > 0) & (magnitudes < np.inf)))
@@ -151,29 +155,22 @@ def positive_stand_ins(values: NDArray[Any]) -> tuple[Floats, NDArray[np.intp]]:
     return magnitudes, special
 
 
-def carry(whole: Integers, exponent: Integers, digits: int) -> None:
-    """Where rounding gave one digit too many, move it into the exponent."""
-    over = np.flatnonzero(whole == 10**digits)
-    whole[over] //= 10
-    exponent[over] += 1
-
-
 def put(target: Bytes, rows: Bytes) -> None:
-    """`target[:] = rows`, each row as one item: far quicker than a loop over a few bytes."""
+    """Do `target[:] = rows` with each row as one item, which is far quicker for short rows."""
     item = f"V{target.shape[-1]}"
     target.view(item)[...] = rows.view(item)
 
 
 @cache
 def cell_width(dtype: DType) -> int:
-    """The characters of a number, and the space after it."""
+    """Return the width of a number of this type, with the space after it."""
     if dtype.kind != "f":
         return integer_width(dtype) + 1
     return len("-.e+ ") + significant_digits(dtype) + _exponent_digits(dtype)
 
 
 def padded_cells(values: NDArray[Any]) -> Bytes:
-    """A row of `cell_width` for each real number of a vector."""
+    """Return a row of `cell_width` characters for each real number of a vector."""
     dtype = values.dtype
     if dtype.kind == "f":
         return _float_cells(values) if dtype.itemsize <= 8 else _long_double_cells(values)
@@ -204,24 +201,23 @@ def _rows(texts: list[bytes]) -> Bytes:
 
 @cache
 def _endings(exponent_digits: int) -> Bytes:
-    exponents = range(LOWEST_EXPONENT, HIGHEST_EXPONENT + 1)
+    exponents = range(_LOWEST_EXPONENT, _HIGHEST_EXPONENT + 1)
     width = exponent_digits + len("e+ ")
     return _rows([(b"e%+0*d " % (exponent_digits + 1, each))[-width:] for each in exponents])
 
 
 def _float_cells(values: NDArray[Any]) -> Bytes:
     count = significant_digits(values.dtype)
-    magnitudes, special = positive_stand_ins(values)
-    whole, _, exponent = to_decimal(magnitudes, count)
-    carry(whole, exponent, count)
+    magnitudes, special = _positive_stand_ins(values)
+    whole, exponent = _to_decimal(magnitudes, count)
     whole[special] = 0
     cells = np.empty((len(values), cell_width(values.dtype)), np.uint8)
     cells[:, 0] = np.signbit(values).view(np.uint8) * np.uint8(ord("-") - _SPACE) + _SPACE
-    put(cells[:, 2 : 2 + count], zero_padded(whole, count))
+    put(cells[:, 2 : 2 + count], _zero_padded(whole, count))
     cells[:, 1] = cells[:, 2]
     cells[:, 2] = ord(".")
     endings = _endings(_exponent_digits(values.dtype))
-    put(cells[:, 2 + count :], endings.take(exponent - LOWEST_EXPONENT, axis=0))
+    put(cells[:, 2 + count :], endings.take(exponent - _LOWEST_EXPONENT, axis=0))
     if len(special):
         _spell_non_finite(values, cells)
     return cells
@@ -236,7 +232,7 @@ def _long_double_cells(values: NDArray[Any]) -> Bytes:
 
 
 def _spell_non_finite(values: NDArray[Any], cells: Bytes) -> None:
-    """Always with a sign: gawk reads a bare `nan` or `inf` as 0."""
+    """Write infinities and NaNs with a sign, because gawk reads a bare `nan` or `inf` as 0."""
     where = np.flatnonzero(~np.isfinite(values))
     words = _rows([word.rjust(cells.shape[1]) for word in (b"+inf ", b"-inf ", b"+nan ", b"-nan ")])
     cells[where] = words.take(2 * np.isnan(values[where]) + np.signbit(values[where]), axis=0)
