@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -21,10 +21,11 @@ from benchmarks.usage import Usage
 from vfs.base.options import Options
 from vfs.bench.output import note
 from vfs.bench.pages import evict, read_through
+from vfs.bench.processes import bindfs_mount, bindfs_program
 
 _H5PY = "h5py, no mount"
 _FRAME = (1064, 1030)  # an Eiger 1M's
-_GOALS = {"bitshuffle + LZ4": 0.7, "Zstandard": 1.2, "Blosc with Zstandard": 1.2, "LZF": 2}
+_GOALS = {"bitshuffle + LZ4": 0.8, "Zstandard": 1.2, "Blosc with Zstandard": 1.2, "LZF": 2}
 _SWEPT_CHUNKS: dict[str, tuple[int, ...] | bool] = {  # cut down to the dataset's shape
     "a chunk a frame": (1, 512, 512),
     "8 frames a chunk": (8, 512, 512),
@@ -36,6 +37,40 @@ _SWEPT_CHUNKS: dict[str, tuple[int, ...] | bool] = {  # cut down to the dataset'
 }
 _SWEPT_TYPES = ("u1", "u2", ">i4", "f4", "f8")
 _WORST_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class ExportedFrames:
+    """A stack's frames as plain files."""
+
+    stack: Stack
+
+    def write(self, directory: Path) -> None:
+        for number in range(self.stack.shape[0]):
+            self.stack.expected(number, number + 1).tofile(directory / f"{number + 1:08}.raw")
+
+
+@target("frames")
+def frames(bench: Bench) -> Iterator[Row]:
+    """Read uncompressed frames of 2 MB, against bindfs over the same frames."""
+    bindfs_program()
+    stack = Stack("no filter", (bench.scaled(160, 2), *_FRAME), (1, *_FRAME))
+    directory, exported = bench.data(stack), bench.data(ExportedFrames(stack))
+
+    def ours() -> float:
+        with runfs_mount(directory) as mount:
+            folder = mount.path / f"{stack.name}.frames"
+            return _rate_of_files(bench, stack, [folder / name for name in names])
+
+    def theirs() -> float:
+        with bindfs_mount(exported) as mount:
+            return _rate_of_files(bench, stack, [mount.path / name for name in names])
+
+    names = sorted(path.name for path in exported.iterdir())
+    work = f"uncompressed frames of 2 MB as .raw, {size_text(stack.nbytes)}"
+    yield Row(
+        work, "bindfs over exported frames", "MB/s", *bench.race(ours, theirs), at_least(0.85)
+    )
 
 
 @target("codecs")
@@ -56,10 +91,16 @@ def codecs(bench: Bench) -> Iterator[Row]:
 def _frames_rate(bench: Bench, stack: Stack, directory: Path) -> float:
     with runfs_mount(directory) as mount:
         paths = sorted((mount.path / f"{stack.name}.frames").glob("*.tif"))
-        rate = bench.rate(partial(read_through, *paths))
-        size = stack.nbytes // stack.shape[0]
-        pixels = (np.frombuffer(path.read_bytes()[-size:], stack.dtype) for path in paths)
-        _verify(stack.name, stack, (each.reshape(1, *_FRAME) for each in pixels))
+        return _rate_of_files(bench, stack, paths)
+
+
+def _rate_of_files(bench: Bench, stack: Stack, paths: list[Path]) -> float:
+    """Time a pass over files that each end with one frame, and then check them."""
+    paths[0].stat()
+    rate = bench.rate(partial(read_through, *paths))
+    size = stack.nbytes // stack.shape[0]
+    pixels = (np.frombuffer(path.read_bytes()[-size:], stack.dtype) for path in paths)
+    _verify(stack.name, stack, (each.reshape(1, *_FRAME) for each in pixels))
     return rate
 
 

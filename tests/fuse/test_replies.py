@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tests.support.sharing import COUNT, TRAINS, ask, count_text
 from vfs.arrays.content import Literal
 from vfs.base.errors import InputError
-from vfs.fuse.transport.operations import ReplyBuffer
+from vfs.fuse.transport.replies import ReplyBuffer
 
 SIZE = 100
 

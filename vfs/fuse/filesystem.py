@@ -8,6 +8,7 @@ import contextlib
 import errno
 import itertools
 import os
+import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol
@@ -36,6 +37,7 @@ BRIEF_SECONDS = 1
 _RETRY_SECONDS = 30  # the retry may have to index a source
 _REPLY_SECONDS = 0.1  # for the kernel to take in a reply
 _PRELOADED_BYTES = 4096
+_NUMBERED_NAME = re.compile(rb"([0-9]{1,20})([.@].*)")  # of a train or a frame
 
 
 class CallFailed(OSError):
@@ -210,6 +212,16 @@ class Filesystem:
 
     def release(self, handle: int) -> None:
         self.files.pop(handle, None)
+
+    def prepare_successor(self, inode: Inode) -> None:
+        """Look up the file whose name has the next number, so that its `open` will be quick."""
+        numbered = _NUMBERED_NAME.fullmatch(inode.name)
+        if numbered and inode.parent:
+            digits, rest = numbered.groups()
+            name = b"%0*d" % (len(digits), int(digits) + 1) + rest
+            node = self.nodes.find(inode.parent, name)
+            if isinstance(node, File) and not node.is_volatile:
+                node.content()
 
     def opendir(self, number: int, caller: Caller) -> int:
         listing = Listing(self.inodes.records[number], caller, self.names_in)

@@ -1,10 +1,8 @@
 """pyfuse3's requests, passed to the filesystem: at once if they can be, else on a thread."""
 
 import contextlib
-import ctypes
 import errno
 import functools
-import mmap
 import os
 import stat
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
@@ -15,12 +13,12 @@ import pyfuse3
 import trio
 from pyfuse3 import EntryAttributes, FileHandleT, FileInfo, FileNameT, FUSEError, RequestContext
 
-from vfs.arrays.content import Content
 from vfs.base.errors import InputError
 from vfs.fuse.access.users import Caller
 from vfs.fuse.filesystem import BRIEF_SECONDS, CallFailed, Filesystem, Opened
-from vfs.fuse.inodes import Entry
+from vfs.fuse.inodes import Entry, Inode
 from vfs.fuse.status import Status, WaitingCaller
+from vfs.fuse.transport.replies import ReplyBuffer
 from vfs.fuse.transport.request_loop import RequestLoop
 from vfs.storage.blocking import Abandoned, WouldBlock, working_for
 from vfs.storage.input_file import Origin
@@ -40,15 +38,13 @@ _DOTS = 2  # the kernel's first two positions in a directory are . and ..
 # the kernel ever relied on it, a read would still end at the true end.
 _SIZE_UNKNOWN = 2**40
 _BLOCK_SIZE = 2**17
-_LARGEST_READ = 2**20
-_HUGE_PAGE = 2**21
+_SMALL_FILE_BYTES = 2**16  # a reader takes these in too quickly to leave the loop idle
 # A read on a thread has a few buffers of its own, so only so many are under way at once.
 _MEMORY_PER_READ = 2**23
 _LEAST_READS_AT_ONCE = 16
 
 _Seconds = tuple[float, float]  # for which the kernel may keep a name, and its attributes
 _NOT_KEPT = (0, 0)
-_Range = tuple[Content, int, int]  # with an offset and a length
 
 
 def guarded(
@@ -88,7 +84,8 @@ class Operations(pyfuse3.Operations):
         self._replies = ReplyBuffer()
         budget = filesystem.tree.current.context.storage.cache.budget
         self._reads = trio.CapacityLimiter(max(_LEAST_READS_AT_ONCE, budget // _MEMORY_PER_READ))
-        loop.when_idle = self._replies.read_ahead
+        self._just_read: Inode | None = None
+        loop.when_idle = self._work_ahead
 
     @guarded
     async def lookup(self, parent_inode: int, name: bytes, ctx: RequestContext) -> EntryAttributes:
@@ -128,7 +125,11 @@ class Operations(pyfuse3.Operations):
 
     @guarded
     async def open(self, inode: int, flags: int, ctx: RequestContext) -> FileInfo:
-        return file_info(await self._run(ctx, self._files.open, inode, flags, ctx))
+        opened = await self._run(ctx, self._files.open, inode, flags, ctx)
+        file = self._filesystem.files.get(opened.handle)
+        if file and file.size > _SMALL_FILE_BYTES:
+            self._replies.note_opened(file.content, file.size)
+        return file_info(opened)
 
     @guarded
     async def read(self, fh: int, off: int, size: int) -> Any:
@@ -146,12 +147,14 @@ class Operations(pyfuse3.Operations):
                 data = await self._on_thread(
                     reader, self._files.read, fh, off, size, limiter=self._reads
                 )
+            if end > _SMALL_FILE_BYTES and self._replies.has_finished_a_file:
+                self._just_read = file.inode
         self._filesystem.bytes_served += len(data)
         return data
 
     async def release(self, fh: int) -> None:
         if file := self._filesystem.files.get(fh):
-            self._replies.forget(file.content)
+            self._replies.note_closed(file.content)
             self._filesystem.release(fh)
 
     @guarded
@@ -180,6 +183,14 @@ class Operations(pyfuse3.Operations):
 
     async def releasedir(self, fh: int) -> None:
         self._filesystem.releasedir(fh)
+
+    def _work_ahead(self) -> None:
+        """Use the time in which a reader copies its last reply to prepare for its next request."""
+        self._replies.read_ahead()
+        if self._just_read:
+            inode, self._just_read = self._just_read, None
+            with contextlib.suppress(Exception, WouldBlock):  # a reader would meet a failure itself
+                self._filesystem.prepare_successor(inode)
 
     async def _run(self, caller: Caller | None, call: Callable[..., T], *args: Any) -> T:
         try:
@@ -247,56 +258,6 @@ class Operations(pyfuse3.Operations):
         is_current = entry.epoch == self._filesystem.nodes.epoch
         seconds = entry.seconds if is_current else 0, self._keep_seconds
         return attributes_of(inode.number, entry.node, entry.size, seconds)
-
-
-class ReplyBuffer:
-    """The buffer that answers reads. For the event loop only.
-
-    pyfuse3 sends a reply before it takes the next request, so one buffer serves them all. While a
-    sequential reader takes in one reply, the loop has nothing to do, and fills it with the next.
-    """
-
-    def __init__(self) -> None:
-        self._buffer = _huge_page()[:_LARGEST_READ]
-        self._next: _Range | None = None  # what follows the last read
-        self._is_sequential = self._holds_next = False
-
-    def read(self, content: Content, offset: int, length: int, file_size: int) -> memoryview:
-        """Valid until the next call of either method. May raise `WouldBlock`."""
-        if length > _LARGEST_READ:
-            raise WouldBlock
-        out, foreseen = self._buffer[:length], self._next
-        is_held = self._holds_next and foreseen == (content, offset, length)
-        self._next, self._is_sequential, self._holds_next = None, False, False
-        if not is_held:
-            content.read_into(offset, out)
-        end = offset + length
-        if end < file_size:
-            self._next = (content, end, min(length, file_size - end))
-            self._is_sequential = foreseen == (content, offset, length)
-        return out
-
-    def read_ahead(self) -> None:
-        if self._is_sequential and self._next:
-            self._is_sequential = False
-            content, offset, length = self._next
-            # A failure is left for the reader to meet.
-            with contextlib.suppress(Exception, WouldBlock):
-                content.read_into(offset, self._buffer[:length])
-                self._holds_next = True
-
-    def forget(self, content: Content) -> None:
-        if self._next and self._next[0] is content:
-            self._next = None
-
-
-def _huge_page() -> memoryview:
-    """The kernel pins a reply page by page, which is quicker within one huge page."""
-    pages = mmap.mmap(-1, 2 * _HUGE_PAGE, mmap.MAP_PRIVATE)
-    with contextlib.suppress(OSError, AttributeError):
-        pages.madvise(mmap.MADV_HUGEPAGE)
-    address = ctypes.addressof(ctypes.c_char.from_buffer(pages))
-    return memoryview(pages)[-address % _HUGE_PAGE :]
 
 
 def file_info(opened: Opened) -> FileInfo:
