@@ -88,12 +88,12 @@ def test_a_bitshuffle_block_that_lz4_leaves_at_its_size():
         if len(block := imagecodecs.lz4_encode(bits)) == len(bits):
             break
     assert len(block) == len(bits)
-    chunk = struct.pack(">QI", 384, 128) + 3 * (struct.pack(">I", 128) + block)
+    chunk = struct.pack(">QI", 1536, 128) + 12 * (struct.pack(">I", 128) + block)
     with h5py.File(io.BytesIO(), "w") as file:
-        stored = file.create_dataset("d", (384,), "u1", chunks=384, **hdf5plugin.Bitshuffle())
+        stored = file.create_dataset("d", (1536,), "u1", chunks=1536, **hdf5plugin.Bitshuffle())
         stored.id.write_direct_chunk((0,), chunk)
         filters = known_filters(stored.id.get_create_plist())
-        assert decoded(chunk, filters, 0, 384) == stored[:].tobytes()
+        assert decoded(chunk, filters, 0, 1536) == stored[:].tobytes()
 
 
 def mutated(data, rng):

@@ -7,6 +7,7 @@ trust some of the lengths in a chunk, and a crash here would end the mount, so t
 import functools
 import struct
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 from math import prod
 from operator import mul
 from typing import Any, NamedTuple
@@ -22,7 +23,13 @@ Allocate = Callable[[int], memoryview]
 _BLOCK_LENGTH = struct.Struct(">I")
 _BLOSC2_RUN_OF_ZEROS, _BLOSC2_RUN_OF_NAN, _BLOSC2_UNSET = 1, 2, 4
 _MOST_BLOSC2_CHUNKS = 2**20
-_BLOSC2_DELTA = 3
+_FEW_BLOCKS = 8  # which are quicker to unpack one by one
+_BLOSC2_BITSHUFFLE, _BLOSC2_DELTA = 2, 3
+# Two versions, flags, item size; the sizes of the values, a block and the chunk; the last filter.
+_BLOSC2_HEADER = struct.Struct("<4B3I5xB10x")
+_BLOSC2_WHOLE_BLOCKS = 0x15  # the flags for a long header, and blocks that are one stream each
+# By bitshuffle's number for a compressor: its function, and Blosc's number for its format.
+_BITSHUFFLE_PACKERS = {2: ("lz4_decode", 1), 3: ("zstd_decode", 4)}
 
 
 class FilterCall(NamedTuple):
@@ -126,47 +133,80 @@ def _lz4(step: FilterCall) -> memoryview:
 
 
 def _bitshuffle(step: FilterCall) -> memoryview:
-    data, values, out, allocate = step
+    data, values, out, _ = step
     itemsize, block, packer = (*values, 0, 0)[2:5]
-    if packer in (2, 3):
-        size, block_bytes = struct.unpack_from(">QI", data)
-        _require(size <= len(out))
-        # A block size of 0 stands for the library's default.
-        block = block_bytes // itemsize or max(8192 // itemsize // 8 * 8, 128)
-        name = "lz4_decode" if packer == 2 else "zstd_decode"
-        data = _unpack_blocks(name, data, block * itemsize, 8 * itemsize, allocate(size))
+    if packer not in _BITSHUFFLE_PACKERS:
+        return _unshuffle_bits(data, out, itemsize, block)
+    size, block_bytes = struct.unpack_from(">QI", data)
+    _require(size <= len(out))
+    # A block size of 0 stands for the library's default.
+    block = block_bytes // itemsize or max(8192 // itemsize // 8 * 8, 128)
+    _require(block % 8 == 0)
+    # There are full blocks, then a last one of whole groups of 8 values, then the rest as it is.
+    packed = size - size % (8 * itemsize)
+    bounds = _block_bounds(data, -(-packed // (block * itemsize)))
+    out[packed:size] = data[bounds[-1] : bounds[-1] + size - packed]
+    if packed:
+        _unpack_blocks(step._replace(out=out[:packed]), bounds, packer, itemsize, block * itemsize)
+    return out[:size]
+
+
+def _unshuffle_bits(data: memoryview, out: memoryview, itemsize: int, block: int) -> memoryview:
     block = min(block, -(-len(data) // (8 * itemsize)) * 8)
     return _unpack("bitshuffle_decode", data, out[: len(data)], itemsize=itemsize, blocksize=block)
 
 
+def _block_bounds(data: memoryview, count: int) -> list[int]:
+    """Return where each block starts, with its length in front, and then where the last ends."""
+    bounds, at, length_at = [12], 12, _BLOCK_LENGTH.unpack_from
+    for _ in range(count):
+        at += 4 + length_at(data, at)[0]
+        bounds.append(at)
+    _require(at <= len(data))
+    return bounds
+
+
 def _unpack_blocks(
-    name: str, data: memoryview, block: int, unit: int, out: memoryview
+    step: FilterCall, bounds: list[int], packer: int, itemsize: int, block_bytes: int
+) -> None:
+    """Fill `step.out` from bitshuffle's compressed blocks."""
+    data, _, out, allocate = step
+    name, blosc_format = _BITSHUFFLE_PACKERS[packer]
+    lengths = np.diff(bounds) - 4
+    last_bytes = len(out) - (len(lengths) - 1) * block_bytes
+    # Blosc would take a block that neither shrank nor grew for a copy, and an empty one for zeros.
+    is_mistaken = lengths[-1] == last_bytes or block_bytes in lengths or 0 in lengths
+    if len(lengths) > _FEW_BLOCKS and itemsize < 256 and not is_mistaken:
+        chunk = _as_blosc2_chunk(step, bounds, blosc_format, itemsize, block_bytes)
+        _unpack_blosc2(chunk, out)
+        return
+    shuffled = allocate(len(out))
+    for index, (start, stop) in enumerate(pairwise(bounds)):
+        room = shuffled[index * block_bytes : (index + 1) * block_bytes]
+        _require(len(_unpack(name, data[start + 4 : stop], room)) == len(room))
+    _unshuffle_bits(shuffled, out, itemsize, block_bytes // itemsize)
+
+
+def _as_blosc2_chunk(
+    step: FilterCall, bounds: list[int], blosc_format: int, itemsize: int, block_bytes: int
 ) -> memoryview:
-    """Bitshuffle's blocks: full ones, a last one of whole units, and the rest as it is."""
-    packed = len(out) - len(out) % unit
-    _require(block % unit == 0)
-    spans, at = [], 12
-    for _ in range(0, packed, block):
-        start = at + 4
-        at = start + _BLOCK_LENGTH.unpack_from(data, at)[0]
-        spans.append((start, at))
-    _require(at + len(out) - packed <= len(data))
-    out[packed:] = data[at : at + len(out) - packed]
-    # One call for the full blocks is quicker, and lets other threads run meanwhile.
-    count = packed // block if len(spans) > 2 else 0
-    if name == "zstd_decode" and count:
-        frames = b"".join([data[start:stop] for start, stop in spans[:count]])
-        _require(len(_unpack(name, frames, out[: count * block])) == count * block)
-    # The LZ4 filter has the same frame, but takes a block that didn't shrink or grow for a copy.
-    elif count and all(stop - start != block for start, stop in spans):
-        frame = struct.pack(">QI", count * block, block) + data[12 : spans[count - 1][1]]
-        _require(len(_unpack("lz4h5_decode", frame, out[: count * block])) == count * block)
-    else:
-        count = 0
-    for index, (start, stop) in enumerate(spans[count:], count):
-        room = out[index * block : min((index + 1) * block, packed)]
-        _require(len(_unpack(name, data[start:stop], room)) == len(room))
-    return out
+    """Give bitshuffle's blocks the header, index and byte order of a Blosc2 chunk.
+
+    Blosc2 then undoes both steps in one call, with wider instructions, while each block is in the
+    CPU's cache.
+    """
+    count = len(bounds) - 1
+    first = _BLOSC2_HEADER.size + 4 * count
+    chunk = step.allocate(first + bounds[-1] - bounds[0])
+    flags = _BLOSC2_WHOLE_BLOCKS | blosc_format << 5
+    sizes = len(step.out), block_bytes, len(chunk)
+    _BLOSC2_HEADER.pack_into(chunk, 0, 5, 1, flags, itemsize, *sizes, _BLOSC2_BITSHUFFLE)
+    chunk[first:] = step.data[bounds[0] : bounds[-1]]
+    starts = np.ndarray(count, "<u4", chunk, _BLOSC2_HEADER.size)
+    starts[...] = np.array(bounds[:-1]) + (first - bounds[0])
+    word_at_each_byte = np.ndarray(len(chunk) - 3, "<u4", chunk, 0, (1,))
+    word_at_each_byte[starts] = word_at_each_byte[starts].byteswap()
+    return chunk
 
 
 def _blosc(step: FilterCall) -> memoryview:
