@@ -209,6 +209,8 @@ def test_any_part_is_that_part_of_the_whole(stored, case):
     for _ in range(40):
         start, stop = span(rng, len(whole))
         assert array.read_bytes(start, stop - start) == whole[start:stop]
+        if start < stop:
+            assert array.read_view(start, memoryview(bytearray(stop - start))) == whole[start:stop]
         start, stop = span(rng, values.size)
         assert bytes_of(array.read_elements(start, stop)) == whole[start * size : stop * size]
         spans = [span(rng, length) for length in values.shape]

@@ -217,6 +217,9 @@ class Window(Array):
     def read_into(self, offset: int, out: memoryview) -> None:
         self._base.read_into(self._start * self.dtype.itemsize + offset, out)
 
+    def read_view(self, offset: int, buffer: memoryview) -> memoryview:
+        return self._base.read_view(self._start * self.dtype.itemsize + offset, buffer)
+
     def ragged(self) -> Ragged | None:
         base, at = self._base.ragged(), self._start
         return base and Ragged(lambda start, stop: base.read(at + start, at + stop), base.width)

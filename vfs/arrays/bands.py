@@ -116,6 +116,17 @@ class BandReader(Array):
             length = self._read_in_slab(offset, out)
             offset, out = offset + length, out[length:]
 
+    def read_view(self, offset: int, buffer: memoryview) -> memoryview:
+        start, stop = self._slabs.around(offset)
+        end = offset + len(buffer)
+        # A view of a large slab would keep all of it in memory after its eviction.
+        if end <= stop and not (self._skips_cache or self._is_large):
+            values: memoryview | None = self._storage.cache.peek(self._key(start))
+            if values is not None:
+                self._read_ahead(offset, end)
+                return values[offset - start : end - start]
+        return super().read_view(offset, buffer)
+
     def _read_in_slab(self, offset: int, out: memoryview) -> int:
         """Read up to the slab's end at most, and say how much."""
         cache = self._storage.cache

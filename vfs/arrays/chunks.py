@@ -33,6 +33,7 @@ BATCH_BYTES = 2**20  # decoded in a millisecond or two, and within the CPU's cac
 BATCH_CHUNKS = 4096
 _BATCHED_CHUNK_BYTES = 2**16  # larger ones are worth a read and a copy of their own
 _QUICK_CHUNKS = 128
+_SOON_DECODED_BYTES = 2**22
 _TINY_CHUNK_BYTES = 2**11  # numpy moves these more quickly than a loop
 _GAP_BYTES = 2**13  # between chunks in the file, such as a node of their index
 
@@ -105,6 +106,9 @@ class Chunks(Boxed):
             return found
         if is_quick:
             return cache.get(key, load, len, quick=True)
+        found = cache.await_briefly(key) if nbytes <= _SOON_DECODED_BYTES else None
+        if found is not None:
+            return found
         with self.storage.workspace.room_for(key, nbytes):
             return cache.get(key, load, len)
 

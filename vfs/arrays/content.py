@@ -21,6 +21,14 @@ class Content:
     def read_into(self, offset: int, out: memoryview) -> None:
         """Fill all of `out` (flat bytes) from `offset`, or raise. The range is within bounds."""
 
+    def read_view(self, offset: int, buffer: memoryview) -> memoryview:
+        """Return as many bytes as `buffer` holds: where they lie in memory already, or in `buffer`.
+
+        The caller must not change them.
+        """
+        self.read_into(offset, buffer)
+        return buffer
+
     def read_bytes(self, offset: int = 0, length: int | None = None) -> bytes:
         """Like a file's `read`: fewer bytes come only at the end."""
         left = max(0, self.nbytes - offset)
@@ -66,6 +74,9 @@ class Holding(Content):
     def read_into(self, offset: int, out: memoryview) -> None:
         self._content.read_into(offset, out)
 
+    def read_view(self, offset: int, buffer: memoryview) -> memoryview:
+        return self._content.read_view(offset, buffer)
+
 
 class Concatenation(Content):
     """Pieces end to end, such as a header and an array."""
@@ -87,3 +98,9 @@ class Concatenation(Content):
             length = min(wanted - done, starts[index + 1] - at)
             self._pieces[index].read_into(at - starts[index], out[done : done + length])
             done += length
+
+    def read_view(self, offset: int, buffer: memoryview) -> memoryview:
+        index = bisect_right(self._starts, offset) - 1
+        if offset + len(buffer) > self._starts[index + 1]:
+            return super().read_view(offset, buffer)
+        return self._pieces[index].read_view(offset - self._starts[index], buffer)

@@ -98,6 +98,11 @@ class Dataset(Array):
         self._reader().read_into(offset, out)
         self._is_being_read = True
 
+    def read_view(self, offset: int, buffer: memoryview) -> memoryview:
+        view = self._reader().read_view(offset, buffer)
+        self._is_being_read = True
+        return view
+
     def read_box(self, corner: Shape, out: NDArray[Any]) -> None:
         reader = self._reader()
         if reader.shape == self.shape:

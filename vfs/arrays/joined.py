@@ -57,6 +57,13 @@ class Joined(Array):
             self._cast_part(owner).read_into(start, out[:length])
             out = out[length:]
 
+    def read_view(self, offset: int, buffer: memoryview) -> memoryview:
+        entry_bytes = prod(self.shape[1:]) * self.dtype.itemsize
+        owner, start, length = next(self._pieces(offset, len(buffer), entry_bytes))
+        if length < len(buffer):
+            return super().read_view(offset, buffer)
+        return self._cast_part(owner).read_view(start, buffer)
+
     def ragged(self) -> Ragged | None:
         if not self.spec.has_variable_text or self.dtype.names:
             return None

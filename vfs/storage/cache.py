@@ -49,13 +49,18 @@ class _Making:
     def finish(self) -> None:
         self._unfinished.release()
 
+    def ends_within(self, seconds: float) -> bool:
+        has_ended = self._unfinished.acquire(timeout=seconds)
+        if has_ended:
+            self._unfinished.release()
+        return has_ended
+
     def wait(self, seconds_without_blocking: float, queues: Queues) -> None:
-        if not self._unfinished.acquire(timeout=seconds_without_blocking):
+        if not self.ends_within(seconds_without_blocking):
             require_worker_thread()
             with queues.awaiting(self.thread):
-                while not self._unfinished.acquire(timeout=CHECK_SECONDS):
+                while not self.ends_within(CHECK_SECONDS):
                     stop_if_abandoned()
-        self._unfinished.release()
 
 
 class _Shelf:
@@ -116,6 +121,16 @@ class MemoryCache:
         """Return the value, or None. This never blocks."""
         with self._lock:
             return self._find(key, None)
+
+    def await_briefly(self, key: CacheKey) -> Any:
+        """Return a value that is being made, if it comes within a few milliseconds, or else None.
+
+        This doesn't count as blocking, since handing the request to a thread would cost more.
+        """
+        making = self._in_progress.get(key)
+        if making:
+            making.ends_within(_QUICK_SECONDS)
+        return self.peek(key)
 
     def get(
         self,

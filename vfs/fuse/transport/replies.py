@@ -26,7 +26,7 @@ class ReplyBuffer:
         self._buffer = _huge_page()[:_LARGEST_READ]
         self._next: _Range | None = None  # the read that is expected
         self._should_read_next = False
-        self._holds_next = False
+        self._read_early: memoryview | None = None  # its bytes, if they were read ahead
         self._first_length = 0  # of the first read, while reads go through a file from its start
         self._has_finished = False  # whether such reads have just reached the file's end
 
@@ -34,9 +34,8 @@ class ReplyBuffer:
         """Return bytes that are valid until this object's next use. May raise `WouldBlock`."""
         if length > _LARGEST_READ:
             raise WouldBlock
-        out, expected = self._buffer[:length], self._next
+        expected, early = self._next, self._read_early
         is_in_order = expected is not None and expected[:2] == (content, offset)
-        is_held = is_in_order and self._holds_next and expected and length <= expected[2]
         if offset == 0:
             self._first_length = length
         elif not is_in_order:
@@ -44,10 +43,10 @@ class ReplyBuffer:
         end = offset + length
         self._has_finished = end == file_size and self._first_length > 0
         self._next = (content, end, min(length, file_size - end)) if end < file_size else None
-        self._should_read_next, self._holds_next = is_in_order, False
-        if not is_held:
-            content.read_into(offset, out)
-        return out
+        self._should_read_next, self._read_early = is_in_order, None
+        if is_in_order and early is not None and length <= len(early):
+            return early[:length]
+        return content.read_view(offset, self._buffer[:length])
 
     @property
     def has_finished_a_file(self) -> bool:
@@ -56,11 +55,11 @@ class ReplyBuffer:
     def note_opened(self, content: Content, file_size: int) -> None:
         if self._has_finished and file_size:
             self._next = content, 0, min(self._first_length, file_size)
-            self._has_finished, self._should_read_next, self._holds_next = False, True, False
+            self._has_finished, self._should_read_next, self._read_early = False, True, None
 
     def note_closed(self, content: Content) -> None:
         if self._next and self._next[0] is content:
-            self._next = None
+            self._next = self._read_early = None
 
     def read_ahead(self) -> None:
         if self._should_read_next and self._next:
@@ -68,8 +67,7 @@ class ReplyBuffer:
             content, offset, length = self._next
             # A failure is left for the reader to meet.
             with contextlib.suppress(Exception, WouldBlock):
-                content.read_into(offset, self._buffer[:length])
-                self._holds_next = True
+                self._read_early = content.read_view(offset, self._buffer[:length])
 
 
 def _huge_page() -> memoryview:
