@@ -15,7 +15,6 @@ from vfs.api.tasks import Pinned, as_task, bounded_cuts, check_files, lengths, p
 from vfs.api.tree import Tree
 from vfs.arrays.array import DType, Shape
 from vfs.base.errors import UsageError
-from vfs.model import KeyVariable
 from vfs.storage.input_file import InputFile
 from vfs.tree.snapshot import Snapshot
 
@@ -70,8 +69,8 @@ class _ArrayPlan:
         variable = find_variable(snapshot, path)
         files = variable.origin.files
         self.array = variable.array()
-        self._seams = variable.seams()
-        self._trains = variable.trains() if isinstance(variable, KeyVariable) else None
+        self._boundaries = variable.boundaries
+        self._trains = variable.train_index if variable.trains else None
         self.digest = digest_of(files, ascii((path, variable.spec, variable.recipe)).encode())
         self.weight = 2000 + 200 * len(files) + 48 * len(self._trains.ids if self._trains else ())
 
@@ -80,15 +79,15 @@ class _ArrayPlan:
         if not shape or not self.array.nbytes:
             return tuple((length,) for length in shape)
         if self._trains is None:
-            return _dataset_chunks(shape, self._seams.starts, limit // itemsize)
+            return _dataset_chunks(shape, self._boundaries.starts, limit // itemsize)
         before, entries = self._trains.starts, limit // (prod(shape[1:]) * itemsize)
         rows = [0]
-        for start, stop in pairwise(before.searchsorted(self._seams.starts).tolist()):
+        for start, stop in pairwise(before.searchsorted(self._boundaries.starts).tolist()):
             rows += bounded_cuts(before, start, stop, entries)[1:]
         return (lengths(before[rows].tolist()), *((length,) for length in shape[1:]))
 
     def files_behind(self, entries: range) -> list[InputFile]:
-        files = self._seams.files_behind(*sorted([entries[0], entries[-1]]))
+        files = self._boundaries.files_behind(*sorted([entries[0], entries[-1]]))
         return files if len(files) <= _MAX_FILES_CHECKED else []
 
 

@@ -9,6 +9,7 @@ import math
 import random
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import h5py
 import numpy as np
@@ -23,20 +24,23 @@ from vfs.arrays.blocks import Block, BlockArray, Tiling
 from vfs.arrays.generated import Constant, Generated
 from vfs.arrays.joined import Joined
 from vfs.arrays.picked import Picked
+from vfs.arrays.retyped import Retyped
 from vfs.base.options import Options
 from vfs.base.spec import ArraySpec
 from vfs.detectors.geometry import Geometry, Tile
+from vfs.formats import cxi
 from vfs.inputs.euxfel.stacked import Gaps
-from vfs.inputs.euxfel.variables import source_group
 from vfs.inputs.split import entry
 from vfs.inputs.split.codes import cholla, swift
-from vfs.model import PlainVariable, Scope
+from vfs.model.encoding import Encoding
+from vfs.model.variable import Variable
+from vfs.steps import selection
 from vfs.steps.assembled import Assembled
+from vfs.steps.decoding import Decoded
 from vfs.steps.masked import Masked
 from vfs.steps.registry import apply_steps
 from vfs.storage.cache import OwnedCache
 from vfs.storage.input_file import Origin
-from vfs.tree import cxi, netcdf
 from vfs.tree.snapshot import open_tree
 
 VALUES = pattern("d", (7, 6, 5), ">i4")
@@ -69,8 +73,15 @@ def tiled(stored, *boxes, values=VALUES, **options):
 def reduced(stored):
     array = stored(VALUES)
     origin, cache = Origin.of([array.file]), OwnedCache(array._storage.cache, array)
-    variable = PlainVariable(Scope.DATASET, array.spec, lambda: array, origin, "d", cache)
+    variable = Variable(array.spec, lambda: array, origin, "d", SimpleNamespace(cache=cache))
     return apply_steps(variable, "sum1").array(), VALUES.sum(1, "i8")
+
+
+def decoded(stored):
+    encoding = Encoding(missing=(VALUES[1, 2, 3],), scale=0.5, offset=3.0)
+    is_absent = VALUES % 5 == 0
+    values = np.where(is_absent | (VALUES[1, 2, 3] == VALUES), np.nan, VALUES * 0.5 + 3)
+    return Decoded(stored(VALUES), encoding, np.dtype("f8"), stored(is_absent)), values
 
 
 def virtual(stored):
@@ -105,15 +116,15 @@ def of_a_detector(stored, pick):
     made = small().write(Path(some.file.path).with_suffix(""))
     tree = open_tree(str(made.directory), Options(no_cache=True), some._storage)
     frames = np.concatenate([made.expected(train) for train in (10000, 10001, 10003)])
-    return pick(source_group(tree.folder.index.run, made.path), frames)
+    return pick(tree.resolve(made.path).group, frames)
 
 
 def stacked(group, frames):
-    return group.members()["image.data"].array(), frames
+    return group.variable("image.data").array(), frames
 
 
 def gaps(group, frames):
-    alignment = group.members()["image.data"].array()._alignment
+    alignment = group.variable("image.data").array()._alignment
     array = Gaps(alignment, "", ArraySpec((4, 3), np.dtype("u1")), 0, frames.shape)
     return array, np.isnan(frames) * np.uint8(255)
 
@@ -160,7 +171,19 @@ CASES = {
     ),
     "reduced": reduced,
     "generated": lambda stored: (Generated((9,), COUNTS.dtype, np.arange), COUNTS),
-    "netCDF's text": lambda stored: (netcdf._Characters(stored(TEXT)), TEXT[..., None].view("S1")),
+    "retyped": lambda stored: (
+        Retyped(stored(TEXT), ArraySpec((2, 3, 6), np.dtype("S1"))),
+        TEXT[..., None].view("S1"),
+    ),
+    "decoded": decoded,
+    "decoded in place": lambda stored: (
+        Decoded(stored(COUNTS / 2), Encoding(missing=(1.5,)), np.dtype("f8")),
+        np.where(COUNTS == 3, np.nan, COUNTS / 2),
+    ),
+    "positions": lambda stored: (
+        selection._Positions((9, 2, 3), stored(COUNTS**2)),
+        COUNTS[:, None, None] ** 2 * 6 + np.arange(6).reshape(2, 3),
+    ),
     "modules": lambda stored: of_a_detector(stored, stacked),
     "gaps of modules": lambda stored: of_a_detector(stored, gaps),
     "assembled": assembled,

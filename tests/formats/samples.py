@@ -4,14 +4,15 @@ import io
 import subprocess
 from contextlib import contextmanager
 from math import prod
+from types import SimpleNamespace
 
 import numpy as np
 from hypothesis import HealthCheck, settings
 
 from vfs.arrays.array import Array, Computed, bytes_of
 from vfs.base.spec import ArraySpec
-from vfs.formats.registry import FORMATS
-from vfs.model import PlainVariable, Scope
+from vfs.formats.registry import choose
+from vfs.model.variable import Kind, Variable
 from vfs.storage.blocking import allow_blocking
 from vfs.storage.cache import MemoryCache, OwnedCache
 from vfs.storage.input_file import InputFile, Origin
@@ -139,28 +140,28 @@ def lazy(values):
     return values if isinstance(values, Array) else MemoryArray(np.asarray(values))
 
 
-def variable(values, scope=Scope.DATASET, train_id=None):
+def variable(values, kind=Kind.DATASET, train_id=None):
     array, origin = lazy(values), Origin.of([InputFile.unknown("sample")])
-    return PlainVariable(scope, array.spec, lambda: array, origin, "", cache_of(2**24), train_id)
+    context = SimpleNamespace(cache=cache_of(2**24))
+    return Variable(array.spec, lambda: array, origin, "", context, kind, train_id=train_id)
 
 
 def cache_of(budget):
     return OwnedCache(MemoryCache(budget), "tests")
 
 
-def content(extension, values, scope=Scope.DATASET, train_id=None):
-    given = variable(values, scope, train_id)
-    assert FORMATS[extension].accepts(given)
-    return FORMATS[extension].build(given)
+def content(extension, values, kind=Kind.DATASET, train_id=None):
+    format, shown = choose(variable(values, kind, train_id), f".{extension}")
+    return format.build(shown)
 
 
-def encoded(extension, values, scope=Scope.DATASET, train_id=None):
-    return content(extension, values, scope, train_id).read_bytes()
+def encoded(extension, values, kind=Kind.DATASET, train_id=None):
+    return content(extension, values, kind, train_id).read_bytes()
 
 
-def written(directory, extension, values, scope=Scope.DATASET, train_id=None):
+def written(directory, extension, values, kind=Kind.DATASET, train_id=None):
     path = directory / f"data.{extension}"
-    path.write_bytes(encoded(extension, values, scope, train_id))
+    path.write_bytes(encoded(extension, values, kind, train_id))
     return path
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from tests.formats.samples import DTYPES, Counting, content, encoded, run, sample, written
 from vfs.formats import unf
-from vfs.model import Scope
+from vfs.model.variable import Kind
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
@@ -49,18 +49,18 @@ def test_shape(shape, text):
 
 
 @pytest.mark.parametrize(
-    ("scope", "shape", "lengths"),
+    ("kind", "shape", "lengths"),
     [
-        (Scope.DATASET, (), [1]),
-        (Scope.DATASET, (0, 3), []),
-        (Scope.TRAIN, (2, 0), [0, 0]),
-        (Scope.TRAIN, (2, 3), [3, 3]),
-        (Scope.FRAME, (2, 3), [6]),
+        (Kind.DATASET, (), [1]),
+        (Kind.DATASET, (0, 3), []),
+        (Kind.TRAIN, (2, 0), [0, 0]),
+        (Kind.TRAIN, (2, 3), [3, 3]),
+        (Kind.FRAME, (2, 3), [6]),
     ],
 )
-def test_unf_records(scope, shape, lengths):
+def test_unf_records(kind, shape, lengths):
     wanted = b"".join(struct.pack(f"<i{n}xi", n, n) for n in lengths)
-    assert encoded("unf", np.zeros(shape, "u1"), scope) == wanted
+    assert encoded("unf", np.zeros(shape, "u1"), kind) == wanted
 
 
 WRITER = """

@@ -8,7 +8,7 @@ import pytest
 import tifffile
 
 from tests.formats.samples import INTEGERS, ContentFile, Counting, content, run, sample, written
-from vfs.model import Scope
+from vfs.model.variable import Kind
 
 IMAGE_TYPES = [*INTEGERS, "?", "f4", "f8", ">f4"]
 
@@ -22,8 +22,8 @@ def stored(values):
 @pytest.mark.parametrize("shape", [(1, 3, 5), (3, 3, 1, 3, 5)])
 def test_tiff_opens_in_other_readers(tmp_path, caplog, extension, dtype, shape):
     values = sample(dtype, shape)
-    pages = stored(values).reshape(-1, 3, 5)
-    path = written(tmp_path, extension, values, Scope.TRAIN)
+    pages = stored(values).reshape(-1, 3, 5).astype("i2" if dtype == "i1" else stored(values).dtype)
+    path = written(tmp_path, extension, values, Kind.TRAIN)
     assert run("tiffinfo", "-D", path).count("Image Width: 5 Image Length: 3") == len(pages)
     run("tiffcp", "-c", "zip", path, tmp_path / "copy.tif")
     for each in (path, tmp_path / "copy.tif"):
@@ -36,9 +36,9 @@ def test_tiff_opens_in_other_readers(tmp_path, caplog, extension, dtype, shape):
     assert not caplog.records
 
 
-def test_tiff_past_4_gib_is_imagejs_contiguous_stack():
+def test_imagejs_own_layout_is_one_contiguous_stack():
     array = Counting("u2", (40_000, 256, 256))
-    stack = content("tif", array, Scope.KEY)
+    stack = content("ij.tif", array, Kind.KEY)
     with tifffile.TiffFile(io.BufferedReader(ContentFile(stack)), name="stack.tif") as tiff:
         assert not tiff.is_bigtiff
         assert tiff.imagej_metadata["images"] == 40_000
@@ -50,25 +50,25 @@ def test_tiff_past_4_gib_is_imagejs_contiguous_stack():
     )
 
 
-@pytest.mark.parametrize(("extension", "pages"), [("tif", 4095), ("btf", 5000)])
-def test_every_page_has_a_directory_up_to_the_limit(extension, pages):
+@pytest.mark.parametrize(("extension", "pages"), [("tif", 4095), ("tif", 4096), ("btf", 5000)])
+def test_every_page_has_a_directory(extension, pages):
     array = Counting("u1", (pages, 1024, 1024))
     with tifffile.TiffFile(ContentFile(content(extension, array)), name="stack.tif") as tiff:
-        assert len(tiff.pages) == pages
+        assert (len(tiff.pages), tiff.is_bigtiff) == (pages, pages > 4095)
         last = tiff.pages[-1].asarray().ravel()
     np.testing.assert_array_equal(last, array.expected(array.size - len(last), array.size))
 
 
 def test_directories_count_towards_the_4_gib():
     array = Counting("u1", (2**26, 4, 4))
-    assert b"images=%d\n" % 2**26 in content("tif", array).read_bytes(0, 256)
+    assert content("tif", array).read_bytes(0, 4) == b"II+\0"
 
 
 @pytest.mark.parametrize("dtype", IMAGE_TYPES)
 @pytest.mark.parametrize("train_id", [None, 0, 2**64 - 1])
 def test_edf_opens_in_fabio(tmp_path, caplog, dtype, train_id):
     values = sample(dtype, (1, 3, 5))
-    with fabio.open(written(tmp_path, "edf", values, Scope.TRAIN, train_id)) as image:
+    with fabio.open(written(tmp_path, "edf", values, Kind.TRAIN, train_id)) as image:
         assert image.nframes == 1
         np.testing.assert_array_equal(image.data, stored(values[0]), strict=True)
         assert image.header.get("trainId") == (None if train_id is None else str(train_id))

@@ -5,51 +5,62 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.formats.samples import DTYPES, Counting, MemoryArray, encoded, sample, seeded, variable
+from tests.formats.samples import (
+    DTYPES,
+    Counting,
+    MemoryArray,
+    content,
+    encoded,
+    sample,
+    seeded,
+    variable,
+)
 from vfs.formats.format import image_shape
-from vfs.formats.registry import FORMATS, auto_format
-from vfs.model import Scope
+from vfs.formats.registry import ARRAY_ENDINGS, auto_ending, choose
+from vfs.model.variable import Kind
+
+FORMATS = [ending[1:] for ending in ARRAY_ENDINGS]
 
 
 @pytest.mark.parametrize(
-    ("scope", "dtype", "shape", "extension"),
+    ("kind", "dtype", "shape", "extension"),
     [
-        (Scope.TRAIN, "f4", (1,), "txt"),
-        (Scope.TRAIN, "f4", (9, 1000), "txt"),
-        (Scope.TRAIN, "u2", (9, 1, 5), "txt"),
-        (Scope.TRAIN, "S3", (1, 4, 5), "txt"),
-        (Scope.TRAIN, "V3", (1,), "npy"),
-        (Scope.KEY, "u2", (9, 4, 1, 5), "tif"),
-        (Scope.KEY, "u2", (0, 4, 5), "npy"),
-        (Scope.TRAIN, "c8", (1, 4, 5), "npy"),
-        (Scope.TRAIN, "f2", (1, 4, 5), "npy"),
-        (Scope.DATASET, "i8", (), "txt"),
-        (Scope.DATASET, "i8", (7,), "txt"),
-        (Scope.DATASET, "S3", (4, 5), "txt"),
-        (Scope.DATASET, "u2", (4, 5), "npy"),
-        (Scope.FRAME, "u2", (1, 5), "tif"),
-        (Scope.FRAME, "S3", (4, 5), "npy"),
+        (Kind.TRAIN, "f4", (1,), "txt"),
+        (Kind.TRAIN, "f4", (9, 1000), "txt"),
+        (Kind.TRAIN, "u2", (9, 1, 5), "txt"),
+        (Kind.TRAIN, "S3", (1, 4, 5), "txt"),
+        (Kind.TRAIN, "V3", (1,), "npy"),
+        (Kind.KEY, "u2", (9, 4, 1, 5), "tif"),
+        (Kind.KEY, "u2", (0, 4, 5), "npy"),
+        (Kind.TRAIN, "c8", (1, 4, 5), "npy"),
+        (Kind.TRAIN, "f2", (1, 4, 5), "npy"),
+        (Kind.DATASET, "i8", (), "txt"),
+        (Kind.DATASET, "i8", (7,), "txt"),
+        (Kind.DATASET, "S3", (4, 5), "txt"),
+        (Kind.DATASET, "u2", (4, 5), "npy"),
+        (Kind.FRAME, "u2", (1, 5), "tif"),
+        (Kind.FRAME, "S3", (4, 5), "npy"),
     ],
 )
-def test_auto(scope, dtype, shape, extension):
-    assert auto_format(variable(sample(dtype, shape), scope)).extension == extension
+def test_auto(kind, dtype, shape, extension):
+    assert auto_ending(variable(sample(dtype, shape), kind)) == f".{extension}"
 
 
 @pytest.mark.parametrize(
-    ("scope", "shape", "image"),
+    ("kind", "shape", "image"),
     [
-        (Scope.DATASET, (3, 4, 1, 5, 1), (4, 5)),
-        (Scope.DATASET, (3, 4), (3, 4)),
-        (Scope.TRAIN, (3, 4), None),
-        (Scope.TRAIN, (3, 1, 4), (1, 4)),
-        (Scope.DATASET, (4, 1, 1), (1, 1)),
-        (Scope.DATASET, (0, 3, 4), (3, 4)),
-        (Scope.DATASET, (3, 0), None),
-        (Scope.DATASET, (), None),
+        (Kind.DATASET, (3, 4, 1, 5, 1), (4, 5)),
+        (Kind.DATASET, (3, 4), (3, 4)),
+        (Kind.TRAIN, (3, 4), None),
+        (Kind.TRAIN, (3, 1, 4), (1, 4)),
+        (Kind.DATASET, (4, 1, 1), (1, 1)),
+        (Kind.DATASET, (0, 3, 4), (3, 4)),
+        (Kind.DATASET, (3, 0), None),
+        (Kind.DATASET, (), None),
     ],
 )
-def test_image_shape(scope, shape, image):
-    assert image_shape(variable(np.zeros(shape), scope)) == image
+def test_image_shape(kind, shape, image):
+    assert image_shape(variable(np.zeros(shape), kind)) == image
 
 
 @pytest.mark.parametrize(
@@ -58,7 +69,7 @@ def test_image_shape(scope, shape, image):
         ("tif", "u2", (5,)),
         ("tif", "u2", (0, 4, 5)),
         ("tif", "f2", (4, 5)),
-        ("tif", "u1", (2**16, 2**16)),
+        ("ij.tif", "u1", (2**16, 2**16)),
         ("btf", "c8", (4, 5)),
         ("btf", "u1", (2, 2**32)),
         ("edf", "u2", (2, 4, 5)),
@@ -70,7 +81,7 @@ def test_image_shape(scope, shape, image):
     ],
 )
 def test_formats_refuse_what_they_cannot_hold(extension, dtype, shape):
-    assert not FORMATS[extension].accepts(variable(Counting(dtype, shape)))
+    assert not choose(variable(Counting(dtype, shape)), f".{extension}")
 
 
 def test_a_listing_never_asks_for_the_width_of_variable_text():
@@ -80,10 +91,9 @@ def test_a_listing_never_asks_for_the_width_of_variable_text():
     array = VariableText(sample("S3", (4, 5)))
     array.spec = array.spec._replace(has_variable_text=True)
     given = variable(array)
-    assert auto_format(given).extension == "txt"
-    accepted = {
-        name: each.is_arithmetic(given) for name, each in FORMATS.items() if each.accepts(given)
-    }
+    assert auto_ending(given) == ".txt"
+    choices = {name: choose(given, f".{name}") for name in FORMATS}
+    accepted = {name: each.format.is_arithmetic(given) for name, each in choices.items() if each}
     assert accepted == {"npy": True, "raw": True, "shape.txt": True, "unf": True, "txt": False}
 
 
@@ -104,7 +114,7 @@ def test_f32_overflows_to_infinity():
 @pytest.mark.parametrize("shape", [(2**20, 1024, 512), (2**37, 2, 2)])
 def test_a_terabyte_is_lazy(extension, shape):
     array = Counting(">u2", shape)
-    built = FORMATS[extension].build(variable(array, Scope.KEY))
+    built = content(extension, array, Kind.KEY)
     size = built.nbytes
     assert array.bytes_read == 0
     for offset in (0, size // 2, max(0, size - 100)):
@@ -116,20 +126,21 @@ def test_a_terabyte_is_lazy(extension, shape):
 @given(
     st.sampled_from(DTYPES),
     st.lists(st.sampled_from([3, 2, 1, 7, 0]), max_size=4).map(tuple),
-    st.sampled_from(Scope),
+    st.sampled_from(Kind),
     st.lists(st.floats(0, 1), min_size=1, max_size=4),
 )
-def test_any_range_is_that_part_of_the_whole(dtype, shape, scope, cuts):
-    if scope is not Scope.DATASET and not shape:
+def test_any_range_is_that_part_of_the_whole(dtype, shape, kind, cuts):
+    if kind is not Kind.DATASET and not shape:
         shape = (1,)
-    given = variable(sample(dtype, shape), scope, 7)
-    assert auto_format(given).accepts(given)
-    for each in FORMATS.values():
-        if each.accepts(given):
-            whole = each.build(given).read_bytes()
+    given = variable(sample(dtype, shape), kind, 7)
+    assert choose(given, auto_ending(given))
+    for ending in ARRAY_ENDINGS:
+        if choice := choose(given, ending):
+            each, shown = choice
+            whole = each.build(shown).read_bytes()
             edges = [0, *sorted(int(cut * len(whole)) for cut in cuts), len(whole)]
             for start, stop in pairwise(edges):
                 out = bytearray(b"\xa5" * (stop - start))
                 if out:
-                    each.build(given).read_into(start, memoryview(out))
-                assert out == whole[start:stop], each.extension
+                    each.build(shown).read_into(start, memoryview(out))
+                assert out == whole[start:stop], ending

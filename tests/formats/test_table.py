@@ -19,8 +19,9 @@ from tests.formats.samples import (
     sample,
     seeded,
 )
-from vfs.formats.table import CSV, TSV, Table, array_table, fits_table
+from vfs.arrays.generated import Generated
 from vfs.formats.text.cells import Column
+from vfs.formats.text.table import CSV, TSV, Table, array_table, fits_table
 from vfs.storage.blocking import WouldBlock
 
 
@@ -38,10 +39,9 @@ def table(dialect, columns, missing=None):
 
 
 def with_train_ids(dialect, values, budget=2**24):
-    def train_ids(start, stop):
-        return [np.arange(start, stop, dtype="u8") + 10_000]
-
-    return array_table(dialect, lazy(values), cache_of(budget), ["trainId"], train_ids)
+    array = lazy(values)
+    ids = Generated(array.shape[:1], "u8", lambda start, stop: np.arange(start, stop) + 10_000)
+    return array_table(dialect, array, cache_of(budget), {"trainId": ids})
 
 
 def parsed(text, dialect=CSV):

@@ -17,7 +17,7 @@ from tests.formats.samples import (
     sample,
     written,
 )
-from vfs.model import Scope
+from vfs.model.variable import Kind
 from vfs.storage.blocking import WouldBlock
 
 
@@ -48,23 +48,23 @@ def test_a_lone_value_is_unpadded_and_needs_no_thread(value, text):
 
 
 @pytest.mark.parametrize(
-    ("scope", "shape", "per_line"),
+    ("kind", "shape", "per_line"),
     [
-        (Scope.TRAIN, (2, 3), 1),
-        (Scope.TRAIN, (2, 1, 3), 1),
-        (Scope.TRAIN, (2, 3, 4), 4),
-        (Scope.TRAIN, (2, 3, 4, 1), 4),
-        (Scope.KEY, (5,), 1),
-        (Scope.KEY, (2, 3), 3),
-        (Scope.KEY, (2, 40_000), 40_000),
-        (Scope.DATASET, (5,), 1),
-        (Scope.DATASET, (2, 3), 3),
-        (Scope.FRAME, (2, 3), 3),
+        (Kind.TRAIN, (2, 3), 1),
+        (Kind.TRAIN, (2, 1, 3), 1),
+        (Kind.TRAIN, (2, 3, 4), 4),
+        (Kind.TRAIN, (2, 3, 4, 1), 4),
+        (Kind.KEY, (5,), 1),
+        (Kind.KEY, (2, 3), 3),
+        (Kind.KEY, (2, 40_000), 40_000),
+        (Kind.DATASET, (5,), 1),
+        (Kind.DATASET, (2, 3), 3),
+        (Kind.FRAME, (2, 3), 3),
     ],
 )
 @pytest.mark.parametrize("dtype", ["i4", "S8"])
-def test_lines(scope, shape, per_line, dtype):
-    lines = encoded("txt", sample(dtype, shape), scope).splitlines()
+def test_lines(kind, shape, per_line, dtype):
+    lines = encoded("txt", sample(dtype, shape), kind).splitlines()
     wanted = sample("i4", shape).reshape(-1, per_line).tolist()
     assert [list(map(int, line.split())) for line in lines] == wanted
 

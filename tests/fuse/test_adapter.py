@@ -98,7 +98,7 @@ from vfs.fuse.status import Status
 from vfs.storage.blocking import require_worker_thread
 from vfs.tree.files import ArrayFile
 from vfs.tree.snapshot import Snapshot
-from vfs.tree.trains import KeyDirectory
+from vfs.tree.directories import KeyDirectory
 
 lookup, content, status = KeyDirectory.lookup, ArrayFile.content, Status._describe
 

@@ -101,12 +101,3 @@ def test_without_a_wavelength_the_values_stay_as_they_are(tmp_path, see):
         del master["entry/instrument/beam"]
     image = fabio.open(see(tmp_path).file(f"{DATA}.frames/00000004.cbf"))
     assert_array_equal(image.data, frames[3], strict=True)
-
-
-def test_under_scratch_programs_can_still_create_these_names(tmp_path, see):
-    write_series(tmp_path)
-    frame = f"{DATA}_000001.frames/00000001.cbf"
-    tree = see(tmp_path, scratch="elsewhere")
-    assert not tree.exists(frame) and not tree.exists(f"{DATA}.npy")
-    assert tree.exists(f".as/npy/{frame}") and tree.exists(f".as/npy/{DATA}.npy")
-    assert see(tmp_path, scratch="elsewhere", format="cbf").exists(frame)

@@ -31,6 +31,7 @@ STATISTICS = {
     "mean": np.nanmean,
     "std": np.nanstd,
     "sum": np.nansum,
+    "count": None,
     "min": np.nanmin,
     "max": np.nanmax,
 }
@@ -92,11 +93,18 @@ def wide(values):
     return values.astype({"f": "f8", "u": "u8"}.get(values.dtype.kind, "i8"))
 
 
+def summed(values, axes):
+    sums = np.nansum(wide(values), axes)
+    return np.where(np.isnan(values).all(axes), np.nan, sums) if values.dtype.kind == "f" else sums
+
+
 def statistic(name, values, axis):
+    if name == "count":
+        return np.sum(values == values, axis, "i8")
     if name in ("min", "max"):
         return STATISTICS[name](values, axis).astype(values.dtype.newbyteorder("="))
     if name == "sum":
-        return np.nansum(wide(values), axis)
+        return summed(values, axis)
     is_short = values.dtype.itemsize <= 2 or values.dtype.str[1:] == "f4"
     return STATISTICS[name](values.astype("f8"), axis).astype("f4" if is_short else "f8")
 
@@ -109,16 +117,32 @@ class Expected:
         ends = {train: f"/{train}" for train in TRAINS} if is_key else {None: ""}
         self.parts = {at: tree.array(path + end) for at, end in ends.items()}
         self.masks = mask and {at: tree.array(mask + end) for at, end in ends.items()}
+        if is_key:
+            self.entries = {at: np.arange(len(part)) for at, part in self.parts.items()}
+            self.number_values()
 
     @property
     def whole(self):
         parts = list(self.parts.values())
         return np.concatenate(parts, dtype=parts[0].dtype) if self.is_key else parts[0]
 
+    def number_values(self):
+        """Give each value the position that it would have in a train with its entry."""
+        self.positions = {
+            at: np.add.outer(self.entries[at] * part[:1].size, np.arange(part[:1].size)).reshape(
+                part.shape
+            )
+            for at, part in self.parts.items()
+        }
+
     def apply(self, text, change, *, selects=False):
         self.path += f"@{text}"
         self.parts = {at: np.asarray(change(part)) for at, part in self.parts.items()}
         self.masks = selects and self.masks and {at: change(m) for at, m in self.masks.items()}
+        if self.is_key and selects:
+            self.positions = {at: change(each) for at, each in self.positions.items()}
+        elif self.is_key and text != "masked":
+            self.number_values()
 
     def random_step(self, rng):
         whole, kind = (
@@ -130,10 +154,16 @@ class Expected:
             if self.is_key and isinstance(terms[0], int):
                 index = (slice(terms[0], terms[0] + 1 or None), *terms[1:])
             index += () if ... in index else (...,)
+            if self.is_key and index[0] is not ...:
+                is_choice = index[0] not in (slice(None), slice(0, 1))
+                if is_choice and max(map(len, self.parts.values())) == 1:
+                    return  # which is refused
+                self.entries = {at: each[index[0]] for at, each in self.entries.items()}
             self.apply(",".join(map(spelt, terms)), lambda part: part[index], selects=True)
             self.is_frame &= self.whole.ndim == 2
         elif kind == "flat":
             self.apply("flat", np.ravel, selects=True)
+            self.entries = self.positions if self.is_key else None
             self.is_frame = False
         elif whole.dtype.kind not in "biuf":
             return
@@ -142,7 +172,7 @@ class Expected:
             self.apply("masked", lambda v: np.where(next(masks), np.float32("nan"), v.astype("f4")))
         elif kind == "total":
             first = 0 if self.is_frame else 1
-            self.apply("total", lambda v: np.nansum(wide(v), tuple(range(first, v.ndim))))
+            self.apply("total", lambda v: summed(v, tuple(range(first, v.ndim))))
             self.is_frame = False
         elif kind == "statistic" and whole.size and whole.ndim:
             name, axis = rng.choice(list(STATISTICS)), rng.choice([0, rng.randrange(whole.ndim)])
@@ -217,3 +247,7 @@ def test_random_chains(input, monkeypatch, start, mask, is_key, is_cut_small):
                 assert joined == whole.tobytes(), path
                 ids = [str(train) for train in trains for _ in expected.parts[train]]
                 assert tree.text(f"{path}.trains.txt").split() == ids, path
+                entries = tree.tree.resolve(path).key.coords["entry"].array().read_all()
+                assert entries.tolist() == np.concatenate([*expected.entries.values()]).tolist(), (
+                    path
+                )

@@ -15,7 +15,7 @@ from tests.support.splits import counting
 from tests.support.trees import reading
 from vfs.base.errors import InputError
 from vfs.steps.registry import STEPS
-from vfs.tree.forms import VARIABLE_FORMS
+from vfs.tree.names import ENDINGS
 from vfs.tree.nodes import File
 from vfs.tree.snapshot import NoSuchPath
 
@@ -66,7 +66,7 @@ def tree(input):
 )
 def test_a_result_takes_the_endings_of_its_kind(tree, name, of_its_kind):
     def endings(stem):
-        return [end for end in VARIABLE_FORMS if "cbf" not in end and tree.exists(stem + end)]
+        return [end for end in sorted(ENDINGS) if "cbf" not in end and tree.exists(stem + end)]
 
     assert endings(name) == endings(of_its_kind)
     for ending in {*endings(name)} - {"", ".frames"}:
@@ -78,9 +78,9 @@ def test_tables_and_descriptions(tree):
     assert rows == ["trainId,entry,value"] + [
         f"{train},{entry},{values[1:3, 2].sum()}"
         for train in TRAINS
-        for entry, values in enumerate(expected(CAMERA, "image.data", train)[1:])
+        for entry, values in enumerate(expected(CAMERA, "image.data", train)[1:], 1)
     ]
-    assert tree.text(f"{DATA}@-1.frames.csv").split()[1:3] == ["1,10,0", "2,11,0"]
+    assert tree.text(f"{DATA}@-1.frames.csv").split()[1:3] == ["1,10,0", "2,11,2"]
     key, mean = tree.json(f"{DATA}@1,::2.json"), tree.json(f"{DATA}@mean.json")
     wanted = {"entry_shape": [2, 5], "entries": 2, "first_train": 11, "steps": "@1,::2"}
     assert wanted.items() <= key.items()
@@ -106,10 +106,10 @@ def test_a_real_name_keeps_its_meaning(tree):
     )
 
 
-def test_every_ending_opens_after_steps_under_scratch(see, input, tmp_path):
+def test_every_ending_opens_under_scratch(see, input, tmp_path):
     tree = see(input, scratch=tmp_path)
     assert tree.exists(f"{DATA}@1.frames/00000001.cbf") and tree.exists(f"{DATA}@total.nc")
-    assert not tree.exists(f"{DATA}.frames/00000001.cbf")
+    assert tree.exists(f"{DATA}.frames/00000001.cbf")
 
 
 @pytest.mark.parametrize(
@@ -134,14 +134,16 @@ def test_every_ending_opens_after_steps_under_scratch(see, input, tmp_path):
         ("A/CAM:out@mean.tif", "CAM:out is no key or dataset"),
         (f"{DATA}@mean.nc", "takes no .nc (it holds whole keys"),
         (f"{DATA}/@mean.tif", "with no slash"),
-        (f"{DATA}@total2.npy", "@total takes no axis"),
+        (f"{DATA}@total2.npy", "@total2: this step takes no axis"),
         (f"{DATA}@mean@masked.npy", "put @masked first"),
         (f"{DATA}@mean.tiff", "no such ending as .tiff; did you mean .tif"),
         (f"{DATA}@mean", "float32 (4, 5), which needs an ending"),
-        (f"{DATA}@total.frames", "uint64 (8,), which takes no .frames"),
+        (f"{DATA}@total.frames", "uint64 (entries,), which takes no .frames"),
         ("alias/cam@sum3.npy", "there is no axis 3"),
         ("A/CAM:out/image.dta@mean.tif", "did you mean image.data@mean.tif?"),
         ("A/CAM:out/x.y@masked.npy", "the same group has no mask"),
+        ("A/MOTOR/x@0:10:2.csv", "choose trains with @where"),
+        ("A/MOTOR/x@-1.csv", "each has only one"),
         ("A/MOTOR/state@mean.txt", "it takes numbers, and the values are text"),
         ("lone.h5.d/vast@mean.npy", "over a quarter of --memory"),
         ("lone.h5.d/endless@total.npy", "too large for a file"),
@@ -163,7 +165,7 @@ def test_any_typed_name_opens_or_is_absent(tree):
     rng, opened = random.Random(0), 0
     for _ in range(1500):
         chain = "@".join("".join(rng.choices(words, k=rng.choice([1, 1, 3]))) for _ in "ab")
-        path = f"{rng.choice(stems)}@{chain}{rng.choice([*VARIABLE_FORMS, '/11.txt'])}"
+        path = f"{rng.choice(stems)}@{chain}{rng.choice([*sorted(ENDINGS), '/11.txt'])}"
         try:
             node = tree.tree.resolve(path)
         except NoSuchPath as missing:
@@ -210,7 +212,8 @@ def test_trains_that_cant_be_joined_stay_readable(see, tmp_path):
     assert tree.names(key) == ["1.txt", "2.txt"]
     for train, source in enumerate(sources, 1):
         values, mask = (expected(source, name, train)[1, 1:] for name in ("d.e", "d.mask"))
-        assert tree.array(f"{key}/{train}") == [values[~mask].sum()]
+        wanted = np.nan if mask.all() else values[~mask].sum()
+        np.testing.assert_array_equal(tree.array(f"{key}/{train}"), [wanted])
     for path in (f"{key}.npy", f"{key}.csv", f"{key}@sum.npy"):
         with pytest.raises(InputError, match="only be read by train"):
             tree.read(path)

@@ -10,6 +10,7 @@ import numpy as np
 from tests.support.runs import expected
 from vfs.base.options import options_from_keywords
 from vfs.inputs.check import inspect
+from vfs.inputs.euxfel.input import run_among
 from vfs.storage.storage import Storage
 from vfs.storage.timeouts import Rechecks
 from vfs.tree.nodes import Directory
@@ -21,7 +22,7 @@ AT_ONCE = Rechecks(every=0, awaited_for=60)  # for a file that didn't answer
 class Reader:
     def __init__(self, tree):
         self.tree = tree
-        self.run = tree.folder.index.run
+        self.run = run_among(tree.folder.index.found)
 
     def read(self, path):
         return self.tree.resolve(path).content().read_bytes()

@@ -84,6 +84,9 @@ def test_each_detector_equals_extra_data_and_extra_geom(kind, tmp_path, see):
             assert mask.all(axis=1).tolist() == mask.any(axis=1).tolist() == has_none
 
     last = ours[-1].reshape(*entry[:-2], len(by_module), *entry[-2:]).astype("f4")
+    for at, number in enumerate(tree.json(f"{made.path}.json")["modules"]):
+        if int(number) not in made.numbers:
+            last[..., at, :, :] = np.nan
     assembled = tree.array(f"{made.path}/{made.key}/10001@-1@assembled")
     assert_array_equal(assembled, geometry.position_modules(last)[0], strict=True)
 

@@ -12,7 +12,7 @@ from tests.support.splits import counting, write_ares
 from tests.support.trees import reading
 from vfs.arrays.dataset import Dataset
 from vfs.formats import txt
-from vfs.tree.forms import ENDINGS, splits
+from vfs.tree.names import ENDINGS, parse
 from vfs.tree.nodes import Directory, File
 
 IMAGE = f"{DETECTOR.name}/image.data"
@@ -110,7 +110,7 @@ def test_one_number_files_take_the_short_way(input, monkeypatch):
     with reading(input) as tree:
         directory = tree.tree.resolve(f"{XGM.name}/flux.value")
         names = directory.names()
-        monkeypatch.setattr(directory.key, "train", lambda *_: pytest.fail("the general way"))
+        monkeypatch.setattr(directory, "claims", lambda *_: pytest.fail("the general way"))
         assert len({directory.lookup(name).content().read_bytes() for name in names}) == 12
 
 
@@ -124,5 +124,15 @@ def test_one_number_files_take_the_short_way(input, monkeypatch):
         ("a.npy.gz", [""]),
     ],
 )
-def test_splits_go_from_the_longest_stem(name, endings):
-    assert list(splits(name)) == [(name.removesuffix(ending), ending) for ending in endings]
+def test_readings_go_from_the_longest_stem(name, endings):
+    assert list(parse(name)) == [(name.removesuffix(end), "", end) for end in endings]
+
+
+def test_steps_are_read_after_every_real_name():
+    assert list(parse("a@b@0.5.f32.tif")) == [
+        ("a@b@0.5.f32.tif", "", ""),
+        ("a@b@0.5.f32", "", ".tif"),
+        ("a@b@0.5", "", ".f32.tif"),
+        ("a@b", "@0.5", ".f32.tif"),
+        ("a", "@b@0.5", ".f32.tif"),
+    ]

@@ -16,8 +16,7 @@ from tests.support.runs import Key, Source, expected_whole, write_run
 from tests.support.sample_run import T
 from tests.support.trees import reading
 from vfs.arrays.dataset import Dataset
-from vfs.inputs.euxfel.variables import source_group
-from vfs.tree.tables import IndexGroup, column_of, table_keys, table_trains
+from vfs.formats.tables import column_of, table_keys, table_trains
 
 TRAINS = list(range(T, T + 7))
 TYPES = ["?", "i1", "u1", ">i2", "u4", "i8", ">u8", "f2", "f4", ">f8", "S5", h5py.string_dtype()]
@@ -130,7 +129,7 @@ def test_an_index_groups_table(tree):
     assert tree.text(f"{DETECTOR.name}/image.tsv").startswith("#trainId\tentry\timage.cellId")
     assert not any(map(tree.exists, [f"{DETECTOR.name}/imag.csv", f"{MOTOR.name}/other.csv"]))
 
-    keys = table_keys(IndexGroup(source_group(tree.run, DETECTOR.name), "image"))
+    keys = table_keys(tree.tree.resolve(DETECTOR.name).group.find("image"))
     rows = table_trains(keys)
     for start in range(len(cells)):
         for stop in range(start, len(cells) + 1):
@@ -139,12 +138,11 @@ def test_an_index_groups_table(tree):
             assert_array_equal(values, cells[start:stop])
 
 
-def test_the_size_reads_no_values_and_scratch_keeps_the_names_free(run, tmp_path, monkeypatch):
+def test_the_size_reads_no_values(run, monkeypatch):
     paths = [f"{DETECTOR.name}/image.data.nc", f"{MOTOR.name}.nc", f"{DETECTOR.name}/image.nc"]
-    with reading(run, scratch=tmp_path) as tree:
-        assert not any(map(tree.exists, [*paths, f"{DETECTOR.name}/image.csv"]))
+    with reading(run) as tree:
         monkeypatch.setattr(Dataset, "read_into", lambda *_: pytest.fail("values were read"))
-        assert all(tree.tree.resolve(f".as/npy/{path}").size() for path in paths)
+        assert all(tree.tree.resolve(path).size() for path in paths)
 
 
 def test_through_a_mount(run, mount):

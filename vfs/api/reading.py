@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 
 from vfs.arrays.array import Array, Shape, bytes_of
 from vfs.arrays.content import PIECE_BYTES, Content
-from vfs.model import KeyVariable, Variable
+from vfs.model.variable import Variable
+from vfs.steps.decoding import physical
+from vfs.tree.directories import KeyDirectory
 from vfs.tree.files import ArrayFile
 from vfs.tree.nodes import Node
 from vfs.tree.snapshot import NoSuchPath, Snapshot
-from vfs.tree.trains import KeyDirectory
 
 _NO_KEY = "is no key of a run; give SOURCE/KEY or alias/NAME"
 
@@ -25,7 +26,7 @@ def fill(content: Content, offset: int, out: memoryview) -> None:
 
 
 def read_block(array: Array, start: int, shape: Shape) -> NDArray[Any]:
-    """Consecutive elements, from the flat index `start`."""
+    """Return consecutive elements, from the flat index `start`."""
     values = np.empty(prod(shape), array.dtype)
     if values.nbytes:
         fill(array, start * values.itemsize, bytes_of(values))
@@ -33,7 +34,7 @@ def read_block(array: Array, start: int, shape: Shape) -> NDArray[Any]:
 
 
 def resolve(tree: Snapshot, path: str, *, follow: bool = True) -> Node:
-    """With the nearest names in the error for a missing one."""
+    """Return the node at a path. The error for a missing one has the nearest names."""
     try:
         return tree.resolve(path, follow=follow)
     except NoSuchPath as missing:
@@ -42,7 +43,7 @@ def resolve(tree: Snapshot, path: str, *, follow: bool = True) -> Node:
 
 
 def find_variable(tree: Snapshot, path: str) -> Variable:
-    """What `path`.npy holds. The path may also end in an array format's extension already."""
+    """Return what `path`.npy holds. The path may also have an array format's ending already."""
     path = path.rstrip("/")
     try:
         node = tree.resolve(f"{path}.npy")
@@ -50,11 +51,11 @@ def find_variable(tree: Snapshot, path: str) -> Variable:
         node = resolve(tree, path)
     if not isinstance(node, ArrayFile):
         raise ValueError(f"{path!r} is no array; give a key, one of its trains, or a dataset")
-    return node.format.shown(node.variable)
+    return node.variable
 
 
-def find_key(tree: Snapshot, path: str) -> KeyVariable:
-    """One of which no train is missing."""
+def find_key(tree: Snapshot, path: str) -> Variable:
+    """Return the key at a path, if none of its trains is in a file that doesn't answer."""
     try:
         node = resolve(tree, path)
     except FileNotFoundError:
@@ -65,4 +66,4 @@ def find_key(tree: Snapshot, path: str) -> KeyVariable:
     if not isinstance(node, KeyDirectory):
         raise ValueError(f"{path!r} {_NO_KEY}")
     node.key.check_complete()
-    return node.key
+    return physical(node.key)

@@ -9,8 +9,8 @@ from numbers import Integral
 from typing import NamedTuple
 
 from vfs.base.errors import UsageError
+from vfs.base.names import normalised_alias
 from vfs.base.options import OPTIONS, Options, options_from_keywords, parse_options, settings_of
-from vfs.inputs.euxfel.aliases import normalised
 
 StrPath = str | os.PathLike[str]
 KeyPath = StrPath | tuple[str, str]
@@ -130,7 +130,7 @@ def _alias_keywords(alias: object, aliases: object) -> dict[str, object]:
 
 
 def _name_in(text: str) -> str:
-    return normalised(text.partition("=")[0].strip())
+    return normalised_alias(text.partition("=")[0].strip())
 
 
 def _alias_texts(given: object) -> list[str]:

@@ -125,7 +125,7 @@ class Tree:
         """The train ID of each entry of a whole key."""
         found = find_key(self.snapshot(), path_text(key))
         self._check_as_old_as_tree(found.origin)
-        return np.repeat(found.trains().ids, found.trains().counts)
+        return np.repeat(found.train_index.ids, found.train_index.counts)
 
     def snapshot(self) -> Snapshot:
         """For the adapters: the index behind this tree in the calling process."""

@@ -16,7 +16,7 @@ def closest(name: str, known: Iterable[str]) -> list[str]:
         for each in islice(known, _MAX_NAMES_COMPARED)
         for spelling in (each.removesuffix(".value"), each)
     }
-    slips = difflib.get_close_matches(typed, plain, n=3, cutoff=0.7)
+    slips = difflib.get_close_matches(typed, plain, n=3, cutoff=0.6 if len(typed) < 4 else 0.7)
     longer = sorted((each for each in plain if len(typed) > 2 and typed in each), key=len)
     return list(dict.fromkeys(plain[each] for each in slips + longer))[:3]
 

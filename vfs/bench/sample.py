@@ -12,8 +12,8 @@ from typing import NamedTuple
 import h5py
 
 from vfs.base.errors import RunfsError, UsageError
+from vfs.base.names import safe_name
 from vfs.inputs.filenames import may_be_run_file
-from vfs.inputs.names import safe_name
 
 MAX_FILES_WALKED = 200_000
 _DAMAGE = (OSError, KeyError, ValueError, RuntimeError)

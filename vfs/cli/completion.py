@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from vfs.base.options import LISTS, OPTIONS
 from vfs.cli.main import COMMANDS, parser_for, subcommands
-from vfs.formats.registry import FORMATS
+from vfs.tree.view import FORMAT_WORDS
 
 _BASH = """\
 # Completion for runfs, written by runfs install.
@@ -86,7 +86,7 @@ def _choices(action: argparse.Action) -> list[str]:
     """List the values to offer after a flag."""
     if "-o" in action.option_strings and action.dest == "settings":
         return [f"{name}=" if option.metavar else name for name, option in OPTIONS.items()]
-    known = {"format": ["auto", *FORMATS], "list": list(LISTS)}
+    known = {"format": list(FORMAT_WORDS), "list": list(LISTS)}
     return known.get(action.const) or list(map(str, action.choices or ()))
 
 

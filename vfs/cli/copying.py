@@ -1,6 +1,5 @@
 """Find the paths typed on a command line, and copy them out of the tree as real files."""
 
-import contextlib
 import fnmatch
 import glob
 import os
@@ -11,7 +10,6 @@ from functools import partial
 
 from vfs.base.errors import InputError, RunfsError, UsageError, cause_of, one_line
 from vfs.base.linux import in_place_of
-from vfs.tree.forms import VARIABLE_FORMS, splits
 from vfs.tree.nodes import Directory, File, Link, Node
 from vfs.tree.snapshot import NoSuchPath, Snapshot
 
@@ -26,18 +24,8 @@ def find_paths(tree: Snapshot, pattern: str) -> list[tuple[str, Node]]:
     except NoSuchPath as missing:
         if matches := list(_expand(tree, "", pattern.strip("/").split("/"))):
             return matches
-        hint = _format_hint(tree, pattern) or missing.hint() or "; runfs ls shows what is there"
+        hint = missing.hint() or "; runfs ls shows what is there"
         raise RunfsError(f"{pattern}: not in the tree of {tree.input}{hint}") from None
-
-
-def _format_hint(tree: Snapshot, path: str) -> str:
-    """Return a hint if the array exists, but the requested format can't hold it."""
-    for stem, ending in splits(path):
-        if (form := VARIABLE_FORMS.get(ending)) and form.holds:
-            with contextlib.suppress(OSError):
-                tree.resolve(f"{stem}.npy")
-                return f"; {ending} holds {form.holds}, but .npy holds anything"
-    return ""
 
 
 def _expand(tree: Snapshot, path: str, parts: list[str]) -> Iterator[tuple[str, Node]]:

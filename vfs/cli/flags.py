@@ -63,7 +63,7 @@ def _continues(name: str, item: str) -> bool:
     if name == "list":
         return item in LISTS
     if name == "format" and item.strip():
-        from vfs.tree.forms import ENDINGS  # imported late, because it loads numpy
+        from vfs.tree.names import ENDINGS  # imported late, because it loads numpy
 
         word = OPTIONS[name].parse(item)
         return word == "auto" or f".{word}" in ENDINGS

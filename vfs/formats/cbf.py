@@ -15,7 +15,7 @@ from vfs.detectors.exposure import Exposure
 from vfs.formats.cbf_header import count_cutoff, header_lines
 from vfs.formats.content import Rendered
 from vfs.formats.format import Format, image_shape
-from vfs.model import Variable
+from vfs.model.variable import Variable
 
 _MAX_PIXELS = 2**25  # twice the largest detector's; an image is packed in one piece
 _PIXELS_AT_ONCE = 2**16  # so that the temporaries stay in the CPU's cache
@@ -129,14 +129,17 @@ def _accepts(variable: Variable) -> bool:
 
 
 def _build(variable: Variable) -> Content:
-    return Rendered(variable.cache, 1, partial(_render, variable), key=(variable.identity, "cbf"))
+    return Rendered(
+        variable.context.cache, 1, partial(_render, variable), key=(variable.identity, "cbf")
+    )
 
 
 CBF = Format(
-    "cbf",
+    ".cbf",
+    Variable,
     _build,
     _accepts,
     is_arithmetic=lambda variable: False,
     holds="one image of integers of up to 32 bits, such as .frames/00000001.cbf",
-    is_recent=True,
+    is_array=True,
 )

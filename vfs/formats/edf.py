@@ -6,7 +6,7 @@ from math import prod
 from vfs.arrays.array import DType, little_endian
 from vfs.arrays.content import Concatenation, Content, Literal
 from vfs.formats.format import Format, image_shape
-from vfs.model import Variable
+from vfs.model.variable import Variable
 
 _HEADER_SIZE = 512
 _DATA_TYPES = {
@@ -61,4 +61,4 @@ def _build(variable: Variable) -> Content:
     return Concatenation((Literal(header.ljust(_HEADER_SIZE - 2) + b"}\n"), array))
 
 
-EDF = Format("edf", _build, _accepts, holds="one image, such as TRAIN/0001.edf")
+EDF = Format(".edf", Variable, _build, _accepts, "one image, such as TRAIN/0001.edf", is_array=True)

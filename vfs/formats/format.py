@@ -1,48 +1,60 @@
-"""What an array format is, its float32 variant, and where an array's images lie."""
+"""What a format is, and where the images of an array lie."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
+from math import prod
+from typing import Any, Generic, TypeVar
 
-import numpy as np
-
-from vfs.arrays.array import Shape, cast
+from vfs.arrays.array import Shape
 from vfs.arrays.content import Content
-from vfs.base.spec import ArraySpec
-from vfs.model import Variable
+from vfs.model.group import Group
+from vfs.model.variable import Kind, Variable
 
-_FLOAT32 = np.dtype("<f4")
+T = TypeVar("T", Variable, Group)
 
 
-def _always(variable: Variable) -> bool:
+def _always(subject: Any) -> bool:
     return True
 
 
 @dataclass(frozen=True)
-class Format:
-    """A way to turn a variable into the bytes of a file.
+class Format(Generic[T]):
+    """A way to turn a variable, or a group, into the bytes of a file.
 
-    `accepts` and `is_arithmetic` run for each entry of a listing, and go by the spec alone.
+    `accepts` and `is_arithmetic` run for each name of a listing, so they read no values.
     """
 
-    extension: str
-    build: Callable[[Variable], Content]
-    accepts: Callable[[Variable], bool] = _always
-    # Whether `build(variable).nbytes` comes without reading values, variable text aside.
-    is_arithmetic: Callable[[Variable], bool] = _always
-    holds: str = ""  # for the hint where it doesn't accept a variable
-    shown: Callable[[Variable], Variable] = lambda variable: variable  # the values in the file
-    is_recent: bool = False  # as for a `Form`
+    ending: str  # with its dot
+    subject: type[T]
+    build: Callable[[T], Content]
+    accepts: Callable[[T], bool] = _always
+    holds: str = ""  # what it accepts, for the message where it doesn't
+
+    # An array format holds just the values. `--format` chooses among these, and `.f32` casts them.
+    is_array: bool = False
+    # Whether the size of such a file comes without reading values, variable text aside.
+    is_arithmetic: Callable[[T], bool] = _always
+    # Any other format is listed with this word of `--list`, if at all.
+    listed_with: str | None = None
+    # Whether it holds the stored numbers and the attributes that explain them. Otherwise it is
+    # given physical values.
+    is_self_describing: bool = False
+
+
+def is_whole(variable: Variable) -> bool:
+    """Return whether it is a key or a dataset, as against a train or a frame."""
+    return variable.kind is Kind.KEY or variable.kind is Kind.DATASET
 
 
 @lru_cache(maxsize=1024)
 def long_axes(axes: Shape) -> Shape:
-    """The axes that remain once those of length 1 are dropped."""
+    """Return the axes that remain once those of length 1 are dropped."""
     return tuple(length for length in axes if length != 1)
 
 
 def image_shape(variable: Variable) -> tuple[int, int] | None:
-    """Height and width of each image; None for scalars, vectors and empty images."""
+    """Return the height and width of each image, or None for scalars, vectors and empty images."""
     axes = variable.image_axes
     if len(axes) < 2:
         return None
@@ -51,22 +63,15 @@ def image_shape(variable: Variable) -> tuple[int, int] | None:
     return (height, width) if height and width else None
 
 
-def _as_float32(variable: Variable) -> Variable:
-    spec = ArraySpec(variable.spec.shape, _FLOAT32)
-    return variable.derived("f32", spec, lambda: cast(variable.array(), _FLOAT32))
+def frame_shape(variable: Variable) -> Shape | None:
+    """Return the shape of each frame, which is that of an image and any axis of its colours."""
+    if variable.spec.dtype.kind == "S":
+        return None
+    if variable.is_rgb:
+        return variable.spec.shape[-3:] if 0 not in variable.spec.shape[-3:] else None
+    return image_shape(variable)
 
 
-def float32_variant(plain: Format) -> Format:
-    """`.f32.EXT`: the format, of the array cast to float32."""
-
-    def accepts(variable: Variable) -> bool:
-        return variable.spec.dtype.kind in "biuf" and plain.accepts(_as_float32(variable))
-
-    return Format(
-        f"f32.{plain.extension}",
-        lambda variable: plain.build(_as_float32(variable)),
-        accepts,
-        lambda variable: plain.is_arithmetic(_as_float32(variable)),
-        plain.holds,
-        _as_float32,
-    )
+def frame_count(variable: Variable) -> int:
+    frame = frame_shape(variable)
+    return prod(variable.shape) // prod(frame) if frame else 0

@@ -6,13 +6,13 @@ from functools import lru_cache
 from vfs.arrays.array import DType, Shape
 from vfs.arrays.content import Concatenation, Content, Literal
 from vfs.formats.format import Format
-from vfs.model import Variable
+from vfs.model.variable import Variable
 
 _ALIGNMENT = 64
 
 
 def _describe(dtype: DType) -> object:
-    """Like `dtype.descr`, which chokes on h5py's metadata and on fields out of offset order."""
+    """Return `dtype.descr`, also for h5py's metadata and fields out of order, where that fails."""
     if dtype.fields is None:
         return dtype.str
     described: list[tuple[object, ...]] = []
@@ -44,4 +44,4 @@ def _build(variable: Variable) -> Content:
     return Concatenation((_header(array.dtype, array.shape), array))
 
 
-NPY = Format("npy", _build)
+NPY = Format(".npy", Variable, _build, is_array=True)

@@ -3,7 +3,7 @@
 from vfs.arrays.array import little_endian
 from vfs.arrays.content import Content, Literal
 from vfs.formats.format import Format
-from vfs.model import Variable
+from vfs.model.variable import Variable
 
 
 def _build_raw(variable: Variable) -> Content:
@@ -14,5 +14,5 @@ def _build_shape(variable: Variable) -> Content:
     return Literal(" ".join(map(str, variable.array().shape)).encode() + b"\n")
 
 
-RAW = Format("raw", _build_raw)
-SHAPE = Format("shape.txt", _build_shape)
+RAW = Format(".raw", Variable, _build_raw, is_array=True)
+SHAPE = Format(".shape.txt", Variable, _build_shape, is_array=True)

@@ -14,7 +14,7 @@ from vfs.formats.text import cells
 from vfs.formats.text.cells import field_counts, has_text, is_printable, split_fields
 from vfs.formats.text.digits import cell_width, padded_cells
 from vfs.formats.text.shortest import shortest
-from vfs.model import Scope, Variable
+from vfs.model.variable import Kind, Variable
 from vfs.storage.blocking import require_worker_thread
 
 # Signs, since gawk reads a bare `nan` or `inf` as 0.
@@ -31,7 +31,7 @@ _QUICK_FIELDS = 32
 
 
 def _line_ends(first: int, per_line: int) -> slice:
-    """Of the values from number `first` on, those that end a line."""
+    """Return which of the values from number `first` on end a line."""
     return slice((-first - 1) % per_line, None, per_line)
 
 
@@ -66,7 +66,7 @@ class _Padded(Units):
 
 
 def lone_text(value: Any) -> bytes:
-    """The whole file, for one of numpy's numbers or strings."""
+    """Return the whole file for one of numpy's numbers or strings."""
     if isinstance(value, np.floating):
         return shortest(value, _SPELLING) + b"\n"
     if isinstance(value, bytes):
@@ -87,7 +87,7 @@ def _render_unpadded(array: Array, per_line: int, step: int, block: int) -> byte
 
 def _values_per_line(variable: Variable) -> int:
     axes = long_axes(variable.image_axes)
-    return axes[-1] if len(axes) >= (1 if variable.scope is Scope.KEY else 2) else 1
+    return axes[-1] if len(axes) >= (1 if variable.kind is Kind.KEY else 2) else 1
 
 
 def _accepts(variable: Variable) -> bool:
@@ -103,14 +103,16 @@ def _build(variable: Variable) -> Content:
     size, dtype, key = array.size, array.dtype, (variable.identity, "txt")
     if size == 1 and dtype.kind in "biufS":
         quick = dtype.itemsize <= _QUICK_BYTES_OF_ODD_TYPES
-        return Rendered(variable.cache, 1, partial(_render_lone, array), quick=quick, key=key)
+        return Rendered(
+            variable.context.cache, 1, partial(_render_lone, array), quick=quick, key=key
+        )
     if size != 1 and not has_text(dtype):
         return _Padded(array, _values_per_line(variable))
     _, work = cells.text_reader(array)
     step = max(1, cells.BLOCK_WORK // work)
     render = partial(_render_unpadded, array, _values_per_line(variable), step)
     quick = size * work <= cells.QUICK_WORK
-    return Rendered(variable.cache, -(-size // step), render, quick=quick, key=key)
+    return Rendered(variable.context.cache, -(-size // step), render, quick=quick, key=key)
 
 
-TXT = Format("txt", _build, _accepts, _is_arithmetic)
+TXT = Format(".txt", Variable, _build, _accepts, is_array=True, is_arithmetic=_is_arithmetic)

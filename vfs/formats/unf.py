@@ -8,7 +8,7 @@ from vfs.arrays.array import Array, little_endian
 from vfs.arrays.content import Content
 from vfs.formats.content import Bytes, Units
 from vfs.formats.format import Format
-from vfs.model import Scope, Variable
+from vfs.model.variable import Kind, Variable
 
 _MARK = struct.Struct("<i")
 _MARKS = 2 * _MARK.size
@@ -77,9 +77,9 @@ class _LongRecords(Content):
 
 def _build(variable: Variable) -> Content:
     array = little_endian(variable.array())
-    count = array.shape[0] if array.shape and variable.scope is not Scope.FRAME else 1
+    count = array.shape[0] if array.shape and variable.kind is not Kind.FRAME else 1
     length = array.nbytes // count if count else 0
     return (_ShortRecords if length < _LONG_RECORD else _LongRecords)(array, count, length)
 
 
-UNF = Format("unf", _build)
+UNF = Format(".unf", Variable, _build, is_array=True)

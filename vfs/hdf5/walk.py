@@ -8,6 +8,7 @@ from typing import NamedTuple
 from vfs.base.errors import BadData
 from vfs.base.limits import MAX_NESTING, MAX_OBJECTS_PER_WALK
 from vfs.base.spec import ArraySpec
+from vfs.hdf5.conventions import Conventions, is_netcdf_file, read_conventions
 from vfs.hdf5.links import LinkPolicy, look_behind, open_object
 from vfs.hdf5.types import decoded, encoded, spec_of
 from vfs.storage.h5jobs import H5, damage_cause, h5py, reraise_unless_damage
@@ -18,14 +19,14 @@ DAMAGE = (BadData, OSError, KeyError, RuntimeError, ValueError, TypeError, Overf
 
 
 def member_names(group: H5) -> list[str]:
-    """Of a low-level group, in order."""
+    """Return the names in a low-level group, in order."""
     names: list[bytes] = []
     group.links.iterate(names.append)
     return list(map(decoded, names))
 
 
 def _links_of(group: H5) -> list[tuple[bytes, bool]]:
-    """Each name in order, and whether it is a hard link."""
+    """Return each name in order, and whether it is a hard link."""
     links: list[tuple[bytes, bool]] = []
     hard = h5py.h5l.TYPE_HARD
     group.links.iterate(lambda name, link: links.append((name, link.type == hard)), info=True)
@@ -33,7 +34,7 @@ def _links_of(group: H5) -> list[tuple[bytes, bool]]:
 
 
 def has_link(file: H5, path: str) -> bool:
-    """Unlike h5py's `in`, this doesn't take an error for absence."""
+    """Return whether the path exists. Unlike h5py's `in`, it doesn't take an error for absence."""
     raw = encoded(path)
     # Some versions of HDF5 fail where a group on the way is absent; only then go step by step.
     with contextlib.suppress(*DAMAGE):
@@ -47,7 +48,7 @@ def has_link(file: H5, path: str) -> bool:
 
 
 def datasets_below(file: H5, top: str, policy: LinkPolicy) -> Iterator[tuple[str, ArraySpec | str]]:
-    """Each dataset's path from `top`, and its spec or the reason why it can't be read."""
+    """Yield each dataset's path from `top`, and its spec or the reason why it can't be read."""
     pending: list[tuple[str, bytes | None, tuple[H5, ...]]] = [("", None, ())]
     specs: dict[tuple[bytes, object], ArraySpec] = {}  # most datasets are alike
     visited = 0
@@ -86,15 +87,16 @@ class Member(NamedTuple):
     fault: str = ""
     is_damage: bool = False
     gaps: tuple[str, ...] = ()  # why parts of it can't be read
+    conventions: Conventions = Conventions()
 
 
 def list_members(file: H5, path: str, policy: LinkPolicy) -> dict[str, Member]:
-    """The groups and datasets in a group, whose path has no links that `same_as` stands for."""
+    """Return the groups and datasets in a group, whose path has no link that `same_as` replaces."""
     if path.count("/") > MAX_NESTING:
         raise BadData(f"{path}: groups nest deeper than the limit of {MAX_NESTING}")
     try:
         group, elsewhere = open_object(file, path, policy)
-        names = member_names(group)
+        names, is_netcdf = member_names(group), is_netcdf_file(file) and not elsewhere
         steps = path.rstrip("/").split("/")
         lineage = ["/".join(steps[: depth + 1]) or "/" for depth in range(len(steps))]
         above = {_identity(open_object(file, each, policy)[0]): each for each in lineage}
@@ -109,7 +111,8 @@ def list_members(file: H5, path: str, policy: LinkPolicy) -> dict[str, Member]:
         try:
             if group.links.get_info(encoded(name)).type == h5py.h5l.TYPE_SOFT:
                 target = posixpath.join(path, decoded(group.links.get_val(encoded(name))))
-            members[name] = _member(file, inner, None if elsewhere else target, above, policy)
+            own_target = None if elsewhere else target
+            members[name] = _member(file, inner, own_target, above, policy, is_netcdf)
         except DAMAGE as error:
             reraise_unless_damage(error)
             if target and isinstance(error, KeyError):
@@ -124,7 +127,12 @@ def _identity(found: H5) -> object:
 
 
 def _member(
-    file: H5, path: str, target: str | None, above: dict[object, str], policy: LinkPolicy
+    file: H5,
+    path: str,
+    target: str | None,
+    above: dict[object, str],
+    policy: LinkPolicy,
+    is_netcdf: bool,
 ) -> Member:
     found, elsewhere = open_object(file, path, policy)
     linked = (elsewhere,) if elsewhere else ()
@@ -141,4 +149,6 @@ def _member(
         behind = look_behind(file, path, policy)
     except BadData as refusal:
         return Member(spec=spec, linked=linked, fault=str(refusal), is_damage=True)
-    return Member(spec=spec, linked=behind.files, gaps=tuple(behind.gaps.values()))
+    conventions = read_conventions(found, is_netcdf and not elsewhere)
+    gaps = tuple(behind.gaps.values())
+    return Member(spec=spec, linked=behind.files, gaps=gaps, conventions=conventions)

@@ -1,4 +1,4 @@
-"""What all the layouts of one input share."""
+"""What all the input types of one snapshot share."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 @dataclass(eq=False)
 class Context:
-    """What the layouts of one snapshot share. It owns the entries in `cache`, which end with it."""
+    """The options, storage and problem log of a snapshot. Its items in `cache` end with it."""
 
     storage: Storage
     options: Options
@@ -44,8 +44,9 @@ class Context:
         self._parsed: dict[Callable[[Context], Any], Any] = {}
 
     def once(self, parse: "Callable[[Context], T]") -> T:
-        """What `parse` makes of the options. It is kept outside the memory cache, since a file
-        that was read again could change the snapshot.
+        """Return what `parse` makes of the options.
+
+        It is kept outside the memory cache, since reading a file again could change the snapshot.
         """
         if parse not in self._parsed:
             self._parsed.setdefault(parse, parse(self))
@@ -58,7 +59,7 @@ class Context:
         return Dataset(self.storage, self.policy, file, path, spec, as_stored=as_stored)
 
     def progress(self, items: Iterable[T], total: int, label: str) -> Iterator[T]:
-        """Go through the outcomes of these files as long work."""
+        """Yield the items, and show the progress through them as long work."""
         with long_work(one_line(label), total) as advance:
             for item in items:
                 yield item

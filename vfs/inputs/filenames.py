@@ -6,7 +6,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from vfs.base.errors import UsageError
-from vfs.inputs.names import SECOND_NAME
+from vfs.base.names import SECOND_NAME
 
 _SURELY_HDF5 = re.compile(r".+\.(h5|hdf5|he5|h5ad|h5part|athdf|phdf|nxs|nx5|cxi)", re.I | re.S)
 # These come in other formats too, or aren't HDF5 at all.

@@ -1,21 +1,20 @@
-"""One directory of the input: what the layouts make of it, and taking in a file that is back."""
+"""One directory of the input: what the input types make of it, and what if a file comes back."""
 
 import contextlib
 import math
 import os
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeVar
 
 from vfs.base.errors import OUT_OF_REACH, InputError, StillWritten, is_transient
+from vfs.base.names import making_room
 from vfs.base.paths import is_within
 from vfs.base.problems import Problem
 from vfs.inputs.context import Context
-from vfs.inputs.listings import Entries
-from vfs.inputs.names import making_room
-from vfs.inputs.registry import LAYOUTS, Container, Layout, Site
+from vfs.inputs.found import Container, Found, InputType, Site
 from vfs.storage.blocking import require_worker_thread
 from vfs.storage.input_file import InputFile
 
@@ -25,61 +24,65 @@ _MAX_DERIVED = 16
 
 
 class FolderIndex:
-    """What the layouts have made of a directory's entries. It never changes.
+    """What the input types have made of a directory's entries. It never changes.
 
     `shown` has the entries that open by name, and `listed` those of them that are listed.
     """
 
     def __init__(self, site: Site) -> None:
-        self.context, self.directory, self.entries, _ = self.site = site
+        self.site = site
+        self.context, self.directory, self.entries = site.context, site.directory, site.entries
         self.version = object()  # for cache keys, which must not keep the index alive
         reachable = self._reachable_entries()
         # A file that can't be reached must be named, not just missed.
         failed = {n: each for n, each in self.entries.items() if isinstance(each, InputError)}
         site = site._replace(entries=dict(sorted((reachable | failed).items())))
-        self.layouts: list[Layout] = []
-        for layout in LAYOUTS:
-            self.layouts.append(layout(site, self.layouts))
-            site = site._replace(entries=making_room(site.entries, self.layouts[-1].made))
-        self.run = next((each.run for each in self.layouts if each.run), None)
-        self.made = {name: made for each in self.layouts for name, made in each.made.items()}
-        self.unreadable = {f: e for each in self.layouts for f, e in each.unreadable.items()}
-        self.awaited = {path for each in self.layouts for path in each.awaited}
+        self.found: list[Found] = []
+        for input_type in site.input_types:
+            self.found.append(input_type(site, self.found))
+            site = site._replace(entries=making_room(site.entries, self.found[-1].made))
+        self.made = {name: made for each in self.found for name, made in each.made.items()}
+        self.unreadable = {f: e for each in self.found for f, e in each.unreadable.items()}
+        self.awaited = {path for each in self.found for path in each.awaited}
         self.awaited |= {error.path for error in failed.values() if is_transient(error)}
         self.shown = making_room(reachable, self.made)
-        claimed = {name for each in self.layouts for name in each.claimed}
+        claimed = {name for each in self.found for name in each.claimed}
         self.listed = [name for name in self.shown if name not in claimed]
-        claimed.difference_update(*(each.parts for each in self.layouts))
+        claimed.difference_update(*(each.parts for each in self.found))
         self.listed_with_parts = [name for name in self.shown if name not in claimed]
 
     @property
     def nbytes(self) -> int:
-        return 700 * len(self.entries) + sum(each.nbytes for each in self.layouts)
+        return 700 * len(self.entries) + sum(each.nbytes for each in self.found)
 
     def container(self, name: str) -> Container | None:
-        return next(filter(None, (each.container(name) for each in self.layouts)), None)
+        of_entries = (each.container(name) for each in self.found)
+        return self.made.get(name) or next(filter(None, of_entries), None)
 
     def containers(self) -> Iterator[tuple[str, Container]]:
-        """Those that are listed."""
-        for layout in self.layouts:
-            for name in layout.container_names():
-                if container := layout.container(name):
+        """Yield the containers that are listed, with their names."""
+        yield from self.made.items()
+        for found in self.found:
+            for name in found.container_names():
+                if container := found.container(name):
                     yield name, container
 
     def subfolders(self) -> Iterator[InputFile]:
-        """The directories that are listed."""
+        """Yield the directories that are listed."""
         for name in self.listed:
             if isinstance(entry := self.shown[name], InputFile) and entry.is_directory:
                 yield entry
 
     def has_data(self) -> bool:
-        """More than the placeholders of a bare mount point, or a file that is being copied."""
+        """Return whether it holds more than a mount point's placeholders, or a partial copy."""
         names = (directory.name for directory in self.subfolders())
         has_subfolder = any(not name.startswith(".") and name != "lost+found" for name in names)
-        return has_subfolder or any(each.has_data() for each in self.layouts)
+        if has_subfolder or any(not made.is_broken() for made in self.made.values()):
+            return True
+        return any(found.data or found.has_readable_entry() for found in self.found)
 
     def _reachable_entries(self) -> dict[str, InputFile | InputError]:
-        """Without sockets, devices, FIFOs, dead links, cycles, unfinished files and the mount."""
+        """Return all but sockets, devices, dead links, cycles, unfinished files and the mount."""
         reachable: dict[str, InputFile | InputError] = {}
         above: list[str] = []
         for name, entry in self.entries.items():
@@ -111,7 +114,7 @@ class FolderIndex:
 
 
 def _real_lineage(path: str) -> list[str]:
-    """Where each directory on the way to `path` really is."""
+    """Return where each directory on the way to `path` really is."""
     lineage = [os.path.realpath(path)]
     while (parent := os.path.dirname(path)) != path:
         lineage.append(os.path.realpath(path := parent))
@@ -124,19 +127,18 @@ class Folder:
     Another thread may then swap `index`, so take it once to read several of its fields.
     """
 
-    def __init__(
-        self, context: Context, directory: InputFile, entries: Entries, *, is_one_file: bool = False
-    ) -> None:
-        self.context = context
-        self.directory = directory
-        self.index = FolderIndex(Site(context, directory, entries, is_one_file))
+    def __init__(self, site: Site) -> None:
+        self.context = site.context
+        self.directory = site.directory
+        self.index = FolderIndex(site)
         self._retrying = threading.Lock()
         self._retry_at = time.monotonic() + self.context.storage.rechecks.every
         self._derived: dict[Hashable, Any] = {}
 
     def derived(self, key: Hashable, make: Callable[[FolderIndex], T]) -> T:
-        """Something light that is made from the index. It is kept here, since as a cache entry of
-        its own it could push the folder out.
+        """Return something light that is made from the index.
+
+        It is kept here, since as an item of the memory cache it could push the folder out.
         """
         index = self.index
         value: T | None = self._derived.get((index.version, key))
@@ -186,15 +188,15 @@ class Folder:
 
 
 def _updated(entry: InputFile | InputError, now: InputFile | None) -> InputFile | InputError:
-    """A file may have other permissions now, but only a refresh takes in other bytes."""
+    """Return the entry with its present permissions. Only a refresh takes in other bytes."""
     return now if now and (isinstance(entry, InputError) or now.is_same_as(entry)) else entry
 
 
-def open_folder(context: Context, directory: InputFile) -> Folder:
-    """A directory below the top, indexed on first entry and kept in the memory cache."""
+def open_folder(context: Context, input_types: Sequence[InputType], directory: InputFile) -> Folder:
+    """Return a directory below the top. It is indexed on first entry, and kept in the cache."""
     folder = context.cache.get(
         ("folder", directory.path),
-        lambda: Folder(context, directory, context.listings.of(directory.path)),
+        lambda: Folder(Site(context, directory, context.listings.of(directory.path), input_types)),
         lambda folder: folder.index.nbytes,
         pinned=True,
     )

@@ -11,7 +11,7 @@ from ray.data.extensions import ArrowTensorTypeV2, ArrowVariableShapedTensorType
 from vfs.api.reading import read_block
 from vfs.api.tasks import running_total
 from vfs.arrays.array import Shape
-from vfs.model import KeyVariable
+from vfs.model.variable import Variable
 from vfs.storage.input_file import InputFile
 
 _OFFSET_BYTES = 8
@@ -20,11 +20,11 @@ _OFFSET_BYTES = 8
 class KeyColumn:
     """The cells of one key, for the rows of a table."""
 
-    def __init__(self, key: KeyVariable, train_ids: NDArray[np.uint64], keep_dims: bool) -> None:
+    def __init__(self, key: Variable, train_ids: NDArray[np.uint64], keep_dims: bool) -> None:
         """`train_ids` are the table's rows: sorted, but not necessarily the key's."""
         self._array = key.array()
-        self._seams = key.seams()
-        rows = key.trains()
+        self._boundaries = key.boundaries
+        rows = key.train_index
         _, here, there = np.intersect1d(train_ids, rows.ids, True, return_indices=True)
         self._counts = np.zeros(len(train_ids), np.int64)
         self._counts[here] = rows.counts[there]
@@ -41,12 +41,12 @@ class KeyColumn:
     def seams(self) -> NDArray[np.int64]:
         """The rows at which the key goes on in another file."""
         filled = np.flatnonzero(self._counts)
-        stretches = np.searchsorted(self._seams.starts, self._firsts[filled], "right")
+        stretches = np.searchsorted(self._boundaries.starts, self._firsts[filled], "right")
         return filled[np.flatnonzero(np.diff(stretches)) + 1]
 
     def files(self, rows: range) -> list[InputFile]:
         firsts = self._firsts[rows.start : rows.stop][self._counts[rows.start : rows.stop] > 0]
-        return self._seams.files_behind(firsts.item(0), firsts.item(-1)) if len(firsts) else []
+        return self._boundaries.files_behind(firsts.item(0), firsts.item(-1)) if len(firsts) else []
 
     def cell_bytes(self) -> NDArray[np.int64]:
         entry_bytes = prod(self._array.shape[1:]) * self._array.spec.dtype.itemsize

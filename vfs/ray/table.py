@@ -30,11 +30,10 @@ class TrainTable:
     ) -> None:
         keys = [find_key(snapshot, path) for path in paths]
         if require_all:
-            ids = reduce(np.intersect1d, [key.trains().ids for key in keys])
+            ids = reduce(np.intersect1d, [key.train_index.ids for key in keys])
         else:
-            ids = reduce(
-                np.union1d, {id(key.run_train_ids): key.run_train_ids for key in keys}.values()
-            )
+            of_runs = [key.trains.run_ids for key in keys if key.trains]
+            ids = reduce(np.union1d, {id(each): each for each in of_runs}.values())
         self.train_ids: NDArray[np.uint64] = ids
         self._columns: dict[str, KeyColumn] = {}
         for path, key in zip(paths, keys, strict=True):

@@ -9,8 +9,8 @@ import numpy as np
 from vfs.arrays.array import Array, Shape, bytes_of, cast
 from vfs.base.spec import ArraySpec
 from vfs.detectors.geometry import Geometry
-from vfs.model import KeyVariable, Scope, Variable
-from vfs.steps.results import StepError, entrywise, need_numbers
+from vfs.model.variable import Axes, Kind, Variable
+from vfs.steps.derivation import StepError, computed, need_numbers
 from vfs.storage.blocking import require_worker_thread, stop_if_abandoned
 from vfs.storage.cache import CacheKey
 from vfs.storage.queues import Stage
@@ -22,24 +22,26 @@ _MOST_AHEAD = 4
 
 
 def assembled(variable: Variable) -> Variable:
-    key = variable.root
-    if not isinstance(key, KeyVariable) or key.geometry is None:
+    geometry, context = variable.geometry, variable.context
+    if geometry is None:
         raise StepError("it takes a key of a detector's modules/, and --geometry of that detector")
-    geometry, storage = key.geometry, key.storage
+    need_numbers(variable)
     modules, rows, columns = geometry.shape
+    if variable.image_axes[-2:] != (modules * rows, columns):
+        found = variable.image_axes if variable.kind is Kind.KEY else variable.spec.shape
+        raise StepError(f"the geometry is for {(modules * rows, columns)}, not for {found}")
     step = "assembled", geometry.digest
 
-    def spec(base: Variable) -> ArraySpec:
-        need_numbers(base)
-        if base.image_axes[-2:] != (modules * rows, columns):
-            found = base.spec.shape[base.scope is Scope.KEY :]
-            raise StepError(f"the geometry is for {(modules * rows, columns)}, not for {found}")
-        return ArraySpec(_assembled_shape(base.spec.shape, geometry), _FLOAT32)
+    def array() -> Array:
+        key = context.cache.key((variable.identity, step))
+        return Assembled(variable.array(), geometry, context.storage, key)
 
-    def make(base: Variable) -> Array:
-        return Assembled(base.array(), geometry, storage, base.cache.key((base.identity, step)))
+    def axes() -> Axes:
+        before = variable.axes
+        return before.along([*before.dims[:-2], "y", "x"])
 
-    return entrywise(variable, step, spec, make)
+    spec = ArraySpec(_assembled_shape(variable.spec.shape, geometry), _FLOAT32)
+    return computed(variable, step, spec, array, axes)
 
 
 def _assembled_shape(shape: Shape, geometry: Geometry) -> Shape:
@@ -47,7 +49,7 @@ def _assembled_shape(shape: Shape, geometry: Geometry) -> Shape:
 
 
 class Assembled(Array):
-    """Each image of `base`, with its tiles in their places. `key` tells it in the cache.
+    """The images of `base`, each with its tiles in their places. `key` names them in the cache.
 
     An image is made whole, ahead of a reader that takes one after another.
     """
@@ -72,7 +74,7 @@ class Assembled(Array):
             offset, out = offset + length, out[length:]
 
     def _read_ahead(self, number: int) -> None:
-        """Unlocked: a race between readers can only cost time."""
+        """Start on the next images. It takes no lock: a race between readers only costs time."""
         if number == self._last + 1:
             decoders, count = self._storage.decoders, prod(self.shape[:-2])
             decoders.drop((self._owner, (self._name, number - 2)))

@@ -1,34 +1,34 @@
 """`@:,:,32`: numpy's basic index, without its brackets."""
 
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import partial
 from types import EllipsisType
 
-import numpy as np
-from numpy.typing import NDArray
-
-from vfs.arrays.array import Array, Shape
-from vfs.arrays.picked import Pick, Picked
-from vfs.model import Derivation, KeyVariable, Scope, TrainIndex, Variable
-from vfs.steps.results import Counts, DerivedKey, StepError
+from vfs.arrays.array import Shape
+from vfs.arrays.picked import Pick
+from vfs.model.variable import UNKNOWN, Kind, Variable
+from vfs.steps.derivation import Operation, StepError
+from vfs.steps.selection import all_entries, chosen_in_each_train, picked
 
 Term = int | slice | None  # None is a new axis
 Index = Sequence[Term | EllipsisType]
 
 MAX_AXES = 32
 _NUMBER = re.compile(r"[+-]?[0-9]{1,18}")
+_ALL, _FIRST = slice(None), slice(0, 1)
 
 
 def is_index(text: str) -> bool:
-    """Whether it is meant as one."""
+    """Return whether a step is meant as an index, as against a step with a name."""
     return not text[:1].isalpha() or text.startswith("None")
 
 
-def index(variable: Variable, text: str) -> Variable:
-    terms = [_term(part.strip()) for part in text.strip().removesuffix(",").split(",")]
-    return _of_key(variable, terms) if isinstance(variable, KeyVariable) else _of(variable, terms)
+def plan_index(variable: Variable, text: str) -> Operation:
+    terms: Index = [_term(part.strip()) for part in text.strip().removesuffix(",").split(",")]
+    if variable.kind is Kind.KEY:
+        terms = _for_each_train(variable, terms)
+    return partial(_indexed, terms)
 
 
 def _term(text: str) -> Term | EllipsisType:
@@ -44,18 +44,42 @@ def _term(text: str) -> Term | EllipsisType:
     return numbers[0] if len(numbers) == 1 else slice(*numbers)
 
 
-def _spelt_out(terms: Index, shape: Shape, shown: str) -> list[Term]:
-    """With a term for every axis."""
+def _for_each_train(key: Variable, given: Index) -> list[Term]:
+    """Return the index that each train of a key gets. It never drops the axis of entries."""
+    first, *rest = _spelt_out(given, key)
+    if first is None:
+        raise StepError("a key's first axis is its entries, so None can't come before it")
+    entries = first if isinstance(first, slice) else slice(first, first + 1 or None)
+    is_choice = entries not in (_ALL, _FIRST) and key.spec.shape[0] > 0
+    if is_choice and key.train_index.has_one_entry_each:
+        raise StepError(
+            "this chooses among the entries of each train, and each has only one; "
+            "choose trains with @where, as in @where=trainId%2==0, or with --trains"
+        )
+    return [entries, *rest]
+
+
+def _spelt_out(terms: Index, variable: Variable) -> list[Term]:
+    """Return the index with a term for every axis."""
+    shape = variable.spec.shape
     given = [term for term in terms if term is not ...]
     if len(terms) > len(given) + 1:
         raise StepError("... can stand only once")
     indexed = len(given) - given.count(None)
     if indexed > len(shape):
-        raise StepError(f"it indexes {indexed} axes, and the shape is {shown}")
+        raise StepError(f"it indexes {indexed} axes, and the shape is {shape_text(variable)}")
     if len(shape) + given.count(None) > MAX_AXES:
         raise StepError(f"the result would have over {MAX_AXES} axes")
     at = terms.index(...) if ... in terms else len(given)
-    return [*given[:at], *[slice(None)] * (len(shape) - indexed), *given[at:]]
+    return [*given[:at], *[_ALL] * (len(shape) - indexed), *given[at:]]
+
+
+def shape_text(variable: Variable) -> str:
+    """Return the shape for a message, with a word for a length that isn't fixed."""
+    shape = variable.spec.shape
+    if variable.kind is Kind.KEY or UNKNOWN in shape:
+        return str(("entries", *shape[1:])).replace("'", "")
+    return str(shape)
 
 
 def _picks(terms: Sequence[Term], shape: Shape, first_axis: int = 0) -> list[Pick]:
@@ -72,76 +96,19 @@ def _picks(terms: Sequence[Term], shape: Shape, first_axis: int = 0) -> list[Pic
     return picks
 
 
-def _lengths(picks: Sequence[Pick]) -> Shape:
-    return tuple(1 if pick is None else len(pick) for pick in picks if not isinstance(pick, int))
-
-
-def _of(variable: Variable, given: Index) -> Variable:
-    before = variable.spec.shape
-    terms = _spelt_out(given, before, str(before))
-    picks = _picks(terms, before)
-    shape, scope = _lengths(picks), variable.scope
-    has_entries = scope is Scope.TRAIN and isinstance(terms[0], slice)
-    if not (has_entries or (scope is Scope.FRAME and len(shape) == 2)):
-        scope = Scope.DATASET
-    spec = variable.spec._replace(shape=shape)
-    made = variable.derived(repr(picks), spec, lambda: Picked(variable.array(), picks), scope)
-    made.made_of = Derivation(variable, partial(_of, given=given))
-    return made
-
-
-def _of_key(key: KeyVariable, given: Index) -> Variable:
-    shape = key.spec.shape
-    first, *rest = _spelt_out(given, shape, str(("entries", *shape[1:])).replace("'", ""))
-    if first is None:
-        raise StepError("a key's first axis is its entries, so None can't come before it")
-    entries = first if isinstance(first, slice) else slice(first, first + 1 or None)
-    picks = _picks(rest, shape[1:], 1)
-
-    def within(counts: Counts, places: Counts) -> Counts:
-        firsts = _for_each(lambda count: range(count)[entries].start, counts)
-        return firsts + places * (entries.step or 1)
-
-    def make(made: KeyVariable) -> Array:
-        if entries == slice(None):
-            return Picked(key.array(), [range(key.trains().starts.item(-1)), *picks])
-        return Picked(key.array(), [ChosenEntries(key.trains(), made.trains(), within), *picks])
-
-    made = DerivedKey(
-        key,
-        repr([entries, *picks]),
-        key.spec._replace(shape=(0, *_lengths(picks))),
-        partial(_of, given=[entries, *rest]),
-        make,
-        None if entries == slice(None) else partial(_for_each, lambda n: len(range(n)[entries])),
-    )
-    made.made_of = Derivation(key, partial(_again, given))
-    return made
-
-
-def _again(given: Index, other: Variable) -> Variable:
-    assert isinstance(other, KeyVariable)
-    return _of_key(other, given)
-
-
-def _for_each(of_count: Callable[[int], int], counts: Counts) -> Counts:
-    distinct, kinds = np.unique(counts, return_inverse=True)
-    return np.array([of_count(count) for count in distinct.tolist()], np.int64)[kinds]
-
-
-@dataclass(frozen=True)
-class ChosenEntries:
-    """The positions in a key of the entries that are chosen from each of its trains."""
-
-    before: TrainIndex
-    after: TrainIndex
-    # Given the lengths of their trains, and their places among the chosen: their places before.
-    within: Callable[[Counts, Counts], Counts]
-
-    def __len__(self) -> int:
-        return self.after.starts.item(-1)
-
-    def __getitem__(self, which: slice) -> NDArray[np.int64]:
-        ids, places = self.after.locate(np.arange(which.start, which.stop))
-        rows = self.before.ids.searchsorted(ids)
-        return self.before.starts[rows] + self.within(self.before.counts[rows], places)
+def _indexed(given: Index, variable: Variable) -> Variable:
+    terms, kind = _spelt_out(given, variable), variable.kind
+    keeps_entries = bool(terms) and isinstance(terms[0], slice)
+    if keeps_entries and (kind is Kind.KEY or terms[0] == _ALL):
+        entries, inner = terms[0], _picks(terms[1:], variable.spec.shape[1:], 1)
+        assert isinstance(entries, slice)
+        step = repr([entries, *inner])
+        if entries != _ALL:
+            return chosen_in_each_train(variable, step, lambda count: range(count)[entries], inner)
+        picks = [all_entries(variable), *inner]
+    else:
+        picks = _picks(terms, variable.shape)
+        step = repr(picks)
+    rank = sum(not isinstance(pick, int) for pick in picks)
+    is_of_same_kind = rank == 2 if kind is Kind.FRAME else keeps_entries
+    return picked(variable, step, picks, kind if is_of_same_kind else Kind.DATASET)

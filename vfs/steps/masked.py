@@ -1,4 +1,4 @@
-"""`@masked`: float32, with NaN where the `mask` of the same group isn't 0."""
+"""`@masked`: float32, with NaN where a value is missing or the `mask` of its group isn't 0."""
 
 from typing import Any
 
@@ -6,91 +6,47 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vfs.arrays.array import Array, Computed, Shape
-from vfs.base.errors import InputError
 from vfs.base.spec import ArraySpec
-from vfs.model import KeyVariable, Seams, Variable
-from vfs.steps.results import DerivedKey, StepError, need_numbers
+from vfs.model.variable import Kind, Variable
+from vfs.steps.decoding import FLOAT32, as_float32, can_be_missing, decoded
+from vfs.steps.derivation import StepError, derived, need_numbers
 from vfs.storage.input_file import Origin
-
-_FLOAT32 = np.dtype("<f4")
 
 
 def masked(variable: Variable) -> Variable:
-    """A part of something, masked, is the same part of the masked whole."""
     need_numbers(variable)
-    if variable.made_of:
-        base, again = variable.made_of
-        made = again(masked(base)) if again else None
-        if made is None:
-            raise StepError("no mask fits what earlier steps have computed; put @masked first")
-        made.train_id = variable.train_id
-        return made
-    mask = variable.sibling("mask")
+    mask = variable.bad() if variable.bad else None
     if mask is None:
-        raise StepError("the same group has no mask, or none that is selected")
-    is_key = isinstance(variable, KeyVariable)
-    shape, masks = (each.spec.shape[is_key:] for each in (variable, mask))
-    if shape != masks or mask.spec.dtype.kind not in "biuf":
-        raise StepError(f"the mask is {mask.spec.dtype} {masks}, and the values are {shape}")
-    if isinstance(variable, KeyVariable) and isinstance(mask, KeyVariable):
-        return _MaskedKey(variable, mask)
-    return _with_mask(variable, mask)
-
-
-def _with_mask(values: Variable, mask: Variable) -> Variable:
-    spec = ArraySpec(values.spec.shape, _FLOAT32)
-    made = values.derived(
-        ("masked", mask.recipe), spec, lambda: Masked(values.array(), mask.array())
+        if not can_be_missing(variable):
+            raise StepError("the same group has no mask, or none that is selected")
+        return as_float32(variable)
+    values = decoded(variable, FLOAT32)
+    return derived(
+        values,
+        ("masked", mask.recipe),
+        ArraySpec(values.spec.shape, FLOAT32),
+        lambda: Masked(values.array(), mask.array()),
+        origin=Origin.of_all([values.origin, mask.origin]),
+        find_boundaries=values.find_boundaries if mask.origin == values.origin else None,
+        exposure=None,
     )
-    made.origin = _both(values.origin, mask.origin)
-    return made
 
 
-def _both(one: Origin, other: Origin) -> Origin:
-    return one if one == other else Origin.of(dict.fromkeys([*one.files, *other.files]))
-
-
-class _MaskedKey(DerivedKey):
-    """A key with its mask, which a file may lack or hold in another shape."""
-
-    def __init__(self, key: KeyVariable, mask: KeyVariable) -> None:
-        spec = ArraySpec(key.spec.shape, _FLOAT32)
-        super().__init__(key, ("masked", mask.recipe), spec, masked, lambda _: self._whole())
-        self._mask = mask
-
-    @property
-    def origin(self) -> Origin:
-        return _both(self._base.origin, self._mask.origin)
-
-    def seams(self) -> Seams:
-        seams = self._base.seams()
-        is_alike = self._base.origin == self._mask.origin
-        return seams if is_alike else Seams([0, seams.starts[-1]], [self.origin])
-
-    def train(self, train_id: int, copy: int = 1) -> Variable | None:
-        train = self._base.train(train_id, copy)
-        if train is None or train.spec.dtype.kind not in "biuf":
-            return None
-        mask = self._mask.train(train_id, copy)
-        if mask is None or mask.spec.shape != train.spec.shape:
-            cause = f"{self.source}/{self.name} has no mask of its shape in train {train_id}"
-            raise InputError(train.origin.files[0].path, cause)
-        return _with_mask(train, mask)
-
-    def _whole(self) -> Array:
-        ours, theirs = self._base.trains(), self._mask.trains()
-        if np.array_equal(ours.ids, theirs.ids) and np.array_equal(ours.counts, theirs.counts):
-            return Masked(self._base.array(), self._mask.array())
-        cause = f"{self.source}/{self.name} and its mask are not in the same trains"
-        files = {*self._base.origin.files} ^ {*self._mask.origin.files} or self.origin.files
-        raise InputError(min(file.path for file in files), f"{cause}, so read it by train")
+def check_mask(values: Variable, mask: Variable) -> None:
+    """Raise `StepError` unless the mask holds numbers, one for each of the values."""
+    if values.kind is Kind.KEY:
+        shape, mask_shape = values.entry_spec.shape, mask.entry_spec.shape
+    else:
+        shape, mask_shape = values.spec.shape, mask.spec.shape
+    if shape != mask_shape or mask.spec.dtype.kind not in "biuf":
+        raise StepError(f"the mask is {mask.spec.dtype} {mask_shape}, and the values are {shape}")
 
 
 class Masked(Computed):
     """`values` as float32, with NaN where `mask`, of the same shape, isn't 0."""
 
     def __init__(self, values: Array, mask: Array) -> None:
-        super().__init__(ArraySpec(values.shape, _FLOAT32))
+        super().__init__(ArraySpec(values.shape, FLOAT32))
         self._values = values
         self._mask = mask
 
@@ -109,6 +65,6 @@ class Masked(Computed):
 
 def _blanked(values: NDArray[Any], mask: NDArray[Any]) -> NDArray[Any]:
     with np.errstate(over="ignore"):
-        values = values.astype(_FLOAT32, copy=False)
+        values = values.astype(FLOAT32, copy=False)
     np.copyto(values, np.nan, where=mask != 0)
     return values

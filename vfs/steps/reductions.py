@@ -1,4 +1,4 @@
-"""`@mean`, `@std`, `@sum`, `@min`, `@max` and `@total`: one axis reduced, in bounded memory.
+"""`@mean`, `@sum`, `@total` and the other statistics: an axis reduced, in bounded memory.
 
 Values are added in their order by the thread that asks, while the decoding threads read ahead of
 it, so the number of threads changes no bit.
@@ -12,12 +12,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from vfs.arrays.array import Array, Computed, Shape, bytes_of
-from vfs.base.errors import one_line
+from vfs.arrays.array import Array, Computed, bytes_of
+from vfs.base.errors import InputError, one_line
 from vfs.base.spec import ArraySpec
-from vfs.model import KeyVariable, Scope, Variable
-from vfs.steps.results import StepError, entrywise, need_numbers
-from vfs.steps.statistics import Statistic, Sum
+from vfs.model.variable import Axes, Kind, Variable
+from vfs.steps.decoding import Decoded
+from vfs.steps.derivation import StepError, computed, need_numbers
+from vfs.steps.index import shape_text
+from vfs.steps.statistics import Count, Statistic, Sum
 from vfs.storage.blocking import Advance, long_work
 from vfs.storage.cache import Hold
 
@@ -26,90 +28,82 @@ _WORK_BYTES_PER_VALUE = 24  # of a piece
 _BLOCK_INPUT_BYTES = 2**26  # behind the results that are worked out and kept together
 _BLOCK_RESULTS = 2**17
 
-Axes = tuple[int, int, int]  # the number of values before, along and after what is reduced
+Extents = tuple[int, int, int]  # the number of values before, along and after what is reduced
 
 
-def reduce(statistic: type[Statistic], variable: Variable, axis: int = 0) -> Variable:
-    def axes(shape: Shape) -> Axes:
-        return prod(shape[:axis]), shape[axis], prod(shape[axis + 1 :])
-
-    def spec(each: Variable) -> ArraySpec:
-        shape = each.spec.shape
-        if axis >= len(shape):
-            raise StepError(f"there is no axis {axis}: the shape is {shape}")
-        if statistic.needs_values and not shape[axis]:
-            raise StepError(f"axis {axis} is empty")
-        return _spec(statistic, each, shape[:axis] + shape[axis + 1 :], axes(shape))
-
-    def make(each: Variable) -> Array:
-        return Reduced(each, statistic, axes(each.spec.shape), spec(each))
-
-    step = statistic.__name__, axis
-    if axis and variable.scope is not Scope.FRAME:
-        return entrywise(variable, step, spec, make)
-    variable.check_complete()
-    return variable.derived(step, spec(variable), partial(make, variable), Scope.DATASET)
+def reduce(statistic: type[Statistic], axis: int, variable: Variable) -> Variable:
+    """Return a statistic along one axis."""
+    shape = variable.spec.shape
+    if axis >= len(shape):
+        raise StepError(f"there is no axis {axis}: the shape is {shape_text(variable)}")
+    if statistic.needs_values and not shape[axis]:
+        raise StepError(f"axis {axis} is empty")
+    return _reduced(statistic, variable, axis, axis + 1)
 
 
 def total(variable: Variable) -> Variable:
-    """A frame is one entry, as is a lone value."""
-    kept = 0 if variable.scope is Scope.FRAME else 1
+    """Return the sum of each entry. A frame is one entry, and so is a lone value."""
+    rank = len(variable.spec.shape)
+    return _reduced(Sum, variable, 0 if variable.kind is Kind.FRAME else min(1, rank), rank)
 
-    def axes(shape: Shape) -> Axes:
-        return prod(shape[:kept]), prod(shape[kept:]), 1
 
-    def spec(each: Variable) -> ArraySpec:
-        return _spec(Sum, each, each.spec.shape[:kept], axes(each.spec.shape))
+def _reduced(statistic: type[Statistic], variable: Variable, start: int, stop: int) -> Variable:
+    """Return a statistic over the axes from `start` up to `stop`."""
+    need_numbers(variable, statistic.kinds)
+    dtype, shape = statistic.dtype_for(variable.spec.dtype), variable.spec.shape
+    # Each of these results needs all of the axis, so they must stay in the cache once made.
+    nbytes = prod(shape[stop:]) * dtype.itemsize
+    if nbytes > variable.context.cache.budget // 4:
+        raise StepError(
+            f"a result of {-(-nbytes // 2**20):,} MiB is over a quarter of --memory; "
+            "raise that, or take a slice first"
+        )
 
-    def make(each: Variable) -> Array:
-        return Reduced(each, Sum, axes(each.spec.shape), spec(each))
+    def array() -> Array:
+        exact = variable.shape
+        extents = prod(exact[:start]), prod(exact[start:stop]), prod(exact[stop:])
+        if statistic.needs_values and not extents[1]:
+            raise InputError(variable.origin.files[0].path, f"{variable.label} has no entries")
+        return Reduced(variable, statistic, extents, ArraySpec(exact[:start] + exact[stop:], dtype))
 
-    if kept:
-        return entrywise(variable, "total", spec, make)
-    return variable.derived("total", spec(variable), partial(make, variable), Scope.DATASET)
+    def axes() -> Axes:
+        before = variable.axes
+        return before.along(before.dims[:start] + before.dims[stop:])
+
+    made = computed(
+        variable,
+        (statistic.__name__, start, stop),
+        ArraySpec(shape[:start] + shape[stop:], dtype),
+        array,
+        axes,
+        keeps_entries=start > 0 and variable.kind is not Kind.FRAME,
+    )
+    if statistic is Count:
+        return made._replace(metadata=lambda: variable.metadata()._replace(units=None, attrs={}))
+    return made
 
 
 def work_out(variable: Variable) -> list[Hold]:
     """Do now the reduction that reading the variable will need all of, if there is one."""
     for each in _lineage(variable):
-        array = each.array() if each.steps else None
-        if isinstance(array, Reduced) and (
-            array.is_one_row or (each is variable and array.is_kept)
-        ):
+        array = each.array() if each.computations else None
+        is_all_read = each.spec.shape == variable.spec.shape
+        if isinstance(array, Reduced) and (array.is_one_row or (is_all_read and array.is_kept)):
             return array.keep()
     return []
 
 
-def _spec(statistic: type[Statistic], variable: Variable, shape: Shape, axes: Axes) -> ArraySpec:
-    need_numbers(variable, statistic.kinds)
-    dtype = statistic.dtype_for(variable.spec.dtype)
-    # Each of these results needs all of the axis, so they must stay in the cache once made.
-    if (nbytes := axes[2] * dtype.itemsize) > variable.cache.budget // 4:
-        raise StepError(
-            f"a result of {-(-nbytes // 2**20):,} MiB is over a quarter of --memory; "
-            "raise that, or take a slice first"
-        )
-    return ArraySpec(shape, dtype)
-
-
 def _lineage(variable: Variable) -> Iterator[Variable]:
+    """Yield the variable, and all that it was made of."""
     yield variable
-    if variable.made_of:
-        yield from _lineage(variable.made_of.base)
+    for operand in variable.operands:
+        yield from _lineage(operand)
 
 
 def _stored_bytes(variable: Variable) -> int:
-    """What may have to be decoded for its values: a region can cost as much as its frames."""
-    alike = (each.spec for each in _lineage(variable) if each.scope is variable.scope)
-    return max(prod(shape) * dtype.itemsize for shape, dtype, _ in alike)
-
-
-def _label(statistic: type[Statistic], variable: Variable) -> str:
-    root = variable.root
-    name = root.origin.files[0].name
-    if isinstance(root, KeyVariable):
-        name = f"{root.source}/{root.name}"
-    return one_line(f"{statistic.__name__} of {name}{variable.steps}")
+    """Return what may have to be decoded for it: a region can cost as much as its frames."""
+    alike = (each for each in _lineage(variable) if each.kind is variable.kind)
+    return max(prod(each.shape) * each.spec.dtype.itemsize for each in alike)
 
 
 class _Block(NamedTuple):
@@ -123,21 +117,22 @@ class Reduced(Computed):
     """A statistic along one axis. It is worked out in blocks, which the memory cache keeps."""
 
     def __init__(
-        self, base: Variable, statistic: type[Statistic], axes: Axes, spec: ArraySpec
+        self, base: Variable, statistic: type[Statistic], extents: Extents, spec: ArraySpec
     ) -> None:
         super().__init__(spec)
-        self._rows, self._length, self._columns = rows, length, columns = axes
+        self._rows, self._length, self._columns = rows, length, columns = extents
         self._values = base.array()
-        self._cache = cache = base.cache.lasting
+        if isinstance(self._values, Decoded) and self._values.only_changes_type:
+            self._values = self._values.stored  # nothing is missing, and integers add up faster
+        self._cache = cache = base.context.cache.lasting
         self._statistic = statistic
-        self._key = base.identity, statistic.__name__, axes
-        self._label = partial(_label, statistic, base)
+        self._key = base.identity, statistic.__name__, extents
+        self._label = one_line(f"{statistic.__name__} of {base.label}")
         self.is_kept = self.nbytes <= cache.budget // 4
         self.is_one_row = rows == 1
         self._result_bytes = statistic.state_bytes + self.dtype.itemsize
         # Earlier steps do their work within this one's, so late in a chain it gets less.
-        computed = sum(not each.made_of.again for each in _lineage(base) if each.made_of)
-        affordable = (cache.budget // 4 >> max(computed - 1, 0)) // self._result_bytes
+        affordable = (cache.budget // 4 >> max(base.computations - 1, 0)) // self._result_bytes
         by_input = _BLOCK_INPUT_BYTES * rows // max(_stored_bytes(base), 1)
         self._block_shape = (
             max(1, min(by_input, _BLOCK_RESULTS // max(columns, 1))),
@@ -175,7 +170,7 @@ class Reduced(Computed):
                 take(block, results)
         if missing:
             pieces = sum(prod(map(len, self._piece_corners(block))) for block in missing)
-            with long_work(self._label(), pieces) as advance:
+            with long_work(self._label, pieces) as advance:
                 for block in missing:
                     take(block, self._results(block, advance))
 
@@ -203,7 +198,7 @@ class Reduced(Computed):
         )
         with self._cache.working_room(name, room):
             work = partial(self._work_through, block, advance)
-            # As an index, it isn't driven out by the chunks that stream past.
+            # Pinned, it isn't driven out by the chunks that stream past.
             return self._cache.get(name, work, lambda results: results.nbytes, pinned=self.is_kept)
 
     def _work_through(self, block: _Block, advance: Advance) -> NDArray[Any]:

@@ -1,4 +1,4 @@
-"""Sums, means, deviations and extremes of values that arrive piece by piece, skipping NaN.
+"""Counts, sums, means, deviations and extremes of values that arrive in pieces, skipping NaN.
 
 A piece has the axes (rows, along, columns), and the middle one is reduced. What a row gives
 depends on its values and on where it was cut along that axis, and on nothing else.
@@ -28,22 +28,23 @@ class Statistic:
     needs_values = False
 
     def __init__(self, shape: tuple[int, int], length: int, dtype: DType) -> None:
-        """Each result will be of `length` values of `dtype`."""
+        """Start on results that will each be of `length` values of `dtype`."""
         self._shape = shape
         self._length = length
         self._dtype = dtype
         self._start()
 
     @staticmethod
+    @abstractmethod
     def dtype_for(dtype: DType) -> DType:
-        return _in_64_bits(dtype)
+        """Return the type of the results, given that of the values."""
 
     @abstractmethod
     def _start(self) -> None: ...
 
     @abstractmethod
     def add(self, where: Where, piece: Values) -> None:
-        """It may overwrite the piece."""
+        """Take in a piece, which may be overwritten."""
 
     @abstractmethod
     def result(self, where: Where) -> Values: ...
@@ -60,51 +61,80 @@ def _summed(piece: Values, dtype: DType) -> Values:
     return summed
 
 
-class Sum(Statistic):
-    """A sum in 64 bits."""
+def _nans(piece: Values) -> Values | None:
+    """Return where the piece is NaN, or None if it is nowhere."""
+    if piece.dtype.kind not in "fc":
+        return None
+    is_nan = np.isnan(piece)
+    return is_nan if is_nan.any() else None
+
+
+class Count(Statistic):
+    """The number of values that aren't NaN."""
 
     kinds = "biufc"
+    state_bytes = 4
+
+    @staticmethod
+    def dtype_for(dtype: DType) -> DType:
+        return np.dtype("i8")
 
     def _start(self) -> None:
-        self._sums = np.zeros(self._shape, _in_64_bits(self._dtype))
+        self._counts = np.full(self._shape, self._length, "u4" if self._length < 2**32 else "u8")
 
     def add(self, where: Where, piece: Values) -> None:
-        if (is_nan := _nans(piece)) is not None:
+        self._skip_nans(where, piece)
+
+    def _skip_nans(self, where: Where, piece: Values) -> Values | None:
+        """Take the piece's NaNs off the counts, and return where they are."""
+        is_nan = _nans(piece)
+        if is_nan is not None:
+            counts = self._counts[where]
+            np.subtract(counts, _summed(is_nan, counts.dtype), out=counts, casting="unsafe")
+        return is_nan
+
+    def result(self, where: Where) -> Values:
+        return self._counts[where]
+
+
+class Sum(Count):
+    """A sum in 64 bits. A sum of no values is NaN."""
+
+    state_bytes = 12
+
+    @staticmethod
+    def dtype_for(dtype: DType) -> DType:
+        return _in_64_bits(dtype)
+
+    def _start(self) -> None:
+        super()._start()
+        self._sums = np.zeros(self._shape, self._dtype_of_sums())
+
+    def _dtype_of_sums(self) -> DType:
+        return _in_64_bits(self._dtype)
+
+    def add(self, where: Where, piece: Values) -> None:
+        is_nan = self._skip_nans(where, piece)
+        if is_nan is not None:
             np.copyto(piece, 0, where=is_nan)
-            self._skipped(where, is_nan)
         sums = self._sums[where]
         np.add(sums, _summed(piece, sums.dtype), out=sums, dtype=sums.dtype, casting="unsafe")
 
-    def _skipped(self, where: Where, is_nan: Values) -> None:
-        pass
-
     def result(self, where: Where) -> Values:
-        return self._sums[where]
-
-
-def _nans(piece: Values) -> Values | None:
-    if piece.dtype.kind in "fc" and (is_nan := np.isnan(piece)).any():
-        return is_nan
-    return None
+        sums = self._sums[where]
+        return np.where(self._counts[where], sums, np.nan) if sums.dtype.kind in "fc" else sums
 
 
 class Mean(Sum):
     """A mean of the values that aren't NaN."""
-
-    state_bytes = 12
 
     @staticmethod
     def dtype_for(dtype: DType) -> DType:
         is_short = dtype.itemsize <= 2 or (dtype.kind, dtype.itemsize) == ("f", 4)
         return np.dtype("c16" if dtype.kind == "c" else "f4" if is_short else "f8")
 
-    def _start(self) -> None:
-        self._sums = np.zeros(self._shape, "c16" if self._dtype.kind == "c" else "f8")
-        self._counts = np.full(self._shape, self._length, "u4" if self._length < 2**32 else "u8")
-
-    def _skipped(self, where: Where, is_nan: Values) -> None:
-        counts = self._counts[where]
-        np.subtract(counts, _summed(is_nan, counts.dtype), out=counts, casting="unsafe")
+    def _dtype_of_sums(self) -> DType:
+        return np.dtype("c16" if self._dtype.kind == "c" else "f8")
 
     def result(self, where: Where) -> Values:
         means: Values = self._sums[where] / self._counts[where]
@@ -112,7 +142,7 @@ class Mean(Sum):
 
 
 class Deviation(Mean):
-    """Sums are of the distance from one of the values, so a large offset costs no digits."""
+    """The standard deviation. It sums distances from one value, so an offset costs no digits."""
 
     kinds = "biuf"
     state_bytes = 28
@@ -123,13 +153,12 @@ class Deviation(Mean):
         self._origins = np.full(self._shape, np.nan)
 
     def add(self, where: Where, piece: Values) -> None:
-        origins, is_nan = self._origins[where], _nans(piece)
+        origins, is_nan = self._origins[where], self._skip_nans(where, piece)
         if (is_unset := np.isnan(origins)).any():
             np.copyto(origins, np.fmax.reduce(piece, 1), where=is_unset)
         distances = np.subtract(piece, origins[:, np.newaxis], dtype="f8")
         if is_nan is not None:
             np.copyto(distances, 0, where=is_nan)
-            self._skipped(where, is_nan)
         self._sums[where] += _summed(distances, distances.dtype)
         self._squares[where] += _summed(np.square(distances, out=distances), distances.dtype)
 
@@ -164,4 +193,6 @@ class Maximum(Statistic):
 
 
 class Minimum(Maximum):
+    """The smallest value that isn't NaN."""
+
     _choose = np.fmin

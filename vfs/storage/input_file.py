@@ -4,7 +4,7 @@ import functools
 import os
 import stat
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from vfs.base.errors import InputChanged
@@ -128,3 +128,10 @@ class Origin(NamedTuple):
             read_bits &= file.mode
         newest = max(file.mtime_ns for file in files)
         return cls(files, newest, files[0].uid, files[0].gid, read_bits, hash(files))
+
+    @classmethod
+    def of_all(cls, origins: Sequence["Origin"]) -> "Origin":
+        """Return the origin of something that is made of several others."""
+        if all(each == origins[0] for each in origins[1:]):
+            return origins[0]
+        return cls.of(dict.fromkeys(file for each in origins for file in each.files))

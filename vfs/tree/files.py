@@ -1,39 +1,61 @@
-"""Virtual files: a variable in a format, and small texts."""
+"""Virtual files: a variable or a group in a format, and small texts."""
 
 import contextlib
-import json
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from math import prod
 
 from vfs.arrays.content import Content, Holding, Literal
 from vfs.base.errors import InputError
+from vfs.formats.description import json_content, text_content
 from vfs.formats.format import Format
-from vfs.model import Variable
+from vfs.formats.registry import Choice
+from vfs.model.group import Group
+from vfs.model.variable import UNKNOWN, Variable
 from vfs.steps.reductions import work_out
-from vfs.storage.blocking import require_worker_thread, try_without_blocking
-from vfs.storage.cache import OwnedCache
+from vfs.storage.blocking import try_without_blocking
 from vfs.storage.input_file import Origin
 from vfs.tree.nodes import File, GeneratedFile
 
 
-class ArrayFile(File):
-    """A variable in a format that accepts it."""
+def formatted_file(choice: Choice) -> File:
+    format, subject = choice
+    if format.is_array:
+        assert isinstance(subject, Variable)
+        return ArrayFile(subject, format)
+    identity = subject.identity, format.ending
+    return GeneratedFile(subject.origin, partial(_build, format, subject), identity)
 
-    def __init__(self, variable: Variable, format: Format) -> None:
+
+def _build(format: Format[Variable] | Format[Group], subject: Variable | Group) -> Content:
+    """Make the file's content. A format is always given the exact shape."""
+    if isinstance(subject, Variable) and UNKNOWN in subject.spec.shape:
+        subject = subject._replace(spec=subject.spec._replace(shape=subject.shape))
+        if not format.accepts(subject):  # type: ignore[arg-type]
+            cause = f"{subject.label} is {subject.shape}, and {format.ending} holds {format.holds}"
+            raise InputError(subject.origin.files[0].path, cause)
+    return format.build(subject)  # type: ignore[arg-type]
+
+
+class ArrayFile(File):
+    """A variable in an array format that accepts it."""
+
+    def __init__(self, variable: Variable, format: Format[Variable]) -> None:
         self.origin = variable.origin
-        self.identity = variable.identity, format.extension
+        self.identity = variable.identity, format.ending
         self.format = format
         self._variable = variable
         self._content: Content | None = None
 
     @property
     def variable(self) -> Variable:
+        """The values that the file holds."""
         return self._variable
 
     def content(self) -> Content:
         content = self._built()
         # Here, at opening, a mount knows who waits, and no read of the kernel's is tied up.
-        if self._variable.made_of and not isinstance(content, Literal):
+        if self._variable.computations and not isinstance(content, Literal):
             holds = work_out(self._variable)
             if holds:
                 return Holding(content, holds)
@@ -44,12 +66,14 @@ class ArrayFile(File):
 
     def _built(self) -> Content:
         if self._content is None:
-            self._content = self.format.build(self._variable)
+            self._content = _build(self.format, self._variable)
         return self._content
 
     def listed_size(self) -> int | None:
         variable = self._variable
         shape, _, has_variable_text = variable.spec
+        if UNKNOWN in shape:
+            return None
         with contextlib.suppress(InputError):
             if not has_variable_text and self.format.is_arithmetic(variable):
                 return self.size()
@@ -60,25 +84,8 @@ class ArrayFile(File):
 
 
 def text_file(origin: Origin, lines: Callable[[], Iterable[str]]) -> GeneratedFile:
-    def make() -> Content:
-        require_worker_thread()
-        text = "".join(f"{line}\n" for line in lines())
-        return Literal(text.encode("utf-8", "backslashreplace"))
-
-    return GeneratedFile(origin, make)
+    return GeneratedFile(origin, partial(text_content, lines))
 
 
 def json_file(origin: Origin, value: Callable[[], object]) -> GeneratedFile:
-    # A byte of a name that isn't UTF-8 comes out as \udcXX, which is JSON's own escape for it.
-    return text_file(origin, lambda: [json.dumps(value(), indent=2, ensure_ascii=False)])
-
-
-def kept_json(
-    origin: Origin, identity: Hashable, cache: OwnedCache, value: Callable[[], object]
-) -> GeneratedFile:
-    """Made once for all lookups, as long as the cache has room."""
-
-    def make() -> Content:
-        return cache.get(identity, json_file(origin, value).content, lambda text: text.nbytes)
-
-    return GeneratedFile(origin, make, identity)
+    return GeneratedFile(origin, partial(json_content, value))

@@ -5,45 +5,48 @@ from collections.abc import Sequence
 
 from vfs.arrays.content import Content
 from vfs.base.errors import InputError
-from vfs.inputs.context import Context
 from vfs.inputs.filenames import is_named_as_data
 from vfs.inputs.folder import FolderIndex, open_folder
 from vfs.storage.input_file import InputFile, Origin
+from vfs.tree.directories import GroupDirectory
 from vfs.tree.files import json_file
-from vfs.tree.forms import group_directory
 from vfs.tree.nodes import Directory, File, GeneratedFile, Layer, Node
 from vfs.tree.passed import PassedFile
-from vfs.tree.proposal import proposal_layers
-from vfs.tree.run.top import readme_layer, run_layers, warn_on_entry
-from vfs.tree.union import Union, deferred
+from vfs.tree.union import Deferred, Union
 from vfs.tree.view import View
 
 _MAX_NAME_BYTES = 255
 
 
 def folder_layers(folder: FolderIndex, view: View) -> list[Directory]:
-    """From the input's own names to ours, as `Union` takes them."""
-    theirs, ours = run_layers(folder.run, view) if folder.run else ([], [])
+    """Return the layers of a directory, from the input's own names to ours."""
     origin = Origin.of([folder.directory])
-    real = [_made_files(origin, folder), _real_entries(origin, folder, view)]
-    return [*theirs, *real, *proposal_layers(folder, view), _contents(origin, folder, view), *ours]
+    data = [found.data for found in folder.found if found.data]
+    return [
+        *(GroupDirectory(group, view, has_ending=False) for group in data),
+        _made_files(origin, folder),
+        _real_entries(origin, folder, view),
+        _contents(origin, folder, view),
+        *(GroupDirectory(found.added, view) for found in folder.found if found.added),
+        *(GroupDirectory(group, view, has_ending=True) for group in data),
+    ]
 
 
-def _subdirectory(context: Context, directory: InputFile, view: View) -> Directory:
-    """Nothing is indexed until it is listed or searched."""
-    origin = Origin.of([directory])
+def _subdirectory(parent: FolderIndex, directory: InputFile, view: View) -> Directory:
+    """Return a directory that is indexed only when it is listed or searched."""
+    origin, context, input_types = Origin.of([directory]), parent.context, parent.site.input_types
 
     def union(folder: FolderIndex) -> Union:
-        if folder.run:
-            warn_on_entry(folder.run)
-        readme = [readme_layer(folder.run)] if folder.run else []
-        return Union(origin, [*folder_layers(folder, view), *readme])
+        return Union(origin, folder_layers(folder, view))
 
-    return deferred(origin, lambda: open_folder(context, directory).derived(view, union))
+    def open() -> Union:
+        return open_folder(context, input_types, directory).derived(view, union)
+
+    return Deferred(origin, open)
 
 
 def _real_entries(origin: Origin, folder: FolderIndex, view: View) -> Directory:
-    """The files and directories of the input itself."""
+    """Return the layer of the input's own files and directories."""
 
     def names() -> Sequence[str]:
         return folder.listed_with_parts if view.shows("parts") else folder.listed
@@ -55,7 +58,7 @@ def _real_entries(origin: Origin, folder: FolderIndex, view: View) -> Directory:
         if isinstance(entry, InputError):
             return _Unreachable(origin, entry)
         if entry.is_directory:
-            return _subdirectory(context, entry, view)
+            return _subdirectory(folder, entry, view)
         may_grow = bool(context.options.watch) and not is_named_as_data(name)
         return PassedFile(context.storage, entry, may_grow)
 
@@ -63,22 +66,22 @@ def _real_entries(origin: Origin, folder: FolderIndex, view: View) -> Directory:
 
 
 def _made_files(origin: Origin, folder: FolderIndex) -> Directory:
-    """NAME itself, for each container that is no file of the input."""
+    """Return the layer with NAME itself, for each container that is no file of the input."""
 
     def names() -> Sequence[str]:
         return sorted(name for name, made in folder.made.items() if not made.is_broken())
 
     def lookup(name: str) -> Node | None:
         made = folder.made.get(name)
-        if made is None or made.is_broken():
+        if made is None or made.content is None or made.is_broken():
             return None
-        return GeneratedFile(made.origin, made.content, name)
+        return GeneratedFile(made.group.origin, made.content, name)
 
     return Layer(origin, names, lookup)
 
 
 def _contents(origin: Origin, folder: FolderIndex, view: View) -> Directory:
-    """NAME.d and NAME.json, for each container."""
+    """Return the layer with NAME.d and NAME.json, for each container."""
 
     def names() -> Sequence[str]:
         names = []
@@ -94,10 +97,10 @@ def _contents(origin: Origin, folder: FolderIndex, view: View) -> Directory:
         if extension not in ("d", "json") or not (container := folder.container(stem)):
             return None
         if extension == "json":
-            return json_file(container.origin, container.describe)
+            return json_file(container.group.origin, container.describe)
         if container.is_broken():
             return None
-        return group_directory(container.group, view)
+        return GroupDirectory(container.group, view)
 
     return Layer(origin, names, lookup)
 

@@ -33,7 +33,7 @@ class File:
         return self.content().nbytes
 
     def listed_size(self) -> int | None:
-        """The size, if it takes no reading of values and no indexing."""
+        """Return the size, if it takes no reading of values and no indexing."""
         return None
 
 
@@ -44,11 +44,15 @@ class Directory:
 
     @abstractmethod
     def names(self) -> Sequence[str]:
-        """What is listed, sorted. A name that `lookup` then doesn't find is passed over."""
+        """Return what is listed, sorted. A name that `lookup` doesn't find is passed over."""
 
     @abstractmethod
     def lookup(self, name: str) -> "Node | None":
-        """Listed or not."""
+        """Return the child of this name, whether it is listed or not."""
+
+    def why_not(self, name: str) -> str:
+        """Return why `lookup` finds nothing, if there is more to say than that it isn't there."""
+        return ""
 
 
 class Link:
@@ -100,7 +104,7 @@ class Layer(Directory):
 
 
 def fixed_directory(origin: Origin, children: Mapping[str, Callable[[], Node]]) -> Directory:
-    """A few children that are known by name."""
+    """Return a directory of a few children that are known by name."""
     return Layer(
         origin, lambda: sorted(children), lambda n: children[n]() if n in children else None
     )
@@ -134,7 +138,7 @@ def mode_of(node: Node) -> int:
 
 
 def size_of(node: Node) -> int:
-    """Exact, so it may read values."""
+    """Return the exact size, which may take reading values."""
     if isinstance(node, Directory):
         return 0
     if isinstance(node, Link):

@@ -5,19 +5,19 @@ from functools import lru_cache, partial
 
 from vfs.inputs.context import Context
 from vfs.inputs.folder import Folder, FolderIndex
+from vfs.inputs.found import heading_lines
 from vfs.storage.input_file import Origin
 from vfs.tree.files import text_file
 from vfs.tree.folder import folder_layers
 from vfs.tree.nodes import Directory, File, fixed_directory
-from vfs.tree.proposal import runs_readme_lines
-from vfs.tree.run.readme import heading_lines, readme_lines
-from vfs.tree.union import Union, deferred, unlisted
+from vfs.tree.union import Deferred, Union, unlisted
 from vfs.tree.view import View, views_directory
 
 
 def root_directory(top: Folder, view: View, *, with_views: bool = True) -> Directory:
-    """A folder's layers, and the files that speak of the whole tree."""
-    origin = run.origin if (run := top.index.run) else Origin.of([top.directory])
+    """Return a folder's layers, with the files that speak of the whole tree."""
+    origins = (found.data.origin for found in top.index.found if found.data)
+    origin = next(origins, Origin.of([top.directory]))
 
     def union(folder: FolderIndex) -> Union:
         own_files = {
@@ -36,22 +36,20 @@ def root_directory(top: Folder, view: View, *, with_views: bool = True) -> Direc
         top.catch_up()
         return latest_union(top.index)
 
-    return deferred(origin, open)
+    return Deferred(origin, open)
 
 
 def _readme_lines(folder: FolderIndex) -> Iterator[str]:
     yield from heading_lines(folder.directory.path)
-    if folder.run:
-        yield from readme_lines(folder.run)
-    else:
-        yield from runs_readme_lines(folder)
+    for found in folder.found:
+        yield from found.readme_lines()
     yield from _hdf5_lines(folder)
     yield "problems.txt names the damage met so far. What can't be read right is an I/O error."
     yield ".as/npy/ is this tree listed as .npy files; other formats work likewise."
 
 
 def _hdf5_lines(folder: FolderIndex) -> Iterator[str]:
-    lines = [line for layout in folder.layouts for line in layout.readme_lines()]
+    lines = [line for found in folder.found for line in found.container_lines()]
     if lines:
         yield from lines
         yield "A dataset also opens as .npy .raw .unf .txt .tif .csv .tsv .json, and as .frames/."

@@ -1,4 +1,4 @@
-"""A short way to the text files of a key with one number a train.
+"""A fast path to the text files of a key with one number a train.
 
 Most keys are such, and scripts go through their thousands of tiny files. The general way makes a
 dozen objects for each, which takes longer than the kernel's part.
@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from vfs.arrays.content import Content, Literal
 from vfs.base.errors import InputError
 from vfs.formats.txt import TXT, lone_text
-from vfs.model import KeyVariable, Variable
+from vfs.model.encoding import PLAIN
+from vfs.model.variable import Variable
 from vfs.storage.blocking import try_without_blocking
 from vfs.tree.files import ArrayFile
 
@@ -21,26 +22,29 @@ _LONGEST_NAME = len(f"{2**64}.txt")
 _MOST_VALUES_AHEAD = 256
 
 
-def has_scalars(key: KeyVariable) -> bool:
-    """Of a uniform key. One that steps make would work out its neighbours for a train."""
-    if key.made_of:
+def has_scalars(key: Variable) -> bool:
+    """Return whether the key stores one number per train.
+
+    Computed keys don't qualify, because reading ahead would compute trains that nobody asked for.
+    """
+    if key.operands or key.encoding is not PLAIN or not (key.trains and key.trains.is_uniform):
         return False
     shape, dtype, _ = key.spec
-    return prod(shape[1:]) == 1 and dtype.kind in "biuf" and key.trains().has_one_entry_each
+    return prod(shape[1:]) == 1 and dtype.kind in "biuf" and key.train_index.has_one_entry_each
 
 
 class Scalars:
     """The one-number files of a key. Safe across threads: the values at hand change as a whole."""
 
-    def __init__(self, key: KeyVariable) -> None:
+    def __init__(self, key: Variable) -> None:
         self.key = key
-        self.starts, self.origins = key.seams()
-        self.ids = key.trains().ids.data  # for one item, several times quicker than numpy
+        self.starts, self.origins = key.boundaries
+        self.ids = key.train_index.ids.data  # for one item, several times quicker than numpy
         self._array = key.array()
         self._at_hand: tuple[int, range, NDArray[Any] | tuple[()]] = (-1, range(0), ())
 
     def file(self, name: str) -> "_ScalarFile | None":
-        """None for any name but a listed train's `.txt`."""
+        """Return a listed train's `.txt`, or None for any other name."""
         stem, ids = name[:-4], self.ids
         if len(name) > _LONGEST_NAME or not stem.isdecimal():
             return None
@@ -59,7 +63,7 @@ class Scalars:
         return lone_text(values[row - rows.start])
 
     def text_if_instant(self, stretch: int, row: int) -> bytes | None:
-        """Only from the file that was last read: a listing alone reads no values."""
+        """Return the text if it is in the file last read, so that a listing reads no values."""
         held, rows, values = self._at_hand
         if held != stretch:
             return None

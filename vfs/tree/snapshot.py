@@ -12,23 +12,20 @@ from collections.abc import Callable, Hashable, Iterator
 from functools import partial
 from typing import Any
 
-from vfs.base.errors import InputError, RunfsError, UsageError
+from vfs.base.errors import InputError, RunfsError
 from vfs.base.options import Options
 from vfs.base.problems import Problems
 from vfs.hdf5.links import LinkPolicy
 from vfs.inputs.context import Context
-from vfs.inputs.euxfel.aliases import check_aliases
-from vfs.inputs.euxfel.modules import check_detector_options
-from vfs.inputs.euxfel.select import check_selection
-from vfs.inputs.filenames import is_named_as_run_file
-from vfs.inputs.folder import Folder, FolderIndex
+from vfs.inputs.folder import Folder
+from vfs.inputs.found import Site
 from vfs.inputs.listings import Entries, Listings
+from vfs.inputs.registry import INPUT_TYPES
 from vfs.storage.input_file import InputFile
 from vfs.storage.storage import Storage
 from vfs.tree.hints import path_hint
 from vfs.tree.nodes import Directory, File, Link, Node
 from vfs.tree.root import root_directory
-from vfs.tree.run.top import flags_for_runs
 from vfs.tree.view import View
 
 log = logging.getLogger("runfs")
@@ -73,18 +70,19 @@ class Snapshot:
         self.context: Context = Context(
             storage, options, policy, listings, mountpoint, problems, lineage, last_files
         )
-        self.folder = Folder(self.context, directory, entries, is_one_file=input != directory.path)
+        is_one_file = input != directory.path
+        self.folder = Folder(Site(self.context, directory, entries, INPUT_TYPES, True, is_one_file))
         self.root = root_directory(self.folder, view)
         self._linked = frozenset(storage.linked.copy())  # fixed, so that no stamp changes
 
     def is_current(self) -> bool:
-        """Whether all that it has seen is unchanged. Costs listings, and no indexing."""
+        """Return whether all that it has seen is unchanged. It lists, but indexes nothing."""
         context = self.context
         digests = _option_digests(context.options, context.storage)
         return digests == self.option_digests and context.listings.are_current()
 
     def stamp(self, node: Node | None) -> Hashable:
-        """Equal for two nodes at one path, also of two snapshots, only if their bytes are.
+        """Return a content ID: two nodes at one path have the same only if their bytes are equal.
 
         A directory has none, nor has a file that is made anew at each `open`. Never blocks.
         """
@@ -96,7 +94,7 @@ class Snapshot:
         return origin.fingerprint, identity, self.epoch if identity is None or has_links else -1
 
     def resolve(self, path: str, *, follow: bool = True) -> Node:
-        """Raises FileNotFoundError and the like, as the kernel would."""
+        """Return the node at a path, or raise the OSError that the kernel would."""
         trail: list[Node] = [self.root]
         pending = path.split("/")[::-1]
         links = 0
@@ -171,7 +169,7 @@ class LiveTree:
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        """Meanwhile, `look` as often as --watch says."""
+        """Call `look` as often as --watch says, for as long as the block runs."""
         seconds, stop = self.current.context.options.watch, threading.Event()
 
         def watch() -> None:
@@ -202,7 +200,7 @@ class LiveTree:
             stop.set()
 
     def status(self) -> dict[str, Any] | None:
-        """Of --watch, ready for JSON."""
+        """Return the state of --watch, ready for JSON."""
         context = self.current.context
         if not context.options.watch:
             return None
@@ -248,7 +246,7 @@ def open_tree(
     mountpoint: str | None = None,
     earlier: "Snapshot | None" = None,
 ) -> Snapshot:
-    """A snapshot that has something to show, and suits the options. Raises `RunfsError`."""
+    """Return a snapshot that has something to show and suits the options, or raise `RunfsError`."""
     snapshot = Snapshot(input, options, storage, mountpoint, earlier)
     check_input(snapshot.input, snapshot.folder)
     return snapshot
@@ -256,27 +254,15 @@ def open_tree(
 
 def check_input(input: str, top: Folder) -> None:
     """Refuse an input that has nothing to show, and options that don't suit it."""
-    context, folder = top.context, top.index
-    for layout in folder.layouts:
-        layout.check_as_top(input)
-    is_bare = not (folder.run or folder.made or context.options.watch)  # there may be more soon
+    folder, is_watched = top.index, bool(top.context.options.watch)
+    is_bare = not (folder.made or any(found.data for found in folder.found) or is_watched)
     if is_bare and all(folder.shown[name] in folder.unreadable for name in folder.listed):
         for error in folder.unreadable.values():
             raise NothingToShow(f"{error}; the input has nothing else to show")
         raise NothingToShow(f"{input}: nothing to show here; give a directory of HDF5 files")
-    if (flags := flags_for_runs(context.options)) and not _may_hold_runs(folder):
-        raise UsageError(
-            f"{flags[0]} applies to European XFEL runs, and {input} holds none; leave it out"
-        )
-    check_selection(context, folder.run)
-    check_aliases(context, folder.run)
-    check_detector_options(context, folder.run)
-
-
-def _may_hold_runs(top: FolderIndex) -> bool:
-    has_lost_run = any(is_named_as_run_file(file.name) for file in top.unreadable)
-    may_come = top.context.options.watch or top.awaited or has_lost_run
-    return bool(top.run or may_come or any(top.subfolders()))
+    may_hold_more = is_watched or bool(folder.awaited) or any(folder.subfolders())
+    for found in folder.found:
+        found.check_options(input, may_hold_more)
 
 
 def _look_at(input: str, listings: Listings) -> tuple[InputFile, Entries]:
@@ -298,7 +284,7 @@ def _look_at(input: str, listings: Listings) -> tuple[InputFile, Entries]:
 
 
 def _option_digests(options: Options, storage: Storage) -> list[bytes]:
-    """By content, since each machine may have a copy. Indexing reports an unreadable file."""
+    """Return a digest of each file that the options name, since each machine may have a copy."""
 
     def digest(path: str) -> bytes | None:
         with contextlib.suppress(OSError):

@@ -1,74 +1,97 @@
-"""Several directories shown as one, with no name hidden."""
+"""Directories in which several things can claim one name, and none is hidden."""
 
+from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from typing import Generic, TypeVar
 
-from vfs.inputs.names import SECOND_NAME
+from vfs.base.names import SECOND_NAME
 from vfs.storage.blocking import require_worker_thread
 from vfs.storage.input_file import Origin
 from vfs.tree.nodes import Directory, Layer, Node
 
+T = TypeVar("T")
 
-class Union(Directory):
-    """Layers of names as one directory.
 
-    A name means what the earliest layer has under it. The same name in a later layer gains `~2`, as
-    often as it takes to be free. So layers go from the input's own names to ours.
+class Contested(Directory, Generic[T]):
+    """A directory in which the first claim on a name gets it.
+
+    Each later claim gains `~2`, as often as it takes to be free.
     """
+
+    @abstractmethod
+    def claims(self, name: str) -> Iterator[tuple[T, Node]]:
+        """Yield each claimant of the name, and what it would give, in order."""
+
+    def lookup(self, name: str) -> Node | None:
+        for _, node in self.claims(name):
+            return node
+        stem = name
+        while stem.endswith(SECOND_NAME):
+            stem = stem.removesuffix(SECOND_NAME)
+            for second, _, node in self._settled(stem):
+                if second == name:
+                    return node
+        return None
+
+    def name_for(self, name: str, is_ours: Callable[[T], bool]) -> str | None:
+        """Return the name under which one claimant of `name` opens, or None if it has no claim."""
+        return next(
+            (given for given, claimant, _ in self._settled(name) if is_ours(claimant)), None
+        )
+
+    def _settled(self, name: str) -> Iterator[tuple[str, T, Node]]:
+        """Yield the name that each claim on `name` ends up with."""
+        for rank, (claimant, node) in enumerate(self.claims(name)):
+            if rank:
+                name += SECOND_NAME
+                while any(self.claims(name)):
+                    name += SECOND_NAME
+            yield name, claimant, node
+
+
+class Union(Contested[Directory]):
+    """Several directories shown as one. The layers go from the input's own names to ours."""
 
     def __init__(self, origin: Origin, layers: Sequence[Directory]) -> None:
         self.origin = origin
         self._layers = layers
 
-    def names(self) -> Sequence[str]:
-        require_worker_thread()  # how many names there are is known only once the work is done
-        names = []
-        for depth, layer in enumerate(self._layers):
-            for name in layer.names():
-                if any(earlier.lookup(name) for earlier in self._layers[:depth]):
-                    seconds = (second for second, by, _ in self._displaced(name) if by is layer)
-                    if not (name := next(seconds, "")):
-                        continue
-                names.append(name)
-        return sorted(names)
-
-    def lookup(self, name: str) -> Node | None:
-        if node := self._first(name):
-            return node
-        stem = name
-        while stem.endswith(SECOND_NAME):
-            stem = stem.removesuffix(SECOND_NAME)
-            for second, _, node in self._displaced(stem):
-                if second == name:
-                    return node
-        return None
-
-    def name_for(self, layer: Directory, name: str) -> str:
-        """What a layer's `name` is called here: itself, or its second name."""
-        if not any(each.lookup(name) for each in self._layers[: self._layers.index(layer)]):
-            return name
-        return next((second for second, by, _ in self._displaced(name) if by is layer), name)
-
-    def _first(self, name: str) -> Node | None:
+    def claims(self, name: str) -> Iterator[tuple[Directory, Node]]:
         for layer in self._layers:
             if node := layer.lookup(name):
-                return node
-        return None
+                yield layer, node
 
-    def _displaced(self, name: str) -> Iterator[tuple[str, Directory, Node | None]]:
-        """The second name, the layer and the node, for each claim on `name` after the first."""
-        claims = [(layer, node) for layer in self._layers if (node := layer.lookup(name))]
-        for layer, node in claims[1:]:
-            name += SECOND_NAME
-            while self._first(name):
-                name += SECOND_NAME
-            yield name, layer, node
+    def names(self) -> Sequence[str]:
+        require_worker_thread()  # how many names there are is known only once the work is done
+        names = (self._listed(name, layer) for layer in self._layers for name in layer.names())
+        return sorted(filter(None, names))
+
+    def why_not(self, name: str) -> str:
+        return next(filter(None, (layer.why_not(name) for layer in self._layers)), "")
+
+    def _listed(self, name: str, layer: Directory) -> str | None:
+        if not any(each.lookup(name) for each in self._layers[: self._layers.index(layer)]):
+            return name
+        return self.name_for(name, lambda claimant: claimant is layer)
 
 
-def deferred(origin: Origin, open: Callable[[], Directory]) -> Directory:
+class Deferred(Directory):
     """A directory that `open` gives whenever it is listed or searched. It keeps nothing alive."""
-    return Layer(origin, lambda: open().names(), lambda name: open().lookup(name))
+
+    def __init__(self, origin: Origin, open: Callable[[], Directory]) -> None:
+        self.origin = origin
+        self._open = open
+
+    def names(self) -> Sequence[str]:
+        return self._open().names()
+
+    def lookup(self, name: str) -> Node | None:
+        return self._open().lookup(name)
+
+    def why_not(self, name: str) -> str:
+        return self._open().why_not(name)
 
 
 def unlisted(layer: Directory) -> Directory:
-    """A layer whose names open, but aren't listed."""
+    """Return a layer whose names open, but aren't listed."""
     return Layer(layer.origin, list, layer.lookup)

@@ -80,9 +80,7 @@ def test_auxiliary_sources_follow_the_selection(see, reduced, tmp_path):
     seen = see(reduced, select="SPB/CAM/*", trains="10002-10003")
     assert seen.names("auxiliary") == [ERRATA]
     assert seen.trains(f"auxiliary/{ERRATA}/event.types") == [10002, 10003]
-    with_scratch = see(reduced, scratch=tmp_path)
-    assert not with_scratch.exists("auxiliary")
-    assert with_scratch.exists(".as/npy/auxiliary")
+    assert see(reduced, scratch=tmp_path).exists("auxiliary")
 
 
 def test_run_values_have_units_and_instrument_sources_have_run_values(see, tmp_path):

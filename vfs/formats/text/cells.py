@@ -95,7 +95,7 @@ class Column(NamedTuple):
     """A value for each row; or, with further axes, several columns side by side."""
 
     values: NDArray[Any]
-    missing: NDArray[np.bool_] | None = None  # for each row
+    missing: NDArray[np.bool_] | None = None  # for each row, or for each cell
 
 
 def valid_utf8(text: bytes) -> bytes:
@@ -159,7 +159,7 @@ def lines(columns: Sequence[Column], dialect: Dialect, line_ends: slice = slice(
             values, missing = fields[position]
             piece, cells = cells[: values.size].reshape(*values.shape, -1), cells[values.size :]
             if missing is not None:
-                piece[missing, :, :-1] = absent
+                piece[..., :-1][missing] = absent
             pieces[position] = piece.reshape(len(values), -1)
     rows = np.concatenate([pieces[position] for position in range(len(fields))], axis=1)
     rows[line_ends, -1] = ord("\n")

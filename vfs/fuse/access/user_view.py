@@ -37,7 +37,7 @@ class UserView:
         is_of_the_top = node.origin.fingerprint == self._snapshot.root.origin.fingerprint
         if is_of_the_top and isinstance(node, GeneratedFile) and not node.is_volatile:
             # README.txt speaks of these too.
-            origins += [made.origin for made in self._snapshot.folder.index.made.values()]
+            origins += [made.group.origin for made in self._snapshot.folder.index.made.values()]
         return all(self._gate.may_read(self._user, origin) for origin in origins)
 
     def names_in(self, directory: Directory) -> Sequence[str]:

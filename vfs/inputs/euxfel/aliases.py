@@ -9,6 +9,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from vfs.base.errors import InputError, UsageError
+from vfs.base.names import normalised_alias
 from vfs.base.problems import Problem
 from vfs.base.spelling import did_you_mean
 from vfs.inputs.context import Context
@@ -48,10 +49,6 @@ class AliasFile(NamedTuple):
     flaws: list[str]  # of the aliases that are left out
 
 
-def normalised(name: str) -> str:
-    return name.lower().replace("_", "-")
-
-
 def read_alias_file(storage: Storage, file: InputFile) -> AliasFile:
     if not file.is_regular:
         raise ValueError("this is not a regular file; give a YAML, JSON or TOML file")
@@ -69,7 +66,7 @@ def read_alias_file(storage: Storage, file: InputFile) -> AliasFile:
     flaws: dict[str, str] = {}
     # As in EXtra-data, the last of one spelling counts, and two spellings must agree.
     for spelling, target in dict(_definitions(document)).items():
-        name = normalised(spelling)
+        name = normalised_alias(spelling)
         if target is None or not name:
             flaws[name] = f"{spelling[:100]!r} is no alias; {_SHAPES}"
         elif targets.setdefault(name, target) != target:
@@ -206,7 +203,7 @@ def _typed(options: tuple[str, ...]) -> dict[str, str]:
     typed: dict[str, str] = {}
     for option in options:
         name, _, text = option.partition("=")
-        name, text = normalised(name.strip()), text.strip().removeprefix("./").strip("/")
+        name, text = normalised_alias(name.strip()), text.strip().removeprefix("./").strip("/")
         if not (name and text):
             raise UsageError(f"--alias {option}: write NAME=SOURCE or NAME=SOURCE/KEY")
         if typed.setdefault(name, text) != text:

@@ -22,7 +22,7 @@ from vfs.inputs.euxfel.run import Run
 from vfs.inputs.euxfel.source import Source
 from vfs.inputs.euxfel.trains import LAST_ID, Range, TrainSet, train_ranges
 from vfs.inputs.filenames import series_of
-from vfs.model import Seams, TrainIndex
+from vfs.model.trains import FileBoundaries, TrainIndex
 from vfs.storage.blocking import long_work
 from vfs.storage.input_file import InputFile, Origin
 
@@ -143,10 +143,10 @@ class Alignment:
         counted = self.trains.ids.item(row), self.trains.counts.item(row), self._losses.item(row)
         return *counted, self._firsts[:, row].tobytes(), self.has_module[:, row].tobytes()
 
-    def seams(self) -> Seams:
+    def boundaries(self) -> FileBoundaries:
         rows = np.flatnonzero(np.diff(self._owners, prepend=_ABSENT - 1).any(axis=0))
         origins = [Origin.of(self.files_of(row)) for row in rows.tolist()]
-        return Seams(self.trains.starts[np.append(rows, -1)].tolist(), origins)
+        return FileBoundaries(self.trains.starts[np.append(rows, -1)].tolist(), origins)
 
     def parts(self, row: int, name: str) -> dict[int, Array]:
         """A key's entries in one train, from each module that has the train, by number."""

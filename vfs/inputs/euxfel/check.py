@@ -17,6 +17,7 @@ from vfs.inputs.euxfel.key import Key, Rows
 from vfs.inputs.euxfel.run import Run
 from vfs.inputs.euxfel.source import Source
 from vfs.inputs.euxfel.trains import Range, train_ranges
+from vfs.inputs.report import first_failure
 from vfs.storage.blocking import Advance
 from vfs.storage.input_file import InputFile
 
@@ -190,21 +191,6 @@ def _never_written(run: Run, key: Key, owner: int, rows: Rows) -> tuple[Range, .
         stops.searchsorted(firsts, "right"),
     )
     return train_ranges(rows.train_ids[begun_before_end > over_before_first])
-
-
-def first_failure(
-    array: Array, first: int = 0, count: int | None = None, advance: Advance = int
-) -> InputError | None:
-    """Read the array, or `count` of its entries, in bounded memory. Return the error, if any."""
-    try:
-        entry_bytes = prod(array.shape[1:]) * array.dtype.itemsize
-        start = first * entry_bytes
-        stop = array.nbytes if count is None else start + count * entry_bytes
-        for piece in array.pieces(start, stop):
-            advance(len(piece))
-    except InputError as error:
-        return error
-    return None
 
 
 def _nominal_bytes(key: Key, rows: Rows) -> int:

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from vfs.inputs.context import Context
 from vfs.inputs.euxfel.files import SourceEntry
 from vfs.inputs.euxfel.jobs import INSTRUMENT
-from vfs.inputs.euxfel.select import Pattern, keys_by_file
+from vfs.inputs.euxfel.matching import keys_by_file
+from vfs.inputs.euxfel.select import Pattern
 from vfs.storage.input_file import Origin
 
 

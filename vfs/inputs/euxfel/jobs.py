@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 
 from vfs.base.errors import BadData
 from vfs.base.limits import MAX_ATTRIBUTE_VALUES, MAX_SOURCES_PER_FILE, MAX_TRAINS_PER_FILE
+from vfs.base.names import distinct_names
 from vfs.base.spec import ArraySpec
 from vfs.hdf5.filters import check_chunk_sizes
 from vfs.hdf5.links import LinkPolicy, confirm_files_read, files_behind, open_dataset, open_object
 from vfs.hdf5.types import decoded, dtype_of, encoded
 from vfs.hdf5.values import load_filters, read_attributes, to_json
 from vfs.hdf5.walk import DAMAGE, datasets_below, has_link, member_names
-from vfs.inputs.names import distinct_names
 from vfs.storage.h5jobs import H5, damage_cause, h5py, reraise_unless_damage
 
 CONTROL, INSTRUMENT = "CONTROL", "INSTRUMENT"

@@ -3,7 +3,7 @@
 import hashlib
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from vfs.inputs.context import Context
 from vfs.inputs.euxfel.files import RunFile, UnreadFile
 from vfs.inputs.euxfel.jobs import GroupIndex, Summary
 from vfs.inputs.euxfel.select import Selection
-from vfs.model import PlainVariable, Scope, Variable
+from vfs.model.trains import TrainIndex
 from vfs.storage.input_file import Origin
 
 
@@ -44,13 +44,13 @@ class Rows(NamedTuple):
                 yield self.owners.item(part[0]), self.take(part)
 
     def is_repeat(self) -> NDArray[np.bool_]:
-        """Of sorted rows: those that aren't the best copy of their train."""
+        """Return which of the sorted rows aren't the best copy of their train."""
         repeats = np.zeros(len(self.train_ids), bool)
         repeats[1:] = self.train_ids[1:] == self.train_ids[:-1]
         return repeats
 
     def overlapping(self) -> NDArray[np.bool_]:
-        """Of one file's rows: those that claim an entry that another claims too."""
+        """Return which of one file's rows claim an entry that another claims too."""
         order = np.argsort(self.firsts, kind="stable")
         firsts = self.firsts[order]
         ends = firsts + self.counts[order]
@@ -77,9 +77,17 @@ def rows_of_file(owner: int, summary: Summary, index: GroupIndex) -> Rows:
 
 
 def sorted_rows(parts: Sequence[Rows]) -> Rows:
-    """By train. Of several copies, one that isn't suspect comes first, then the first recorded."""
+    """Sort rows by train. Copies that aren't suspect come first, in the order of recording."""
     rows = Rows._make(map(np.concatenate, zip(_NONE, *parts, strict=True)))
     return rows.take(np.lexsort((rows.suspect, rows.train_ids)))
+
+
+class TrainEntries(NamedTuple):
+    """The entries of one train, the file that holds them, and what tells them from its others."""
+
+    array: Array
+    origin: Origin
+    recipe: Hashable
 
 
 class Key:
@@ -100,6 +108,8 @@ class Key:
         self.specs = specs
         repeats = copies.is_repeat()
         self.rows = copies.take(~repeats) if repeats.any() else copies
+        self.index = TrainIndex(self.rows.train_ids, self.rows.counts)
+        self.first_failure = unreachable[0][1] if unreachable else None
         self._context = context
         self._selection = selection
         self.copies = copies  # `rows`, and the further copies of repeated trains
@@ -117,14 +127,18 @@ class Key:
         self.is_uniform = len(set(kinds.values())) == 1 and not unreachable
 
     def listed_train_ids(self) -> NDArray[np.uint64]:
-        """With the trains of files that can't be read just now: better an error than a gap."""
+        """Return the train IDs to list.
+
+        Trains in unreadable files are included, so that opening them fails and they don't silently
+        disappear.
+        """
         if not self._unreachable:
             return self.rows.train_ids
         unknown = [self._trains_in(file) for file, _ in self._unreachable]
         return np.unique(np.concatenate([self.rows.train_ids, *unknown]))
 
-    def train(self, train_id: int, copy: int = 1) -> Variable | None:
-        """Copy 1 is the best; a repeated train ID has more."""
+    def train(self, train_id: int, copy: int = 1) -> TrainEntries | None:
+        """Return a train's entries. Copy 1 is the best; a repeated train ID has more."""
         copies = self.copies
         ids = copies.train_ids.data  # for one ID, several times quicker than numpy
         row = bisect_left(ids, train_id) + copy - 1
@@ -136,19 +150,16 @@ class Key:
         owner = copies.owners.item(row)
         first, count = copies.firsts.item(row), copies.counts.item(row)
         array = entries_of(self.dataset(owner), first, count)
-        origin, recipe = self.files[owner].origin, (self.path, first, count, train_id)
-        return PlainVariable(
-            Scope.TRAIN, array.spec, lambda: array, origin, recipe, self._context.cache, train_id
-        )
+        return TrainEntries(array, self.files[owner].origin, (self.path, first, count, train_id))
 
     def check_complete(self) -> None:
         """Raise if trains are missing only because a file can't be read just now."""
-        for _, error in self._unreachable:
-            raise error.copy()
+        if self.first_failure:
+            raise self.first_failure.copy()
 
     @property
     def spec(self) -> ArraySpec:
-        """Of the joined key; of one entry, where the trains can't be joined."""
+        """The spec of the joined key, or of one entry where the trains can't be joined."""
         if self._joined_spec is None:
             try:
                 self._joined_spec = self._join_specs(int(self.rows.counts.sum()))
@@ -169,7 +180,7 @@ class Key:
         return self.path, self._digest
 
     def joined(self, which: slice = slice(None)) -> Joined:
-        """These of `rows`, joined along the first axis."""
+        """Return the entries of these `rows`, joined along the first axis."""
         self.check_complete()
         shape, dtype, is_variable = self._join_specs(0)
         _, owners, firsts, counts, _ = (column[which] for column in self.rows)
@@ -236,7 +247,7 @@ def _entry_spec(spec: ArraySpec) -> ArraySpec:
 
 
 def _are_joinable(one: DType, other: DType) -> bool:
-    """Whether they have a common type, short of turning numbers into text."""
+    """Return whether they have a common type, short of turning numbers into text."""
     if one.names and one.names == other.names:
         return all(
             one[name].shape == other[name].shape and _are_joinable(one[name].base, other[name].base)
@@ -247,7 +258,7 @@ def _are_joinable(one: DType, other: DType) -> bool:
 
 
 def _holds(common: DType, dtype: DType) -> bool:
-    """Whether no value changes: numpy also promotes integers to floats with too few digits."""
+    """Return whether no value changes. numpy also promotes integers to floats that round them."""
     if dtype.names:
         return all(_holds(common[name].base, dtype[name].base) for name in dtype.names)
     if dtype.kind in "iu" and common.kind in "fc":

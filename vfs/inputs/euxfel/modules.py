@@ -3,7 +3,8 @@
 import hashlib
 import importlib.util
 from collections import Counter
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable
+from functools import partial
 from math import prod
 
 import numpy as np
@@ -13,7 +14,6 @@ from vfs.arrays.array import Array, Shape, entries_of
 from vfs.base.errors import InputError, UsageError
 from vfs.base.extras import install_command
 from vfs.base.problems import Problem
-from vfs.base.spec import ArraySpec
 from vfs.detectors.geometry import (
     Geometry,
     distance_in,
@@ -22,277 +22,279 @@ from vfs.detectors.geometry import (
     place_tiles,
 )
 from vfs.inputs.context import Context
-from vfs.inputs.euxfel.alignment import Alignment, alignment_of, module_sources
+from vfs.inputs.euxfel.alignment import alignment_of, module_sources
+from vfs.inputs.euxfel.companions import MASK, with_companions
 from vfs.inputs.euxfel.detectors import Detector
-from vfs.inputs.euxfel.key import Key
-from vfs.inputs.euxfel.pulses import pulses_of, why_no_pulses, with_pulses
+from vfs.inputs.euxfel.pulses import why_no_pulses, with_pulses
 from vfs.inputs.euxfel.run import Run
-from vfs.inputs.euxfel.source import describe_stored
+from vfs.inputs.euxfel.source import stored_metadata
 from vfs.inputs.euxfel.stacked import Gaps, Stacked
 from vfs.inputs.euxfel.trains import train_ranges
 from vfs.inputs.saved_text import decode_saved
-from vfs.model import (
+from vfs.model.group import DetectorFrames, Group
+from vfs.model.variable import (
     Description,
-    DetectorGroup,
-    KeyVariable,
-    PlainVariable,
-    Scope,
-    Seams,
-    Shots,
-    TrainIndex,
+    Kind,
+    Metadata,
+    Trains,
     Variable,
     describe_extent,
     describe_key,
 )
+from vfs.steps.derivation import StepError
 from vfs.storage.input_file import Origin
 
 MAX_GEOMETRY_BYTES = 2**20
 _ONCE = ("image.pulseId", "image.trainId")
 
 
-class _StackedKey(KeyVariable):
-    """One key of all modules: end to end along the slow axis, if it holds images."""
+# Given a module's entry, it returns before which axis the modules come, and the entry that results.
+# With no such axis, one module's values stand for all.
+_Layout = Callable[[Detector, Shape], tuple[int | None, Shape]]
 
-    _array_type = Stacked
 
-    def __init__(self, run: Run, detector: Detector, name: str) -> None:
-        super().__init__(run.context, detector.name, name, run.trains.ids)
-        self.describe = self._describe
-        self.geometry = geometry_for(run.context, detector)
+def _end_to_end(detector: Detector, entry: Shape) -> tuple[int | None, Shape]:
+    """Lay images end to end along their slow axis. Anything else gets an axis for the modules."""
+    modules = len(detector.numbers)
+    if len(entry) < 2:
+        return 0, (modules, *entry)
+    return len(entry) - 2, (*entry[:-2], modules * entry[-2], entry[-1])
+
+
+def _by_frame(detector: Detector, entry: Shape) -> tuple[int | None, Shape]:
+    """Put the modules first in each frame, as CXI does. A JUNGFRAU's entry has several frames."""
+    axis = min(len(entry), detector.kind.family.has_cells)
+    return axis, (*entry[:axis], len(detector.numbers), *entry[axis:])
+
+
+def _shared(detector: Detector, entry: Shape) -> tuple[int | None, Shape]:
+    """Take the values of the first module that has the train."""
+    return None, entry
+
+
+class _StackedKey:
+    """Makes the variables of one key of all modules: the whole key, and each train.
+
+    With `as_mask`, its values only tell where a module lacks the train.
+    """
+
+    def __init__(
+        self, run: Run, detector: Detector, name: str, layout: _Layout, *, as_mask: bool = False
+    ) -> None:
         self._run = run
         self._detector = detector
-        self._complete: tuple[Alignment, Stacked] | None = None
-
-    def _layout(self, entry: Shape) -> tuple[int | None, Shape]:
-        """Before which axis of a module's entry the modules come, and the entry that results."""
-        modules = len(self._detector.numbers)
-        if self.name in _ONCE:
-            return None, entry
-        if len(entry) < 2:
-            return 0, (modules, *entry)
-        return len(entry) - 2, (*entry[:-2], modules * entry[-2], entry[-1])
-
-    def _entry(self, keys: Mapping[int, Key]) -> ArraySpec:
+        self._name = name
+        self._what = detector.name, name, layout.__name__, as_mask, len(detector.numbers)
+        self._alignment = alignment = alignment_of(run, detector, name.partition(".")[0])
+        self._keys = keys = alignment.keys(name)
         holders = [key for key in keys.values() if len(key.rows.counts)] or keys.values()
-        return Counter(key.entry_spec for key in holders).most_common(1)[0][0]
+        entry = Counter(key.entry_spec for key in holders).most_common(1)[0][0]
+        axis, shape = layout(detector, entry.shape)
+        shape = (alignment.trains.entries, *shape)
 
-    @property
-    def _stack(self) -> tuple[Alignment, Stacked]:
-        """Looked up anew for as long as a file is missing, since that may come back."""
-        if self._complete:
-            return self._complete
-        alignment = alignment_of(self._run, self._detector, self.name.partition(".")[0])
-        entry = self._entry(alignment.keys(self.name))
-        axis, shape = self._layout(entry.shape)
-        shape = (alignment.trains.starts.item(-1), *shape)
-        stack = alignment, self._array_type(alignment, self.name, entry, axis, shape)
-        self._complete = stack if alignment.is_complete else None
-        return stack
+        def gaps(dtype: str) -> Array:
+            return Gaps(alignment, name, entry._replace(dtype=np.dtype(dtype)), axis, shape)
 
-    @property
-    def origin(self) -> Origin:
-        return self._detector.origin
+        self._whole = gaps("<u4") if as_mask else Stacked(alignment, name, entry, axis, shape)
+        # Floats say it themselves, with NaN.
+        has_gaps = axis is not None and entry.dtype.kind in "biu" and not as_mask
+        self._gaps = gaps("?") if has_gaps else None
 
-    @property
-    def recipe(self) -> Hashable:
-        return self._what, self._stack[0].digest
-
-    @property
-    def _what(self) -> Hashable:
-        return self.source, self.name, type(self).__name__, len(self._detector.numbers)
-
-    @property
-    def spec(self) -> ArraySpec:
-        return self._stack[1].spec
-
-    @property
-    def is_uniform(self) -> bool:
-        return self._stack[0].is_complete
-
-    def check_complete(self) -> None:
-        self._stack[0].check_complete()
-
-    def array(self) -> Array:
-        alignment, array = self._stack
-        alignment.check_complete()
-        return array
-
-    def trains(self) -> TrainIndex:
-        return self._stack[0].trains
-
-    def train(self, train_id: int, copy: int = 1) -> Variable | None:
-        alignment, whole = self._stack
-        trains = alignment.trains
-        if copy != 1:
-            return None
-        if (row := trains.row_of(train_id)) is None:
-            for key in alignment.keys(self.name).values():
-                key.train(train_id)  # which raises if it may be in a file that doesn't answer
-            return None
-        array = entries_of(whole, trains.starts.item(row), trains.counts.item(row))
-        origin, recipe = Origin.of(alignment.files_of(row)), (self._what, alignment.recipe_of(row))
-        train = PlainVariable(
-            Scope.TRAIN, array.spec, lambda: array, origin, recipe, self.cache, train_id
+    def variable(self) -> Variable:
+        alignment, run, detector = self._alignment, self._run, self._detector
+        failures = (error for each in alignment.sources.values() for _, error in each.unreachable)
+        all_rows = slice(0, len(alignment.trains.ids))
+        trains = Trains(
+            lambda: alignment.trains,
+            self._train,
+            self._listed_ids,
+            run.trains.ids,
+            alignment.is_complete,
         )
-        return self.own(train, train_id, copy)
+        return Variable(
+            self._whole.spec,
+            self._array,
+            detector.origin,
+            (self._what, alignment.digest),
+            run.context,
+            Kind.KEY,
+            self._name,
+            detector.name,
+            metadata=self._metadata,
+            absent=partial(self._absent, all_rows) if self._gaps else None,
+            trains=trains,
+            find_boundaries=alignment.boundaries,
+            incomplete=next(failures, None),
+            geometry=geometry_for(run.context, detector),
+        )
 
     def sibling(self, name: str) -> Variable | None:
-        run, detector, key = self._run, self._detector, f"{self.name.rpartition('.')[0]}.{name}"
-        if self._stack[0].keys(key):
-            is_selected = detector.selects(run.selection.patterns, key)
-            return _StackedKey(run, detector, key) if is_selected else None
-        is_filled_with_zeros = self.spec.dtype.kind in "iu" and self.name not in _ONCE
-        return (
-            _GapsKey(run, detector, self.name) if name == "mask" and is_filled_with_zeros else None
+        """Return a key of the same group. Labels are found even if `--select` leaves them out."""
+        run, detector, key = self._run, self._detector, f"{self._name.rpartition('.')[0]}.{name}"
+        if not self._alignment.keys(key):
+            return None
+        if name != MASK:
+            return _StackedKey(run, detector, key, _shared).variable()
+        if not detector.selects(run.selection.patterns, key):
+            raise StepError(f"--select leaves out {key}, which it needs")
+        return _StackedKey(run, detector, key, _end_to_end).variable()
+
+    def _array(self) -> Array:
+        self._alignment.check_complete()
+        return self._whole
+
+    def _entries(self, array: Array, rows: slice) -> Array:
+        first, end = self._alignment.trains.starts[[rows.start, rows.stop]].tolist()
+        return entries_of(array, first, end - first)
+
+    def _absent(self, rows: slice) -> Array | None:
+        assert self._gaps
+        if self._alignment.has_module[:, rows].all():
+            return None
+        return self._entries(self._gaps, rows)
+
+    def _train(self, train_id: int, copy: int) -> Variable | None:
+        alignment, run = self._alignment, self._run
+        if copy != 1:
+            return None
+        row = alignment.trains.row_of(train_id)
+        if row is None:
+            for key in self._keys.values():
+                key.train(train_id)  # which raises if it may be in a file that doesn't answer
+            return None
+        rows = slice(row, row + 1)
+        array = self._entries(self._whole, rows)
+        return Variable(
+            array.spec,
+            lambda: array,
+            Origin.of(alignment.files_of(row)),
+            (self._what, alignment.recipe_of(row)),
+            run.context,
+            Kind.TRAIN,
+            self._name,
+            self._detector.name,
+            metadata=self._metadata,
+            absent=partial(self._absent, rows) if self._gaps else None,
+            train_id=train_id,
+            geometry=geometry_for(run.context, self._detector),
         )
 
-    def listed_train_ids(self) -> NDArray[np.uint64]:
-        alignment = self._stack[0]
-        unknown = [
-            np.setdiff1d(key.listed_train_ids(), key.rows.train_ids)
-            for key in (() if alignment.is_complete else alignment.keys(self.name).values())
-        ]
-        ids = alignment.trains.ids
-        return np.unique(np.concatenate([ids, *unknown])) if unknown else ids
+    def _listed_ids(self) -> NDArray[np.uint64]:
+        ids = self._alignment.trains.ids
+        if self._alignment.is_complete:
+            return ids
+        keys = self._keys.values()
+        unknown = [np.setdiff1d(key.listed_train_ids(), key.rows.train_ids) for key in keys]
+        return np.unique(np.concatenate([ids, *unknown]))
 
-    def seams(self) -> Seams:
-        return self._stack[0].seams()
-
-    def _describe(self) -> Description:
-        described, first = describe_key(self), next(iter(self._stack[0].keys(self.name).values()))
-        stored = describe_stored(self._run.context, first.path, first.origin)
-        del stored["hdf5_path"]
-        return described | stored | {"files": [file.path for file in self.origin.files]}
+    def _metadata(self) -> Metadata:
+        first, extent = next(iter(self._keys.values())), describe_key(self.variable())
+        metadata = stored_metadata(self._run.context, first.path, first.origin, extent)
+        facts = {name: fact for name, fact in metadata.facts.items() if name != "hdf5_path"}
+        files = [file.path for file in self._detector.origin.files]
+        return metadata._replace(facts=facts | {"files": files})
 
 
-class _KeyByFrame(_StackedKey):
-    """As CXI has it: the modules come first in a frame. A JUNGFRAU's entry has several frames."""
-
-    def _layout(self, entry: Shape) -> tuple[int | None, Shape]:
-        axis = min(len(entry), self._detector.kind.family.has_cells)
-        return axis, (*entry[:axis], len(self._detector.numbers), *entry[axis:])
-
-
-class _GapsKey(_StackedKey):
-    """Stands in for the mask of a key that has none."""
-
-    _array_type = Gaps
-
-    def _entry(self, keys: Mapping[int, Key]) -> ArraySpec:
-        return super()._entry(keys)._replace(dtype=np.dtype("<u4"))
+def detector_key(run: Run, detector: Detector, name: str) -> Variable:
+    """Return one of `detector_key_names` as a key of the source `modules`."""
+    stacked = _StackedKey(run, detector, name, _shared if name in _ONCE else _end_to_end)
+    key = with_companions(stacked.variable(), stacked.sibling)
+    return with_pulses(run.context, detector.first_source, key)
 
 
-class _GapsByFrame(_GapsKey, _KeyByFrame):
-    """The same, as CXI has it."""
+def detector_key_names(run: Run, detector: Detector) -> list[str]:
+    """Return the selected keys of the source `modules`. The first call scans all its modules."""
+    patterns = run.selection.patterns
+    return [name for name in _keys_with_numbers(run, detector) if detector.selects(patterns, name)]
 
 
-class _SharedKey(_StackedKey):
-    """A key on which the modules have been found to agree."""
+def _keys_with_numbers(run: Run, detector: Detector) -> list[str]:
+    sources = module_sources(run, detector).values()
+    names: dict[str, bool] = {}
+    for source in sources:
+        for name in (name for name in source.key_names if name not in names):
+            entry = source.key(name).entry_spec
+            names[name] = entry.dtype.kind in "biufc" and prod(entry.shape) > 0
+    for source in () if names else sources:
+        source.check_complete()
+    return sorted(name for name, has_numbers in names.items() if has_numbers)
 
-    def _layout(self, entry: Shape) -> tuple[int | None, Shape]:
-        return None, entry
+
+def as_whole_detector(group: Group, run: Run, detector: Detector) -> Group:
+    """Return the group of the source `modules`, with all that a whole detector has."""
+    geometry = geometry_for(run.context, detector)
+    lost = sorted(file.path for file in run.unreadable)
+    return group._replace(
+        recipe=(detector.name, run.selection.digest, *lost, geometry and geometry.digest),
+        describe=partial(_describe, run, detector),
+        detector_frames=partial(_frames, run, detector),
+        geometry=geometry,
+    )
 
 
-class WholeDetector(DetectorGroup):
-    """The source `modules`. Its modules are scanned only when it is entered."""
+def _frames(run: Run, detector: Detector) -> DetectorFrames:
+    names, family = _keys_with_numbers(run, detector), detector.kind.family
+    alignment = alignment_of(run, detector, family.group)
 
-    has_index_groups = True
+    def key(short_name: str, layout: _Layout, *, as_mask: bool = False) -> Variable | None:
+        name = detector.key(short_name)
+        if name not in names:
+            return None
+        stacked = _StackedKey(run, detector, name, layout, as_mask=as_mask)
+        return with_pulses(run.context, detector.first_source, stacked.variable())
 
-    def __init__(self, run: Run, detector: Detector) -> None:
-        self.geometry = geometry = geometry_for(run.context, detector)
-        lost = sorted(file.path for file in run.unreadable)
-        recipe = detector.name, run.selection.digest, *lost, geometry and geometry.digest
-        super().__init__(run.context, detector.name, detector.origin, recipe)
-        self.describe = self._describe
-        self._run = run
-        self._detector = detector
+    alignment.check_complete()
+    pixels = key(family.pixels, _by_frame)
+    if pixels is None or len(pixels.spec.shape) < 4 + family.has_cells:
+        cause = f"{detector.name} has no images as {detector.key(family.pixels)}"
+        raise InputError(detector.origin.files[0].path, cause)
+    mask = key(MASK, _by_frame) or key(family.pixels, _by_frame, as_mask=True)
+    assert mask
+    labels = {family.shot: key(family.shot, _shared), "cellId": key(family.cell, _by_frame)}
+    has_frames = [bool(has.any()) for has in alignment.has_module]
+    return DetectorFrames(
+        pixels,
+        mask,
+        key("gain", _by_frame),
+        {name: label for name, label in labels.items() if label},
+        pixels.spec.shape[1] if family.has_cells else None,
+        dict(zip(detector.numbers, has_frames, strict=True)),
+    )
 
-    def check_complete(self) -> None:
-        for source in module_sources(self._run, self._detector).values():
-            source.check_complete()
 
-    def members(self) -> Mapping[str, KeyVariable]:
-        run, detector = self._run, self._detector
-        return {
-            name: self._key(_StackedKey, name)
-            for name in self._key_names()
-            if detector.selects(run.selection.patterns, name)
-        }
-
-    def shots(self) -> Shots:
-        run, detector, names = self._run, self._detector, self._key_names()
-        family = detector.kind.family
-
-        def key(kind: type[_StackedKey], name: str) -> KeyVariable | None:
-            name = detector.key(name)
-            return self._key(kind, name) if name in names else None
-
-        self.check_complete()
-        pixels, mask = key(_KeyByFrame, family.pixels), key(_KeyByFrame, "mask")
-        if pixels is None or len(pixels.spec.shape) < 4 + family.has_cells:
-            cause = f"{self.name} has no images as {detector.key(family.pixels)}"
-            raise InputError(self.origin.files[0].path, cause)
-        labels = {family.shot: key(_SharedKey, family.shot)}
-        labels["cellId"] = key(_KeyByFrame, family.cell)
-        has_module = alignment_of(run, detector, family.group).has_module
-        return Shots(
-            pixels,
-            mask or self._key(_GapsByFrame, pixels.name),
-            key(_KeyByFrame, "gain"),
-            {name: label for name, label in labels.items() if label},
-            pixels.spec.shape[1] if family.has_cells else None,
-            {n: bool(has.any()) for n, has in zip(detector.numbers, has_module, strict=True)},
-        )
-
-    def _key(self, kind: type[_StackedKey], name: str) -> KeyVariable:
-        run, detector = self._run, self._detector
-        pulses = pulses_of(run.context, detector.first_source, name)
-        return with_pulses(kind(run, detector, name), pulses)
-
-    def _key_names(self) -> list[str]:
-        """Of the keys with numbers that any module has."""
-        names: dict[str, bool] = {}
-        for source in module_sources(self._run, self._detector).values():
-            for name in (name for name in source.key_names if name not in names):
-                entry = source.key(name).entry_spec
-                names[name] = entry.dtype.kind in "biufc" and prod(entry.shape) > 0
-        if not names:
-            self.check_complete()
-        return sorted(name for name, has_numbers in names.items() if has_numbers)
-
-    def _describe(self) -> Description:
-        self.check_complete()
-        detector = self._detector
-        alignment = alignment_of(self._run, detector, detector.kind.family.group)
-        ids, is_lost = alignment.trains.ids, alignment.is_lost
-        lacking = {
-            number: train_ranges(ids[~has & ~is_lost])
-            for number, has in zip(detector.numbers, alignment.has_module, strict=True)
-        }
-        is_missing = ~alignment.has_module.any(axis=1) & ~is_lost.all()
-        return {
-            "source": self.name,
-            "kind": "detector",
-            "detector": detector.kind.name,
-            "modules": {number: detector.sources.get(number) for number in detector.numbers},
-            "missing_modules": np.array(detector.numbers)[is_missing].tolist(),
-            "missing_trains": {number: trains for number, trains in lacking.items() if trains},
-            "unreadable_trains": train_ranges(ids[is_lost]),
-            "disagreeing_trains": train_ranges(alignment.disagreeing),
-            "keys": {name: describe_extent(key) for name, key in self.members().items()},
-            "files": [file.path for file in self.origin.files],
-        }
+def _describe(run: Run, detector: Detector) -> Description:
+    alignment = alignment_of(run, detector, detector.kind.family.group)
+    alignment.check_complete()
+    ids, is_lost = alignment.trains.ids, alignment.is_lost
+    lacking = {
+        number: train_ranges(ids[~has & ~is_lost])
+        for number, has in zip(detector.numbers, alignment.has_module, strict=True)
+    }
+    is_missing = ~alignment.has_module.any(axis=1) & ~is_lost.all()
+    keys = {name: detector_key(run, detector, name) for name in detector_key_names(run, detector)}
+    return {
+        "source": detector.name,
+        "kind": "detector",
+        "detector": detector.kind.name,
+        "modules": {number: detector.sources.get(number) for number in detector.numbers},
+        "missing_modules": np.array(detector.numbers)[is_missing].tolist(),
+        "missing_trains": {number: trains for number, trains in lacking.items() if trains},
+        "unreadable_trains": train_ranges(ids[is_lost]),
+        "disagreeing_trains": train_ranges(alignment.disagreeing),
+        "keys": {name: describe_extent(key) for name, key in keys.items()},
+        "files": [file.path for file in detector.origin.files],
+    }
 
 
 def geometry_for(context: Context, detector: Detector) -> Geometry | None:
-    """That of --geometry, if it is of this detector."""
+    """Return the geometry of --geometry, if it is of this detector."""
     geometry = context.once(_read_geometry)
     kind = detector.kind.name, len(detector.numbers)
     return geometry if geometry and (geometry.kind, geometry.shape[0]) == kind else None
 
 
 def check_detector_options(context: Context, run: Run | None) -> None:
-    """At open: raise UsageError for options that suit no detector. `run` is the top one."""
+    """Raise UsageError for options that suit no detector. `run` is the one that is mounted."""
     options, geometry = context.options, context.once(_read_geometry)
     if geometry is None and (options.distance or options.photon_energy):
         raise UsageError("--distance and --photon-energy complete a geometry; give --geometry too")

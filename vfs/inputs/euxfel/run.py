@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
@@ -11,12 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vfs.base.errors import is_transient
-from vfs.base.problems import Problem
 from vfs.inputs.context import Context
 from vfs.inputs.euxfel.detectors import find_detectors
 from vfs.inputs.euxfel.files import RunFile, SourceEntry, UnreadFile
 from vfs.inputs.euxfel.jobs import read_metadata, read_times
-from vfs.inputs.euxfel.select import Selection, match_sources
+from vfs.inputs.euxfel.matching import match_sources
+from vfs.inputs.euxfel.select import Selection
 from vfs.inputs.euxfel.source import Source
 from vfs.inputs.filenames import file_facts
 from vfs.storage.input_file import InputFile, Origin
@@ -100,7 +100,7 @@ class Run:
         return 1200 * (len(self.recorded) + len(self.recorded_sources)) + 32 * places + 18 * trains
 
     def once(self, make: "Callable[[Run], T]") -> T:
-        """What `make` makes of the run, kept for as long as the run is."""
+        """Return what `make` makes of the run, which is kept for as long as the run is."""
         if make not in self._made:
             self._made.setdefault(make, make(self))
         made: T = self._made[make]
@@ -113,7 +113,7 @@ class Run:
         return _all_trains(self.recorded)
 
     def listed_train_ids(self) -> NDArray[np.uint64]:
-        """With those that unread files are known to have had: better an error than a gap."""
+        """Return the train IDs, with those of unreadable files, so that opening those fails."""
         known = [self.selection.trains_in(file.summary) for file in self.unread]
         return np.unique(np.concatenate([self.trains.ids, *known])) if known else self.trains.ids
 
@@ -156,7 +156,7 @@ class Run:
         return self.context.storage.run(self.files[0].file, read_metadata, self.context.policy)
 
     def times(self) -> NDArray[np.uint64]:
-        """Nanoseconds since 1970 for each of `trains`, or 0. Opens no more files than it needs."""
+        """Return nanoseconds since 1970 for each of `trains`, or 0. It opens few files."""
         times = np.zeros(len(self.trains.ids), np.uint64)
         if not len(times):
             return times
@@ -212,7 +212,7 @@ def _group_by_source(files: Sequence[RunFile]) -> dict[str, SourceEntry]:
 
 
 def _narrowed(entry: SourceEntry, selection: Selection) -> SourceEntry:
-    """To the files with wanted trains. One always stays, to tell the source's keys."""
+    """Keep only the files with selected trains. One always stays, to tell the source's keys."""
     if selection.takes_all_trains:
         return entry
     files = [file for file in entry.files if len(selection.trains_in(file.summary))] or entry.files[
@@ -235,7 +235,7 @@ def _all_trains(files: Sequence[RunFile]) -> Trains:
 
 
 def auxiliary_run(run: Run) -> Run | None:
-    """The REDUCTION and ERRATA sources of the run's selected files, as a run of their own.
+    """Return the REDUCTION and ERRATA sources of the run's selected files as a run.
 
     As in EXtra-data, one is AGGREGATOR@NAME unless a single aggregator has it, beside the source
     that it is about.
@@ -246,14 +246,14 @@ def auxiliary_run(run: Run) -> Run | None:
     for file, _, summary in holders:
         real = tuple(name for _, name in summary.sources)
         for _, name in summary.auxiliary:
-            aggregators.setdefault(name, set()).add(_aggregator(file))
+            aggregators.setdefault(name, set()).add(aggregator_of(file))
             if name.endswith(real) and "@" not in name:
                 beside_their_source.add(name)
 
     plain = {name for name in beside_their_source if len(aggregators[name]) == 1}
 
     def named(file: RunFile) -> RunFile:
-        prefix = f"{_aggregator(file.file) or ''}@"
+        prefix = f"{aggregator_of(file.file) or ''}@"
         sources = tuple(
             (section, name if name in plain else prefix + name)
             for section, name in file.summary.auxiliary
@@ -269,55 +269,5 @@ def auxiliary_run(run: Run) -> Run | None:
     )
 
 
-def merge_runs(
-    raw: Run | None,
-    proc: Run | None,
-    lost: Iterable[InputFile],
-    open_run: Callable[[Context, str, Sequence[RunFile]], Run],
-) -> Run | None:
-    """As in EXtra-data's default, a name that raw has, legacy or not, means raw's data.
-
-    `lost` are raw's unreadable files.
-    """
-    if proc is None:
-        return raw
-    raw_files = raw.recorded if raw else []
-    taken = {*raw.recorded_sources, *raw.recorded_legacy} if raw else set()
-    taken |= _names_in_doubt(proc, raw_files, lost)
-    extra = []
-    for file in proc.recorded:
-        summary = file.summary
-        sources = tuple(source for source in summary.sources if source[1] not in taken)
-        # A link to a name that raw took would lead to other data than it does in proc.
-        legacy = tuple(link for link in summary.legacy if taken.isdisjoint(link))
-        if sources:
-            extra.append(file.with_summary(summary._replace(sources=sources, legacy=legacy)))
-    if raw or extra:
-        extra += [f for f in proc.recorded if isinstance(f, UnreadFile) and not f.summary.sources]
-    if not extra:
-        return raw
-    return open_run(proc.context, (raw or proc).directory, [*raw_files, *extra]) if taken else proc
-
-
-def _names_in_doubt(proc: Run, readable: Iterable[RunFile], lost: Iterable[InputFile]) -> set[str]:
-    """Corrected data must not take a raw source's place because all its files are unreadable."""
-    silent = {_aggregator(file): file for file in lost}
-    for each in readable:
-        if not isinstance(each, UnreadFile):
-            silent.pop(_aggregator(each.file), None)
-    silent.pop(None, None)
-    in_doubt = set()
-    for file, _, summary in proc.recorded:
-        if unreadable := silent.get(_aggregator(file)):
-            names = [*(name for _, name in summary.sources), *(old for old, _ in summary.legacy)]
-            for name in names:
-                if "/CORR/" not in name:  # the facility gives such names to corrected data alone
-                    in_doubt.add(name)
-                    cause = "this unreadable file may hold the source"
-                    consequence = "proc's source of that name is only under proc/"
-                    proc.context.problems.add(Problem(unreadable.path, cause, consequence, name))
-    return in_doubt
-
-
-def _aggregator(file: InputFile) -> object:
+def aggregator_of(file: InputFile) -> object:
     return file_facts(file.name)["aggregator"]

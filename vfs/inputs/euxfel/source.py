@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -29,7 +30,7 @@ from vfs.inputs.euxfel.jobs import (
 from vfs.inputs.euxfel.key import Key, Rows, rows_of_file, sorted_rows
 from vfs.inputs.euxfel.select import Selection
 from vfs.inputs.euxfel.trains import Range, train_ranges
-from vfs.model import Description, PlainVariable, Scope, Variable, type_name
+from vfs.model.variable import Description, Kind, Metadata, Variable, type_name
 from vfs.storage.input_file import Origin
 
 T = TypeVar("T")
@@ -41,7 +42,7 @@ _LEFT_OUT = "they are left out"
 class Source:
     """The index of one source. Making it scans all the source's files.
 
-    `key_names` is sorted, and fit for paths.
+    `key_names` has the selected keys. They are sorted, and fit for paths.
     """
 
     def __init__(
@@ -78,10 +79,8 @@ class Source:
         for rows in self._rows.values():
             self._report_repeats(rows)
         by_path = {path: (section, path) for section, path in self._specs}
-        self._places = {
-            key: by_path[path] for key, path in key_names(by_path).items() if self._selects(key)
-        }
-        self.key_names = self._places.keys()
+        self._places = {key: by_path[path] for key, path in key_names(by_path).items()}
+        self.key_names = dict.fromkeys(filter(self._selects, self._places)).keys()
         self.scanned_at = time.monotonic()
 
     @property
@@ -102,21 +101,22 @@ class Source:
             raise error.copy()
 
     def rows_of(self, group: str) -> Rows:
-        """Of an index group, with the further copies of repeated trains."""
+        """Return the rows of an index group, with the further copies of repeated trains."""
         return self._rows.get(group) or sorted_rows([])
 
     def losses_of(self, group: str) -> list[tuple[Sequence[Range], InputError]]:
-        """The trains that an index group may lack because of a fault."""
+        """Return the trains that an index group may lack because of a fault."""
         return [(trains, error) for of, trains, error in self._losses if of in (None, group)]
 
-    def full_key(self, name: str) -> str | None:
-        """The key that a name means: a control key may go without its `.value`."""
-        if name in self._places:
+    def full_key(self, name: str, *, is_selected: bool = True) -> str | None:
+        """Return the key that a name means. A control key may go without its `.value`."""
+        names = self.key_names if is_selected else self._places
+        if name in names:
             return name
-        return f"{name}.value" if self.is_control and f"{name}.value" in self._places else None
+        return f"{name}.value" if self.is_control and f"{name}.value" in names else None
 
     def key(self, name: str) -> Key:
-        """Reads nothing, but may block: the first call checks the index against each file."""
+        """Return a key's index. The first call checks it against each file's scan, and blocks."""
 
         def weigh(key: Key) -> int:
             is_shared = key.rows is self._rows[group_of(*self._places[name])]
@@ -233,10 +233,10 @@ class Source:
         )
 
     def run_values(self) -> dict[str, Variable]:
-        return self._cached(None, self._scan_run_values, lambda values: 1200 * len(values))
+        return self._cached(None, self._scan_run_values, lambda values: 2000 * len(values))
 
     def _scan_run_values(self) -> dict[str, Variable]:
-        """From the first file that has them: they are recorded once, and repeated in each."""
+        """Read the RUN values from the first file that has them, since each file repeats them."""
         if not self._with_run_values:
             return {}
         context, (file, origin, _) = self._context, self._with_run_values[0]
@@ -250,40 +250,43 @@ class Source:
                 context.problems.add(problem)
                 continue
             dataset = context.dataset(file, f"RUN/{self.name}/{path}", spec)
-            values[name] = _run_value(context, dataset, origin, {"source": self.name, "key": name})
+            values[name] = _run_value(context, dataset, origin, self.name, name)
         return values
 
 
-def _run_value(context: Context, dataset: Dataset, origin: Origin, names: Description) -> Variable:
+def _run_value(
+    context: Context, dataset: Dataset, origin: Origin, source: str, name: str
+) -> Variable:
     array = dataset if dataset.shape else Window(dataset, 0, (1,))
-
-    def describe() -> Description:
-        extent = {"dtype": type_name(array.spec), "entry_shape": array.shape[1:]}
-        return names | extent | describe_stored(context, dataset.path, origin)
-
-    return PlainVariable(
-        Scope.TRAIN,
+    extent = {"dtype": type_name(array.spec), "entry_shape": array.shape[1:]}
+    facts = {"source": source, "key": name} | extent
+    metadata = partial(stored_metadata, context, dataset.path, origin, facts)
+    return Variable(
         array.spec,
         lambda: array,
         origin,
         dataset.path,
-        context.cache,
-        None,
-        describe,
+        context,
+        Kind.TRAIN,
+        name,
+        source,
+        metadata=metadata,
     )
 
 
-def describe_stored(context: Context, path: str, origin: Origin) -> Description:
-    """The units, attributes and place of a key or a RUN value."""
+def stored_metadata(context: Context, path: str, origin: Origin, facts: Description) -> Metadata:
+    """Return the units, attributes and place of a key or a RUN value, after these other facts."""
     attributes = context.storage.run(origin.files[0], read_key_attributes, path, context.policy)
-    prefix = "μ" if (symbol := attributes.get("metricPrefixSymbol")) == "u" else symbol
-    return {
-        "units": _prefixed(prefix, attributes.get("unitSymbol")),
+    symbol = attributes.get("metricPrefixSymbol")
+    units = _prefixed("μ" if symbol == "u" else symbol, attributes.get("unitSymbol"))
+    stored = {
+        "units": units,
         "units_name": _prefixed(attributes.get("metricPrefixName"), attributes.get("unitName")),
         "attributes": attributes,
         "hdf5_path": path,
         "files": [file.path for file in origin.files],
     }
+    return Metadata(units, attributes, facts | stored)
 
 
 def _prefixed(prefix: object, unit: object) -> str | None:

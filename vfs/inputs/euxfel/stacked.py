@@ -94,11 +94,11 @@ class Stacked(Array):
 
 
 class Gaps(Stacked):
-    """A mask for data that has none: all ones where a module lacks the train."""
+    """A mask that is true, or all ones, where a module lacks the train."""
 
     def _parts_of(self, row: int) -> list[Array]:
         self._alignment.check_train(row)
         shape, dtype, _ = self._entry
         spec = ArraySpec((self._alignment.trains.counts.item(row), *shape), dtype)
-        gap = b"\xff" * dtype.itemsize
+        gap = (~np.zeros((), dtype)).tobytes()
         return [Constant(spec, b"" if has else gap) for has in self._alignment.has_module[:, row]]

@@ -1,224 +1,141 @@
-"""A run's sources, keys, RUN values and aliases as the model's groups and variables."""
+"""The keys of a run's sources as variables."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Collection
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from vfs.arrays.array import Array
-from vfs.base.spec import ArraySpec
-from vfs.inputs.euxfel.aliases import Aliases
-from vfs.inputs.euxfel.jobs import CONTROL
-from vfs.inputs.euxfel.key import Key
-from vfs.inputs.euxfel.modules import WholeDetector
-from vfs.inputs.euxfel.pulses import pulses_of, with_pulses
+from vfs.inputs.euxfel.alignment import module_sources
+from vfs.inputs.euxfel.companions import MASK, with_companions
+from vfs.inputs.euxfel.modules import detector_key, detector_key_names
+from vfs.inputs.euxfel.pulses import with_pulses
 from vfs.inputs.euxfel.run import Run
-from vfs.inputs.euxfel.source import describe_stored
-from vfs.model import (
-    Description,
-    Group,
-    KeyGroup,
-    KeyVariable,
-    LazyMembers,
-    Seams,
-    TrainIndex,
-    Variable,
-    describe_extent,
-    describe_key,
-)
-from vfs.storage.input_file import Origin
+from vfs.inputs.euxfel.source import stored_metadata
+from vfs.model.trains import FileBoundaries
+from vfs.model.variable import Kind, Metadata, Trains, Variable, describe_key
 
 _BYTES_PER_RANGE = 120
 _QUICK_ROWS = 20_000  # joined in a millisecond or so
 
 
-def source_group(run: Run, name: str) -> KeyGroup:
-    """One of `run.sources` or `run.detectors`."""
+class Keys(NamedTuple):
+    """The selected keys of a source, or of a whole detector."""
+
+    names: Collection[str]
+    load: Callable[[str], Variable]
+    has_short_names: bool = False  # whether a key may go without its `.value`
+
+    def full_name(self, name: str) -> str | None:
+        """Return the key that a name means."""
+        if name in self.names:
+            return name
+        return f"{name}.value" if self.has_short_names and f"{name}.value" in self.names else None
+
+
+def keys_of(run: Run, name: str) -> Keys:
+    """Return the keys of one of `run.sources` or `run.detectors`. The first call scans it."""
+    if detector := run.detectors.get(name):
+        return Keys(detector_key_names(run, detector), partial(detector_key, run, detector))
+    source = run.source(name)
+    if not source.key_names:
+        source.check_complete()
+    return Keys(source.key_names, partial(_recorded_key, run, name), source.is_control)
+
+
+def check_source(run: Run, name: str) -> None:
+    """Raise if a file that can't be read just now may hold more of a source or a detector."""
     detector = run.detectors.get(name)
-    return WholeDetector(run, detector) if detector else _RecordedSource(run, name)
+    for source in module_sources(run, detector).values() if detector else [run.source(name)]:
+        source.check_complete()
 
 
-class _RecordedKey(KeyVariable):
-    """A key as the run's files hold it."""
+def _recorded_key(run: Run, source: str, name: str) -> Variable:
+    recorded = _RecordedKey(run, source, name)
+    return with_pulses(run.context, source, with_companions(recorded.variable(), recorded.sibling))
+
+
+class _RecordedKey:
+    """Makes the variables of a key as the run's files hold it: the whole key, and each train."""
 
     def __init__(self, run: Run, source: str, name: str) -> None:
-        super().__init__(run.context, source, name, run.trains.ids)
-        self.describe = partial(_describe_key, run, source, name)
         self._run = run
-        self._complete: Key | None = None
-        self._trains: TrainIndex | None = None
+        self._source = source
+        self._name = name
+        self._key = run.source(source).key(name)
 
-    @property
-    def _key(self) -> Key:
-        """Looked up anew for as long as a file is missing, since that may come back."""
-        if self._complete:
-            return self._complete
-        source = self._run.source(self.source)
-        key = source.key(self.name)
-        self._complete = None if source.unreachable else key
-        return key
+    def variable(self) -> Variable:
+        key, run = self._key, self._run
+        trains = Trains(
+            lambda: key.index,
+            self._train,
+            key.listed_train_ids,
+            run.trains.ids,
+            key.is_uniform,
+            # Not a part of the whole array, which grows with each gap: a table has many keys.
+            lambda start, stop: key.joined(slice(start, stop)),
+        )
+        return Variable(
+            key.spec,
+            self._array,
+            key.origin,
+            (self._name, key.recipe),
+            run.context,
+            Kind.KEY,
+            self._name,
+            self._source,
+            metadata=self._metadata,
+            trains=trains,
+            find_boundaries=self._boundaries,
+            incomplete=key.first_failure,
+        )
 
-    @property
-    def origin(self) -> Origin:
-        return self._key.origin
+    def sibling(self, name: str) -> Variable | None:
+        """Return a key of the same group. Labels are found even if `--select` leaves them out."""
+        group, dot, _ = self._name.removesuffix(".value").rpartition(".")
+        source = self._run.source(self._source)
+        key = source.full_key(group + dot + name, is_selected=name == MASK)
+        return _RecordedKey(self._run, self._source, key).variable() if key else None
 
-    @property
-    def index_origin(self) -> Origin:
-        return self._run.sources[self.source].origin
+    def _train(self, train_id: int, copy: int) -> Variable | None:
+        found = self._key.train(train_id, copy)
+        if found is None:
+            return None
+        array, origin, recipe = found
+        return Variable(
+            array.spec,
+            lambda: array,
+            origin,
+            recipe,
+            self._run.context,
+            Kind.TRAIN,
+            self._name,
+            self._source,
+            metadata=self._metadata,
+            train_id=train_id,
+        )
 
-    @property
-    def recipe(self) -> Hashable:
-        return self.name, self._key.recipe
-
-    @property
-    def spec(self) -> ArraySpec:
-        return self._key.spec
-
-    @property
-    def entry_spec(self) -> ArraySpec:
-        return self._key.entry_spec
-
-    @property
-    def is_uniform(self) -> bool:
-        return self._key.is_uniform
-
-    def check_complete(self) -> None:
-        self._key.check_complete()
-
-    def array(self) -> Array:
+    def _array(self) -> Array:
         key = self._key
         key.check_complete()
-        return self.cache.get(
-            (self.identity, "joined"),
+        return self._run.context.cache.get(
+            (key.origin.fingerprint, key.recipe, "joined"),
             key.joined,
             lambda joined: 3000 + _BYTES_PER_RANGE * len(joined.seams),
             pinned=True,
             quick=len(key.rows.counts) <= _QUICK_ROWS,
         )
 
-    def array_of_rows(self, start: int, stop: int) -> Array:
-        # Not a part of `array`, which grows with each gap in the trains: a table has many keys.
-        return self._key.joined(slice(start, stop))
-
-    def trains(self) -> TrainIndex:
-        rows = self._key.rows
-        if self._trains is None or self._trains.ids is not rows.train_ids:
-            self._trains = TrainIndex(rows.train_ids, rows.counts)
-        return self._trains
-
-    def train(self, train_id: int, copy: int = 1) -> Variable | None:
-        return self.own(self._key.train(train_id, copy), train_id, copy)
-
-    def sibling(self, name: str) -> Variable | None:
-        group, dot, _ = self.name.removesuffix(".value").rpartition(".")
-        key = self._run.source(self.source).full_key(group + dot + name)
-        return _RecordedKey(self._run, self.source, key) if key else None
-
-    def listed_train_ids(self) -> NDArray[np.uint64]:
-        return self._key.listed_train_ids()
-
-    def seams(self) -> Seams:
+    def _boundaries(self) -> FileBoundaries:
         key = self._key
         owners = key.rows.owners
         firsts = np.flatnonzero(np.diff(owners, prepend=-1))
-        starts = TrainIndex(key.rows.train_ids, key.rows.counts).starts[np.append(firsts, -1)]
-        return Seams(starts.tolist(), [key.files[at].origin for at in owners[firsts].tolist()])
+        starts = key.index.starts[np.append(firsts, -1)].tolist()
+        return FileBoundaries(starts, [key.files[at].origin for at in owners[firsts].tolist()])
 
-
-class _RunValues(Group):
-    """The values that a source recorded once."""
-
-    def __init__(self, run: Run, source: KeyGroup) -> None:
-        super().__init__(source.cache, source.origin, source.recipe)
-        self._scanned = partial(run.source, source.name)
-
-    def members(self) -> Mapping[str, Variable]:
-        return self._scanned().run_values()
-
-    def check_complete(self) -> None:
-        self._scanned().check_complete()
-
-
-class _RecordedSource(KeyGroup):
-    """A source as the run's files hold it. It is scanned only when it is entered."""
-
-    def __init__(self, run: Run, name: str) -> None:
-        entry, legacy = run.sources[name], run.legacy_names(name)
-        recipe = name, entry.sections, entry.keys_matched_as, legacy, run.selection.digest
-        super().__init__(run.context, name, entry.origin, recipe)
-        self.has_index_groups = entry.sections != (CONTROL,)
-        self.describe = partial(_describe_source, run, name)
-        self._run = run
-
-    def check_complete(self) -> None:
-        self._run.source(self.name).check_complete()
-
-    def members(self) -> Mapping[str, KeyVariable]:
-        source = self._run.source(self.name)
-        if not source.key_names:
-            source.check_complete()
-        return LazyMembers(source.key_names, self._key)
-
-    def _key(self, name: str) -> KeyVariable:
-        pulses = pulses_of(self._run.context, self.name, name)
-        return with_pulses(_RecordedKey(self._run, self.name, name), pulses)
-
-    def columns(self) -> Mapping[str, KeyVariable]:
-        keys = self.members()
-        return {name: keys[name] for name in keys if not name.endswith(".timestamp")}
-
-    def full_name(self, name: str) -> str | None:
-        return self._run.source(self.name).full_key(name)
-
-    def run_values(self) -> Group | None:
-        has_any = self._run.source(self.name).has_run_values
-        return _RunValues(self._run, self) if has_any else None
-
-
-class AliasGroup(KeyGroup):
-    """The keys of a run that have aliases, under those."""
-
-    def __init__(self, run: Run, aliases: Aliases) -> None:
-        recipe = tuple(aliases.targets.items()), run.selection.digest
-        super().__init__(run.context, "alias", aliases.origin, recipe)
-        self.targets = aliases.targets
-        self._run = run
-
-    def members(self) -> Mapping[str, KeyVariable]:
-        found = {name: self.find(name) for name, target in self.targets.items() if target.key}
-        return {name: key for name, key in found.items() if isinstance(key, KeyVariable)}
-
-    def check_complete(self) -> None:
-        for key in self.members().values():
-            source_group(self._run, key.source).check_complete()
-
-    def find(self, alias: str) -> KeyGroup | KeyVariable | None:
-        """What one of `targets` stands for; None if the run lacks the key."""
-        name, key = self.targets[alias]
-        source = source_group(self._run, name)
-        if key is None:
-            return source
-        if key := source.full_name(key):
-            return source.members()[key]
-        source.check_complete()
-        return None
-
-
-def _describe_key(run: Run, source: str, name: str) -> Description:
-    described, key = describe_key(_RecordedKey(run, source, name)), run.source(source).key(name)
-    return described | describe_stored(run.context, key.path, key.origin)
-
-
-def _describe_source(run: Run, name: str) -> Description:
-    source = run.source(name)
-    source.check_complete()
-    keys = _RecordedSource(run, name).members()
-    return {
-        "source": name,
-        "kind": run.sources[name].sections[0].lower(),
-        "legacy_names": run.legacy_names(name),
-        "keys": {key: describe_extent(each) for key, each in keys.items()},
-        "run_keys": list(source.run_values()),
-        "files": [file.path for file in run.sources[name].origin.files],
-    }
+    def _metadata(self) -> Metadata:
+        key = self._key
+        return stored_metadata(
+            self._run.context, key.path, key.origin, describe_key(self.variable())
+        )

@@ -13,18 +13,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vfs.base.errors import UsageError
+from vfs.base.names import normalised_alias
 from vfs.base.spelling import did_you_mean
 from vfs.inputs.context import Context
-from vfs.inputs.euxfel.aliases import aliases_of, normalised
+from vfs.inputs.euxfel.aliases import aliases_of
 from vfs.inputs.euxfel.files import RunFile
 from vfs.inputs.euxfel.run import Run
 from vfs.inputs.euxfel.select import selection_in
 from vfs.inputs.euxfel.trains import TrainSet, train_ranges
-from vfs.inputs.euxfel.variables import source_group
-from vfs.model import KeyGroup, KeyVariable, type_name
+from vfs.inputs.euxfel.variables import check_source, keys_of
+from vfs.model.variable import Kind, Variable, type_name
+from vfs.steps.decoding import decoded
+from vfs.steps.derivation import StepError
 from vfs.steps.expression import Condition, Values
 from vfs.steps.registry import apply_steps
-from vfs.steps.results import StepError
 
 _TRAIN_ID = "trainId"
 
@@ -34,8 +36,9 @@ class _Unusable(Exception):
 
 
 def open_run(context: Context, directory: str, files: Sequence[RunFile]) -> Run:
-    """The run as the options select it. Raises `InputError` if a value for --where can't be read:
-    a train must never be left out for that.
+    """Return the run as the options select it.
+
+    It raises `InputError` if a value for --where can't be read: no train is left out for that.
     """
     selection = selection_in(context)
     if not selection.conditions:
@@ -57,7 +60,7 @@ def open_run(context: Context, directory: str, files: Sequence[RunFile]) -> Run:
 
 
 def _holds(condition: Condition, run: Run, flaws: list[str]) -> NDArray[np.bool_]:
-    """For each of the run's trains. What a name can't give, every train lacks."""
+    """Return for which trains the condition holds. What a name can't give, every train lacks."""
     ids = run.trains.ids
     nowhere = np.zeros(len(ids), bool)
     values: dict[str, Values] = {}
@@ -65,7 +68,7 @@ def _holds(condition: Condition, run: Run, flaws: list[str]) -> NDArray[np.bool_
     for name, at, is_compared in condition.names:
         try:
             if not is_compared:
-                present[name] = np.isin(ids, _trains_with(_find(run, name)))
+                present[name] = np.isin(ids, _trains_with(run, _find(run, name)))
             elif name == _TRAIN_ID:
                 values[name] = Values(ids)
             elif name not in values:
@@ -86,7 +89,8 @@ def _holds(condition: Condition, run: Run, flaws: list[str]) -> NDArray[np.bool_
         return nowhere
 
 
-def _find(run: Run, name: str) -> KeyGroup | KeyVariable:
+def _find(run: Run, name: str) -> str | Variable:
+    """Return the key that a name with any steps stands for, or the name of the source."""
     stem, at, steps = name.partition("@")
     try:
         return _stored(run, name)  # whose own name may hold an @
@@ -94,25 +98,23 @@ def _find(run: Run, name: str) -> KeyGroup | KeyVariable:
         if not at:
             raise
     key = _stored(run, stem)
-    if isinstance(key, KeyGroup):
+    if isinstance(key, str):
         raise _Unusable("this is a source, and only a key takes steps")
     try:
         made = apply_steps(key, steps)
     except StepError as error:
         raise _Unusable(str(error)) from None
-    if not isinstance(made, KeyVariable):
+    if made.kind is not Kind.KEY:
         raise _Unusable("this is one array for the whole run; @total gives a number an entry")
     return made
 
 
-def _stored(run: Run, name: str) -> KeyGroup | KeyVariable:
-    if target := aliases_of(run).targets.get(normalised(name)):
-        return (
-            _key(run, target.source, target.key) if target.key else source_group(run, target.source)
-        )
+def _stored(run: Run, name: str) -> str | Variable:
+    if target := aliases_of(run).targets.get(normalised_alias(name)):
+        return _key(run, target.source, target.key) if target.key else target.source
     source, _, key = name.strip("/").rpartition("/")
     if run.has_source(real := run.legacy.get(name, name)):
-        return source_group(run, real)
+        return real
     if run.has_source(real := run.legacy.get(source, source)):
         return _key(run, real, key)
     if source:
@@ -121,39 +123,43 @@ def _stored(run: Run, name: str) -> KeyGroup | KeyVariable:
             f"no such source{did_you_mean(source, sources) or did_you_mean(name, sources)}"
         )
     aliases = [alias.replace("-", "_") for alias in aliases_of(run).targets]
-    if normalised(name) in aliases_of(run).without_source:
+    if normalised_alias(name) in aliases_of(run).without_source:
         raise _Unusable(f"the run lacks the source of the alias {name}")
     remedy = 'give it with --alias, or write `SOURCE/KEY` in backquotes or "text" in quotes'
     raise _Unusable(f"no alias {name}{did_you_mean(name, [*aliases, _TRAIN_ID]) or f'; {remedy}'}")
 
 
-def _key(run: Run, source: str, name: str) -> KeyVariable:
-    group = source_group(run, source)
-    group.check_complete()
-    if full_name := group.full_name(name):
-        return group.members()[full_name]
-    hint = did_you_mean(name, list(group.members()))
-    raise _Unusable(f"{source} has no key {name}{hint}")
+def _key(run: Run, source: str, name: str) -> Variable:
+    check_source(run, source)
+    keys = keys_of(run, source)
+    if full_name := keys.full_name(name):
+        return keys.load(full_name)
+    raise _Unusable(f"{source} has no key {name}{did_you_mean(name, keys.names)}")
 
 
-def _trains_with(named: KeyGroup | KeyVariable) -> NDArray[np.uint64]:
-    named.check_complete()
-    keys = named.members().values() if isinstance(named, KeyGroup) else [named]
+def _trains_with(run: Run, found: str | Variable) -> NDArray[np.uint64]:
+    if isinstance(found, str):
+        check_source(run, found)
+        of_source = keys_of(run, found)
+        keys = list(map(of_source.load, of_source.names))
+    else:
+        found.check_complete()
+        keys = [found]
     # The keys of a source mostly share one array of trains.
-    lists = {id(ids): ids for ids in (key.trains().ids for key in keys)}
+    lists = {id(ids): ids for ids in (key.train_index.ids for key in keys)}
     return np.concatenate([np.zeros(0, np.uint64), *lists.values()])
 
 
-def _values(key: KeyGroup | KeyVariable, ids: NDArray[np.uint64]) -> Values:
-    if isinstance(key, KeyGroup):
+def _values(key: str | Variable, ids: NDArray[np.uint64]) -> Values:
+    if isinstance(key, str):
         raise _Unusable("this is a source; name one of its keys, or ask has() of it")
-    trains, spec = key.trains(), key.spec
+    trains, spec = key.train_index, key.spec
     if spec.dtype.kind not in "biufS":
         raise _Unusable(f"values of {type_name(spec)} can't be compared")
     if (most := prod(spec.shape[1:]) * int(trains.counts.max(initial=1))) != 1:
         remedy = "make it one with steps in backquotes, as in `NAME@0@total`"
         raise _Unusable(f"it has {most:,} values in a train; {remedy}")
-    found = key.array().read_all().reshape(-1)
+    found = decoded(key).array().read_all().reshape(-1)
     values, known = np.zeros(len(ids), found.dtype), np.zeros(len(ids), bool)
     places = ids.searchsorted(trains.ids)
     values[places], known[places] = found, True

@@ -15,7 +15,8 @@ from vfs.detectors.exposure import Exposure
 from vfs.hdf5.links import LinkPolicy
 from vfs.inputs.context import Context
 from vfs.inputs.nexus.nxmx import read_experiment, read_masks, read_planned_frames
-from vfs.model import PlainVariable, Scope, Seams, Variable
+from vfs.model.trains import FileBoundaries
+from vfs.model.variable import Variable
 from vfs.storage.h5jobs import H5
 from vfs.storage.input_file import InputFile, Origin
 
@@ -74,7 +75,7 @@ def holds_frames(spec: ArraySpec) -> bool:
     return len(spec.shape) in (3, 4) and spec.dtype.kind in "iu" and 0 not in spec.shape[1:]
 
 
-class FrameSeries(PlainVariable):
+class FrameSeries:
     """The frames of a master's data files, end to end. Those of a missing file give its error."""
 
     def __init__(self, master: Master, parts: Parts) -> None:
@@ -84,18 +85,28 @@ class FrameSeries(PlainVariable):
         spec = present[0].spec
         self._fault = _misfit(master.file.path, parts)
         self._counts = [0] if self._fault else self._count_frames()
-        origin = Origin.of(dict.fromkeys(file for part in present for file in part.origin.files))
-        spec = spec._replace(shape=(sum(self._counts), *spec.shape[1:]))
-        spec = present[0].spec if self._fault else spec
-        recipe = FRAMES_PATH, tuple(self._counts)
-        super().__init__(Scope.DATASET, spec, self._join, origin, recipe, master.context.cache)
-        if holds_frames(spec):
-            self.exposure = partial(master.exposure, spec)
+        self._origin = Origin.of_all([part.origin for part in present])
+        if not self._fault:
+            spec = spec._replace(shape=(sum(self._counts), *spec.shape[1:]))
+        self._spec = spec
 
-    def seams(self) -> Seams:
+    def variable(self) -> Variable:
+        master, spec = self._master, self._spec
+        return Variable(
+            spec,
+            self._join,
+            self._origin,
+            (FRAMES_PATH, tuple(self._counts)),
+            master.context,
+            name="data",
+            find_boundaries=self._boundaries,
+            exposure=partial(master.exposure, spec) if holds_frames(spec) else None,
+        )
+
+    def _boundaries(self) -> FileBoundaries:
         alone = Origin.of([self._master.file])
         origins = [getattr(part, "origin", alone) for part in self._parts[: len(self._counts)]]
-        return Seams([0, *np.cumsum(self._counts).tolist()], origins)
+        return FileBoundaries([0, *np.cumsum(self._counts).tolist()], origins)
 
     def _count_frames(self) -> list[int]:
         """Return the length of each file. All but the last are equally long, which tells what a
@@ -132,7 +143,7 @@ class FrameSeries(PlainVariable):
                 raise found.copy()
             return found.array()
 
-        counts, (shape, dtype, _) = np.array(self._counts), self.spec
+        counts, (shape, dtype, _) = np.array(self._counts), self._spec
         return Joined(part, np.arange(len(counts)), np.zeros_like(counts), counts, shape[1:], dtype)
 
 

@@ -1,130 +1,201 @@
 """Any HDF5 file that is no part of a run or a set. Each group is read when it is entered."""
 
 import posixpath
-from collections.abc import Callable
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 from vfs.arrays.array import Array
 from vfs.base.errors import InputError
 from vfs.base.problems import Problem
 from vfs.base.spec import ArraySpec
-from vfs.hdf5.values import read_attributes
-from vfs.hdf5.walk import Member as Found
-from vfs.hdf5.walk import list_members
+from vfs.hdf5 import walk
+from vfs.hdf5.conventions import Dimension, describe_object, read_dimensions
+from vfs.inputs.cf import encoding_of, interpreted
 from vfs.inputs.context import Context
+from vfs.inputs.datasets import (
+    dataset_axes,
+    dataset_metadata,
+    link_to_group,
+    stored_section,
+    variable_at,
+    with_sibling_mask,
+)
 from vfs.inputs.nexus import master as nexus
-from vfs.model import Alias, Group, LazyMembers, Member, PlainVariable, Scope, Variable, type_name
+from vfs.model.group import Group, Member, Section
+from vfs.model.variable import Axes, Description, Metadata, Variable, type_name
 from vfs.storage.input_file import InputFile, Origin
 
 _NAME_BYTES = 120
-_KIND_BYTES = 400
+_KIND_BYTES = 800
 _LINKED_FILE_BYTES = 400
 
 
-class LoneGroup(Group):
-    """A group of such a file."""
+class _Listing(NamedTuple):
+    """What a job has found in a group. There can be very many members, so equal ones are shared."""
+
+    members: dict[str, walk.Member]
+    faults: dict[str, str]
+    nbytes: int
+
+
+class Hdf5Group:
+    """A group of such a file. It makes the model's group, and the variables of its datasets."""
 
     def __init__(
         self, context: Context, file: InputFile, path: str = "/", origin: Origin | None = None
     ) -> None:
-        super().__init__(context.cache, origin or Origin.of([file]), path)
-        self.path = path
-        self.describe = partial(_describe, context, file, path, None, self.origin)
         self._context = context
         self._file = file
+        self._path = path
+        self._origin = origin or Origin.of([file])
 
-    def members(self) -> "_Members":
-        name = ("members", self._file, self.path)
-        return self.cache.get(name, self._find_members, lambda found: found.nbytes, pinned=True)
+    def group(self) -> Group:
+        name = posixpath.basename(self._path)
+        return Group(self._origin, self._path, self._context, self._sections, name, self.describe)
 
-    def made_member(self, name: str) -> Variable | None:
-        if posixpath.join(self.path, name) != nexus.FRAMES_PATH or name in self.members().faults:
-            return None
-        weight = 500 * len(self.members())
-        return self.cache.get(
-            ("series", self._file), self._find_series, lambda _: weight, pinned=True
+    def describe(self) -> Description:
+        return self._describe(self._path, self._origin)
+
+    def _describe(self, path: str, origin: Origin) -> Description:
+        described = self._context.storage.run(
+            self._file, describe_object, path, self._context.policy
         )
+        return described | {"files": [each.path for each in origin.files]}
 
-    def _find_series(self) -> Variable | None:
-        members = self.members()
-        parts: dict[str, Variable | InputError] = {
-            name: InputError(self._file.path, f"{self.path}/{name}: {fault}")
-            for name, fault in members.faults.items()
-            if nexus.is_part_name(name)
-        }
-        present = {
-            name: part
-            for name in filter(nexus.is_part_name, members)
-            if isinstance(part := members[name], Variable)
-        }
-        master = nexus.Master(self._context, self._file)
-        return nexus.FrameSeries(master, parts | present) if present else None
+    def _top(self) -> Group:
+        return Hdf5Group(self._context, self._file).group()
 
-    def _find_members(self) -> "_Members":
+    def _sections(self) -> Sequence[Section]:
+        members = self._listing().members
+        stored = stored_section(members, lambda name: self._member(name, members[name]))
+        is_of_frames = self._path == posixpath.dirname(nexus.FRAMES_PATH)
+        return [stored, Section(self._series)] if is_of_frames else [stored]
+
+    def _listing(self) -> _Listing:
+        name = ("members", self._file, self._path)
+        return self._context.cache.get(name, self._list, lambda found: found.nbytes, pinned=True)
+
+    def _list(self) -> _Listing:
         context, file = self._context, self._file
         try:
-            found = context.storage.run(file, list_members, self.path, context.policy)
+            found = context.storage.run(file, walk.list_members, self._path, context.policy)
         except InputError as error:
             context.problems.add_error(error, "what it holds can't be shown")
             raise
         for name, member in found.items():
-            if member.fault:
-                consequence = "it can't be read" if member.spec else "it is left out"
-                cause = f"{posixpath.join(self.path, name)}: {member.fault}"
-                is_warning = not member.is_damage
-                context.problems.add(Problem(file.path, cause, consequence, is_warning=is_warning))
-            for gap in member.gaps:
-                cause = f"{posixpath.join(self.path, name)}: {gap}"
-                context.problems.add(Problem(file.path, cause, "that part can't be read"))
-        return _Members(found, self._member)
+            self._report(posixpath.join(self._path, name), member)
+        kinds: dict[walk.Member, walk.Member] = {}
+        shown = {n: kinds.setdefault(f, f) for n, f in found.items() if f.is_group or f.spec}
+        nbytes = sum(_NAME_BYTES + len(name) for name in shown)
+        nbytes += sum(_KIND_BYTES + _LINKED_FILE_BYTES * len(kind.linked) for kind in kinds)
+        return _Listing(shown, {n: each.fault for n, each in found.items() if each.fault}, nbytes)
 
-    def _member(self, name: str, found: Found) -> Member:
-        context, file = self._context, self._file
-        path, origin = posixpath.join(self.path, name), self.origin
+    def _report(self, path: str, member: walk.Member) -> None:
+        def report(cause: str, consequence: str, *, is_warning: bool = False) -> None:
+            problem = Problem(
+                self._file.path, f"{path}: {cause}", consequence, is_warning=is_warning
+            )
+            self._context.problems.add(problem)
+
+        if member.fault:
+            consequence = "it can't be read" if member.spec else "it is left out"
+            report(member.fault, consequence, is_warning=not member.is_damage)
+        for gap in member.gaps:
+            report(gap, "that part can't be read")
+        if member.spec:
+            attributes = member.conventions.attributes()
+            if fault := encoding_of(member.spec.dtype, attributes, is_netcdf=False).fault:
+                report(fault, "only its @stored numbers can be read")
+
+    def _member(self, name: str, found: walk.Member) -> Member:
+        path, origin = posixpath.join(self._path, name), self._origin
         if found.linked:
             origin = Origin.of(dict.fromkeys([*origin.files, *found.linked]))
         if found.same_as:
-            return Alias(found.same_as, self.path)
+            return link_to_group(self._origin, found.same_as, self._path)
         if found.spec is None:
-            return LoneGroup(context, file, path, origin)
-        spec = found.spec
+            return Hdf5Group(self._context, self._file, path, origin).group()
+        return self._dataset(path, found, found.spec, origin)
+
+    def _dataset(self, path: str, found: walk.Member, spec: ArraySpec, origin: Origin) -> Variable:
+        context, file = self._context, self._file
 
         def array() -> Array:
             if found.fault:  # not even the spec's shape can be trusted then
                 raise InputError(file.path, f"{path}: {found.fault}")
             return context.dataset(file, path, spec)
 
-        def describe() -> dict[str, Any]:
+        def metadata() -> Metadata:
             array()
-            return _describe(context, file, path, spec, origin)
+            extent = {"shape": spec.shape, "dtype": type_name(spec)}
+            return dataset_metadata(extent | self._describe(path, origin))
 
-        variable = PlainVariable(
-            Scope.DATASET, spec, array, origin, (path, spec.shape), self.cache, None, describe
+        variable = Variable(
+            spec,
+            array,
+            origin,
+            (path, spec.shape),
+            context,
+            name=posixpath.basename(path),
+            find_axes=partial(self._axes, path),
+            metadata=metadata,
         )
         if path == nexus.FRAMES_PATH and nexus.holds_frames(spec):
-            variable.exposure = partial(nexus.Master(context, file).exposure, spec)
-        return variable
+            exposure = partial(nexus.Master(context, file).exposure, spec)
+            variable = variable._replace(exposure=exposure)
+        conventions = found.conventions
+        variable = with_sibling_mask(variable, self.group)
+        return interpreted(variable, conventions.attributes(), is_netcdf=conventions.is_netcdf)
 
-
-class _Members(LazyMembers[Member]):
-    """The members of a `LoneGroup`. There can be very many, so those alike share a record."""
-
-    def __init__(self, found: dict[str, Found], make: Callable[[str, Found], Member]) -> None:
-        kinds: dict[Found, Found] = {}
-        shown = {n: kinds.setdefault(f, f) for n, f in found.items() if f.is_group or f.spec}
-        super().__init__(shown, lambda name: make(name, shown[name]))
-        self.faults = {name: each.fault for name, each in found.items() if each.fault}
-        self.nbytes = sum(_NAME_BYTES + len(name) for name in shown) + sum(
-            _KIND_BYTES + _LINKED_FILE_BYTES * len(kind.linked) for kind in kinds
+    def _dimensions(self, path: str) -> list[Dimension]:
+        context = self._context
+        return context.cache.get(
+            ("dimensions", self._file, path),
+            lambda: context.storage.run(self._file, read_dimensions, path, context.policy),
+            lambda dimensions: 400 * len(dimensions),
         )
 
+    def _axes(self, path: str, variable: Variable) -> Axes:
+        """Return the axes. Coordinates are the scales, and what `coordinates` names, as in CF."""
+        dimensions = self._dimensions(path)
+        paths = [dimension.scale for dimension in dimensions if dimension.scale]
+        named = variable.attrs.get("coordinates")
+        for name in named.split() if isinstance(named, str) else ():
+            paths.append(posixpath.normpath(posixpath.join(self._path, name)))
+        candidates = {posixpath.basename(each): self._coordinate(each) for each in paths}
+        return dataset_axes(variable, [dimension.name for dimension in dimensions], candidates)
 
-def _describe(
-    context: Context, file: InputFile, path: str, spec: ArraySpec | None, origin: Origin
-) -> dict[str, Any]:
-    described: dict[str, Any] = {}
-    if spec:
-        described = {"shape": spec.shape, "dtype": type_name(spec)}
-    attributes = context.storage.run(file, read_attributes, path, context.policy)
-    return described | {"attributes": attributes, "files": [each.path for each in origin.files]}
+    def _coordinate(self, path: str) -> Variable | None:
+        """Return a dataset with named axes but no coordinates, which could lead in a circle."""
+        found = variable_at(self._top(), path)
+        if found is None:
+            return None
+        names = [dimension.name for dimension in self._dimensions(path)]
+        return found.with_axes(Axes(dataset_axes(found, names, {}).dims, {}))
+
+    def _series(self, name: str) -> Variable | None:
+        """Return the frames of a master's data files as one dataset, which the file lacks."""
+        if posixpath.join(self._path, name) != nexus.FRAMES_PATH:
+            return None
+        members, faults, _ = self._listing()
+        if name in members or name in faults:
+            return None
+        return self._context.cache.get(
+            ("series", self._file), self._find_series, lambda _: 2000 * len(members), pinned=True
+        )
+
+    def _find_series(self) -> Variable | None:
+        members, faults, _ = self._listing()
+        parts: dict[str, Variable | InputError] = {
+            name: InputError(self._file.path, f"{self._path}/{name}: {fault}")
+            for name, fault in faults.items()
+            if nexus.is_part_name(name)
+        }
+        present = {
+            name: part
+            for name in filter(nexus.is_part_name, members)
+            if isinstance(part := self._member(name, members[name]), Variable)
+        }
+        master = nexus.Master(self._context, self._file)
+        return nexus.FrameSeries(master, parts | present).variable() if present else None

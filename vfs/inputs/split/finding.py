@@ -8,12 +8,12 @@ from itertools import islice
 from typing import NamedTuple, NoReturn
 
 from vfs.base.errors import InputError, UsageError
+from vfs.base.names import SECOND_NAME
 from vfs.base.problems import Problem
 from vfs.hdf5.inventory import first_marked, take_inventory
 from vfs.inputs.context import Context
 from vfs.inputs.filenames import Naming, parse_parts
 from vfs.inputs.listings import Entries
-from vfs.inputs.names import SECOND_NAME
 from vfs.inputs.signature import run_even_if_growing
 from vfs.inputs.split.codes.ares import ARES
 from vfs.inputs.split.codes.cholla import CHOLLA

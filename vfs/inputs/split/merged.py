@@ -1,7 +1,7 @@
 """A whole set as one HDF5 file, as arrays, and as a description."""
 
 import posixpath
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from math import prod
 from typing import Any
@@ -13,10 +13,13 @@ from vfs.base.limits import MAX_LINK_HOPS
 from vfs.hdf5 import inventory
 from vfs.hdf5.skeleton import Skeleton
 from vfs.hdf5.transcribe import CopiedBox, ObjectSpec, transcribe
+from vfs.inputs.datasets import dataset_metadata, link_to_group, stored_section, with_sibling_mask
 from vfs.inputs.split.entry import MergedObject
 from vfs.inputs.split.plan import MergePlan
 from vfs.inputs.split.sets import SplitSet
-from vfs.model import Alias, Group, Member, PlainVariable, Scope, Seams, type_name
+from vfs.model.group import Group, Member, Section
+from vfs.model.trains import FileBoundaries
+from vfs.model.variable import Variable, type_name
 from vfs.storage.input_file import InputFile
 
 _PIECE_BYTES = 1000
@@ -66,51 +69,58 @@ def _pieces(entry: MergedObject) -> list[CopiedBox]:
     return list(entry.pieces())
 
 
-class _MergedDataset(PlainVariable):
-    """A dataset of a merged set."""
+def merged_group(split: SplitSet, path: str = "/") -> Group:
+    """Return a group of the merged set."""
 
-    def __init__(self, split: SplitSet, plan: MergePlan, path: str) -> None:
-        entry, describe = plan.entries[path], partial(_describe_one, split, path)
-        array = entry.array(split.context)
-        facts = split.origin, (split.name, path), split.context.cache
-        super().__init__(Scope.DATASET, array.spec, lambda: array, *facts, None, describe)
-        self._tiling = entry.placement and entry.placement.tiling
-
-    def seams(self) -> Seams:
-        blocks = self._tiling.blocks if self._tiling else []
-        starts = sorted({0, *self.spec.shape[:1], *(b.corner[0] for b in blocks if b.corner)})
-        return Seams(starts, [self.origin] * max(1, len(starts) - 1))
-
-
-class MergedGroup(Group):
-    """A group of a merged set."""
-
-    def __init__(self, split: SplitSet, path: str = "/") -> None:
-        super().__init__(split.context.cache, split.origin, (split.name, path))
-        self.describe = partial(_describe_one, split, path)
-        self.path = path
-        self._split = split
-
-    def members(self) -> Mapping[str, Member]:
-        return self._split.kept(
-            ("members", self.path),
-            self._find_members,
-            lambda members: 2 * _PIECE_BYTES * len(members),
+    def sections() -> Sequence[Section]:
+        members = split.kept(
+            ("members", path),
+            partial(_members, split, path),
+            lambda members: 4 * _PIECE_BYTES * len(members),
         )
+        return [stored_section(members, members.__getitem__)]
 
-    def _find_members(self) -> dict[str, Member]:
-        split, plan = self._split, self._split.plan()
-        members: dict[str, Member] = {}
-        for name in plan.names_in.get(self.path, ()):
-            link = posixpath.join(self.path, name)
-            if not (path := _resolve(plan, link)):
-                continue
-            item = plan.entries[path].item
-            if item.kind == inventory.GROUP:
-                members[name] = MergedGroup(split, path) if path == link else Alias(path, self.path)
-            elif item.spec:
-                members[name] = _MergedDataset(split, plan, path)
-        return members
+    describe, name = partial(_describe_one, split, path), posixpath.basename(path)
+    return Group(split.origin, (split.name, path), split.context, sections, name, describe)
+
+
+def _members(split: SplitSet, holder: str) -> dict[str, Member]:
+    plan = split.plan()
+    members: dict[str, Member] = {}
+    for name in plan.names_in.get(holder, ()):
+        link = posixpath.join(holder, name)
+        if not (path := _resolve(plan, link)):
+            continue
+        item = plan.entries[path].item
+        if item.kind == inventory.GROUP and path == link:
+            members[name] = merged_group(split, path)
+        elif item.kind == inventory.GROUP:
+            members[name] = link_to_group(split.origin, path, holder)
+        elif item.spec:
+            dataset = _merged_dataset(split, plan, path)
+            members[name] = with_sibling_mask(dataset, partial(merged_group, split, holder))
+    return members
+
+
+def _merged_dataset(split: SplitSet, plan: MergePlan, path: str) -> Variable:
+    entry = plan.entries[path]
+    array = entry.array(split.context)
+
+    def boundaries() -> FileBoundaries:
+        blocks = entry.placement.tiling.blocks if entry.placement else []
+        starts = sorted({0, *array.shape[:1], *(b.corner[0] for b in blocks if b.corner)})
+        return FileBoundaries(starts, [split.origin] * max(1, len(starts) - 1))
+
+    return Variable(
+        array.spec,
+        lambda: array,
+        split.origin,
+        (split.name, path),
+        split.context,
+        name=posixpath.basename(path),
+        metadata=lambda: dataset_metadata(_describe_one(split, path)),
+        find_boundaries=boundaries,
+    )
 
 
 def _resolve(plan: MergePlan, link: str) -> str | None:

@@ -1,9 +1,10 @@
-"""`.csv` and `.tsv`: a header line, then unpadded rows."""
+"""The text of `.csv` and `.tsv` files: a header line, then unpadded rows."""
 
 import re
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from math import prod
+from types import MappingProxyType
 from typing import Any
 
 from numpy.typing import NDArray
@@ -58,7 +59,7 @@ DIALECTS = {"csv": CSV, "tsv": TSV}
 
 
 def _without_blank_lines(dialect: Dialect) -> Dialect:
-    """For a table of one column: readers skip a blank line, and the row would be lost."""
+    """Return the dialect for a table of one column, where readers would skip a blank row."""
 
     def escape(text: bytes) -> bytes:
         cell = dialect.escape(text)
@@ -155,12 +156,12 @@ def _header(dialect: Dialect, names: Sequence[str]) -> bytes:
 
 
 def fits_column(dtype: DType) -> bool:
-    """Whether a table can hold values of this type."""
+    """Return whether a table can hold values of this type."""
     return is_printable(dtype) and field_counts(dtype).total() <= MAX_VALUES
 
 
 def fits_table(spec: ArraySpec) -> bool:
-    """Whether `array_table` can hold such an array."""
+    """Return whether `array_table` can hold such an array."""
     dtype = spec.dtype
     values = prod(spec.shape[1:]) * field_counts(dtype).total()
     return is_printable(dtype) and 0 < values <= MAX_VALUES
@@ -170,17 +171,20 @@ def array_table(
     dialect: Dialect,
     array: Array,
     cache: OwnedCache,
-    leading_names: Sequence[str] = (),
-    read_leading: ReadColumns = lambda start, stop: (),
+    labels: Mapping[str, Array] = MappingProxyType({}),
+    missing: Array | None = None,
     *,
     key: Hashable = None,
 ) -> Table:
-    """A row for each entry: the leading columns, then `value`, or `0`, `1`, … in C order."""
+    """Return a row for each entry: its labels, then `value`, or `0`, `1`, … in C order.
+
+    `missing` has the array's shape, and is true for the cells that have no value.
+    """
     width = prod(array.shape[1:])
     fields = array.spec.dtype.names
     if width > 1:
         names = list(map(str, range(width)))
-    elif fields and set(leading_names).isdisjoint(fields):
+    elif fields and set(labels).isdisjoint(fields):
         names = [""]  # a record's fields go by their own names
     else:
         names = ["value"]
@@ -189,9 +193,11 @@ def array_table(
 
     def read(start: int, stop: int) -> Sequence[Column | NDArray[Any]]:
         values = read_values(start * width, stop * width).reshape(stop - start, width)
-        return [*read_leading(start, stop), values]
+        leading = [label.read_elements(start, stop) for label in labels.values()]
+        if missing is None:
+            return [*leading, values]
+        is_missing = missing.read_elements(start * width, stop * width).reshape(values.shape)
+        return [*leading, Column(values, is_missing)]
 
     rows = array.shape[0] if array.shape else 1
-    return Table(
-        dialect, [*leading_names, *names], rows, read, cache, key=key, least_work=width * work
-    )
+    return Table(dialect, [*labels, *names], rows, read, cache, key=key, least_work=width * work)

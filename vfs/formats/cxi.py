@@ -18,8 +18,10 @@ from vfs.arrays.picked import Picked
 from vfs.base.errors import InputError
 from vfs.base.problems import Problem
 from vfs.detectors.geometry import EV_METRES, Geometry, Setting, masks_in_files, restacked
+from vfs.formats.format import Format
 from vfs.hdf5.skeleton import NewDataset, NewGroup, NewLink, NewObject
-from vfs.model import DetectorGroup, KeyVariable, Shots
+from vfs.model.group import DetectorFrames, Group
+from vfs.model.variable import Variable
 from vfs.storage.blocking import require_worker_thread
 
 _CXI = "/entry_1/instrument_1/detector_1"
@@ -33,41 +35,43 @@ Objects = dict[str, NewObject]
 
 
 def _made(shape: Shape, dtype: str, make: Callable[[Any], Any]) -> Array:
-    """The values that a function gives for their flat indexes."""
+    """Return the values that a function gives for their flat indexes."""
     return Generated(shape, dtype, lambda *span: make(np.arange(*span)), _QUICK_VALUES)
 
 
-def cxi_file(detector: DetectorGroup) -> Content:
-    """All frames, with no copy. Making it reads no values."""
+def cxi_file(detector: Group) -> Content:
+    """Return a file of all frames, with no copy. Making it reads no values."""
 
     def make() -> Any:
-        shots = detector.shots()
-        objects = _cxi(detector, shots)
+        frames = _frames_of(detector)
+        objects = _cxi(detector, frames)
         if (geometry := detector.geometry) and geometry.lack:
             _warn(detector, geometry, geometry.lack, "modules.cxi lacks NXmx, which DIALS needs")
         elif geometry:
-            objects |= _nxmx(detector, shots, _complete(detector, shots))
-        return hdf5_file(detector.storage, f"{detector.name}.cxi", objects)
+            objects |= _nxmx(detector, frames, _complete(detector, frames))
+        return hdf5_file(detector.context.storage, f"{detector.name}.cxi", objects)
 
-    made: Content = detector.cache.get((detector.identity, ".cxi"), make, attrgetter("weight"))
+    made: Content = detector.context.cache.get(
+        (detector.identity, ".cxi"), make, attrgetter("weight")
+    )
     return made
 
 
-def _by_frame(shots: Shots, key: KeyVariable) -> Array:
+def _by_frame(frames: DetectorFrames, key: Variable) -> Array:
     array = key.array()
     entries, *shape = array.shape
-    return Window(array, 0, (entries * shape[0], *shape[1:])) if shots.cells else array
+    return Window(array, 0, (entries * shape[0], *shape[1:])) if frames.cells else array
 
 
-def _cxi(detector: DetectorGroup, shots: Shots) -> Objects:
-    """As EXtra-data writes it."""
-    pixels, trains = _by_frame(shots, shots.pixels), shots.pixels.trains()
-    frames, modules = pixels.shape[:2]
+def _cxi(detector: Group, frames: DetectorFrames) -> Objects:
+    """Return the objects of a CXI file, as EXtra-data writes them."""
+    pixels, trains = _by_frame(frames, frames.pixels), frames.pixels.train_index
+    count, modules = pixels.shape[:2]
     labels: dict[str, Array] = {
-        "trainId": _made((frames,), "<u8", lambda at: trains.locate(at // (shots.cells or 1))[0])
+        "trainId": _made((count,), "<u8", lambda at: trains.locate(at // (frames.cells or 1))[0])
     }
-    for name, key in shots.labels.items():
-        shape = (frames, modules) if name == "cellId" else (frames,)
+    for name, key in frames.labels.items():
+        shape = (count, modules) if name == "cellId" else (count,)
         if prod(key.spec.shape) == prod(shape):
             labels[name] = Window(key.array(), 0, shape)
     named = [array for array in labels.values() if len(array.shape) == 1]
@@ -77,31 +81,31 @@ def _cxi(detector: DetectorGroup, shots: Shots) -> Objects:
         return [":".join(map(str, numbers)) for numbers in zip(*columns, strict=True)]
 
     axes = {"axes": _AXES + (":data_gain:y:x" if len(pixels.shape) > 4 else ":y:x")}
-    images = {"data": shots.pixels, "mask": shots.mask, "gain": shots.gain}
+    images = {"data": frames.pixels, "mask": frames.mask, "gain": frames.gain}
     return {
         "cxi_version": NewDataset([150]),
         **{f"entry_1/{name}": NewDataset(array) for name, array in labels.items()},
-        "entry_1/experiment_identifier": NewDataset(_made((frames,), "S42", identifiers)),
+        "entry_1/experiment_identifier": NewDataset(_made((count,), "S42", identifiers)),
         "entry_1/data_1": NewLink(_CXI),
         _CXI: NewGroup({"name": detector.name.partition("/")[0]}),
         f"{_CXI}/experiment_identifier": NewLink("/entry_1/experiment_identifier"),
-        f"{_CXI}/module_identifier": NewDataset(list(shots.modules)),
+        f"{_CXI}/module_identifier": NewDataset(list(frames.modules)),
         **{
-            f"{_CXI}/{name}": NewDataset(_by_frame(shots, key), axes)
+            f"{_CXI}/{name}": NewDataset(_by_frame(frames, key), axes)
             for name, key in images.items()
             if key
         },
     }
 
 
-def _nxmx(detector: DetectorGroup, shots: Shots, geometry: Geometry) -> Objects:
+def _nxmx(detector: Group, frames: DetectorFrames, geometry: Geometry) -> Objects:
     assert geometry.photon_energy
-    pixels = _by_frame(shots, shots.pixels)
+    pixels = _by_frame(frames, frames.pixels)
     data: NewObject = NewLink(f"{_CXI}/data", is_hard=True)
     if len(pixels.shape) > 4:  # raw data, whose signal comes first
-        frames, modules, _, rows, columns = map(range, pixels.shape)
-        data = NewDataset(Picked(pixels, [frames, modules, 0, rows, columns]))
-    is_missing, size = ~np.array(list(shots.modules.values())), prod(geometry.shape[1:])
+        entries, modules, _, rows, columns = map(range, pixels.shape)
+        data = NewDataset(Picked(pixels, [entries, modules, 0, rows, columns]))
+    is_missing, size = ~np.array(list(frames.modules.values())), prod(geometry.shape[1:])
     z, metres = f"{_NXMX}/transformations/z", {"units": "m"}
 
     def translation(length: float, vector: Any, **more: Any) -> NewDataset:
@@ -151,14 +155,14 @@ def _nxmx(detector: DetectorGroup, shots: Shots, geometry: Geometry) -> Objects:
     return objects
 
 
-def crystfel_geometry(detector: DetectorGroup) -> Content:
-    """The geometry's own lines, but for those that tie it to the data."""
-    shots = detector.shots()
-    geometry = _complete(detector, shots)
+def crystfel_geometry(detector: Group) -> Content:
+    """Return the geometry's own lines, but for those that tie it to the data."""
+    frames = _frames_of(detector)
+    geometry = _complete(detector, frames)
     if not any(each.key.startswith("adu_per_") for each in geometry.settings):
         cause = "it has neither adu_per_photon nor adu_per_eV; add one"
         _warn(detector, geometry, cause, "CrystFEL will refuse modules.geom")
-    is_raw = len(_by_frame(shots, shots.pixels).shape) > 4
+    is_raw = len(_by_frame(frames, frames.pixels).shape) > 4
     taken = masks_in_files(geometry.settings)
     free = min({*range(len(taken) + 1)} - taken)
     mask = [f"mask{free}_{key}" for key in ("data", "goodbits", "badbits")]
@@ -179,9 +183,9 @@ def crystfel_geometry(detector: DetectorGroup) -> Content:
     return _text(map(str, settings))
 
 
-def pyfai_geometry(detector: DetectorGroup) -> Content:
-    """For an assembled image, which lies at the mean distance of the tiles."""
-    geometry = _complete(detector, detector.shots())
+def pyfai_geometry(detector: Group) -> Content:
+    """Return the geometry of an assembled image, which lies at the mean distance of the tiles."""
+    geometry = _complete(detector, _frames_of(detector))
     assert geometry.distance is not None and geometry.photon_energy
     (height, width), (row, column) = geometry.pixel, geometry.centre
     pixels = {"pixel1": height, "pixel2": width, "max_shape": geometry.image_shape}
@@ -196,9 +200,9 @@ def pyfai_geometry(detector: DetectorGroup) -> Content:
     return _text([*head, *(f"{name}: {value:.12g}" for name, value in values.items())])
 
 
-def _complete(detector: DetectorGroup, shots: Shots) -> Geometry:
+def _complete(detector: Group, frames: DetectorFrames) -> Geometry:
     require_worker_thread()
-    geometry, module = detector.geometry, shots.pixels.spec.shape[-2:]
+    geometry, module = detector.geometry, frames.pixels.spec.shape[-2:]
     assert geometry
     if module != geometry.shape[1:]:
         cause = f"its modules are {geometry.shape[1:]}, and those of {detector.name} are {module}"
@@ -208,9 +212,30 @@ def _complete(detector: DetectorGroup, shots: Shots) -> Geometry:
     return geometry
 
 
-def _warn(detector: DetectorGroup, geometry: Geometry, cause: str, consequence: str) -> None:
-    detector.problems.add(Problem(geometry.path, cause, consequence, is_warning=True))
+def _warn(detector: Group, geometry: Geometry, cause: str, consequence: str) -> None:
+    detector.context.problems.add(Problem(geometry.path, cause, consequence, is_warning=True))
 
 
 def _text(lines: Iterable[str]) -> Content:
     return Literal("".join(f"{line}\n" for line in lines).encode())
+
+
+def _frames_of(detector: Group) -> DetectorFrames:
+    assert detector.detector_frames
+    return detector.detector_frames()
+
+
+def _is_detector(group: Group) -> bool:
+    return group.detector_frames is not None
+
+
+def _has_geometry(group: Group) -> bool:
+    return _is_detector(group) and group.geometry is not None
+
+
+_PLACED = "a whole detector with --geometry"
+FORMATS = (
+    Format(".cxi", Group, cxi_file, _is_detector, "a whole detector", listed_with="detectors"),
+    Format(".geom", Group, crystfel_geometry, _has_geometry, _PLACED, listed_with="detectors"),
+    Format(".poni", Group, pyfai_geometry, _has_geometry, _PLACED, listed_with="detectors"),
+)

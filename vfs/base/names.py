@@ -1,5 +1,6 @@
 """Turning names from the data into names that a directory can hold."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import TypeVar
 
@@ -8,6 +9,7 @@ T = TypeVar("T")
 SECOND_NAME = "~2"
 # Of the 255 bytes that a name may have, the rest is left for extensions.
 _MAX_STEM_BYTES = 230
+_TRAIN_NAME = re.compile(r"([1-9][0-9]{0,19})(?:~([2-9]|[1-9][0-9]{1,6}))?")
 
 
 def safe_name(name: str) -> str:
@@ -47,3 +49,16 @@ def making_room(entries: Mapping[str, T], wanted: Collection[str]) -> dict[str, 
                 name += SECOND_NAME
         renamed[name] = entry
     return renamed
+
+
+def parse_train_name(name: str) -> tuple[int, int] | None:
+    """Return the train ID in a name such as `10000~2`, and which copy of the train is meant."""
+    match = _TRAIN_NAME.fullmatch(name)
+    if not match or int(match[1]) >= 2**64:
+        return None
+    return int(match[1]), int(match[2] or 1)
+
+
+def normalised_alias(name: str) -> str:
+    """Return an alias in its one spelling. As in EXtra-data, case doesn't matter and `_` is `-`."""
+    return name.lower().replace("_", "-")

@@ -1,25 +1,19 @@
 """A run's part of README.txt: a screenful, for which only a few files are opened."""
 
-import contextlib
 import re
 import shlex
 from collections.abc import Iterator
 from math import prod
 
 from vfs.base.errors import InputError, one_line
-from vfs.base.options import Options
-from vfs.formats.format import long_axes
-from vfs.formats.registry import auto_format
+from vfs.inputs.euxfel.detectors import XTDF, module_of
+from vfs.inputs.euxfel.groups import source_path
 from vfs.inputs.euxfel.jobs import CONTROL, INSTRUMENT
 from vfs.inputs.euxfel.run import Run, auxiliary_run
-from vfs.inputs.euxfel.variables import source_group
-from vfs.model import KeyVariable
-from vfs.steps.registry import apply_steps
-from vfs.steps.results import StepError
-from vfs.tree.forms import node_of
-from vfs.tree.frames import has_frames
-from vfs.tree.run.sources import path_of_key, path_of_source, source_path
-from vfs.tree.view import View
+from vfs.inputs.euxfel.variables import keys_of
+from vfs.inputs.found import heading_lines
+from vfs.model.group import Section, Text, section_of
+from vfs.model.variable import Variable
 
 _SOURCES_NAMED = 8
 _SOURCES_TRIED = 6  # of each kind
@@ -27,13 +21,19 @@ _KEYS_TRIED = 20
 _FILES_TRIED = 4  # of each source: `ls -l` of a run needs this text's size
 _LIKELY_IMAGES = re.compile(r":xtdf|CAM|/DET/|/CORR/")
 _STEPS_TITLE = "The mean image, and a region's sum in each (also @std, @max, @flat, @masked):"
-_VIEW = View.of(Options())
+_MOST_COLUMNS = 1000  # for a table to be the better example
+_REGION_SIDE = 20
 
-_Example = tuple[Run, KeyVariable]  # a key whose paths are shown, in a run or only its beginning
 
+def readme_section(run: Run) -> Section:
+    """Return the README.txt of a run below the top."""
 
-def heading_lines(directory: str) -> list[str]:
-    return [f"This is {one_line(directory)}, shown by runfs as plain files.", ""]
+    def lines() -> Iterator[str]:
+        yield from heading_lines(run.directory)
+        yield from readme_lines(run)
+        yield "Those, and problems.txt, are at the top of the mount."
+
+    return section_of({"README.txt": lambda: Text(run.origin, lines)})
 
 
 def readme_lines(run: Run) -> Iterator[str]:
@@ -53,9 +53,9 @@ def readme_lines(run: Run) -> Iterator[str]:
     yield "A path is SOURCE/KEY/TRAIN.EXT, with .txt, .npy, .raw, .unf, .tif or .edf for EXT."
     yield "These open whether or not they are listed."
     sections: dict[str, list[str]] = {}
-    for example in filter(None, (_example(run, CONTROL), _example(run, INSTRUMENT))):
+    for key in filter(None, (_example(run, CONTROL), _example(run, INSTRUMENT))):
         try:
-            for title, path in _paths(*example):
+            for title, path in _paths(run, key):
                 sections.setdefault(title, []).append(path)
         except InputError:
             continue  # problems.txt tells of it
@@ -69,45 +69,52 @@ def readme_lines(run: Run) -> Iterator[str]:
     yield ".as/whole/, .as/frames/ and .as/by-train/ list the other views."
 
 
-def _paths(run: Run, key: KeyVariable) -> Iterator[tuple[str, str]]:
-
-    def path(ending: str) -> str:
-        return path_of_key(run, _VIEW, key, ending)
-
-    train_id = key.trains().ids.item(0)
-    extension = auto_format(key.train(train_id) or key).extension
-    yield "One train:", f"{path('')}/{train_id}.{extension}"
+def _paths(run: Run, key: Variable) -> Iterator[tuple[str, str]]:
+    """Yield paths to try, each with its title."""
+    path, dtype, entry = f"{source_path(key.source)}/{key.name}", key.spec.dtype, key.image_axes
+    is_text = dtype.kind == "S"
+    is_image = len(_long_axes(key)) > 1 and not is_text
+    is_plain = dtype.kind in "biu" or dtype.char in "fd"
+    ending = ".npy" if not (is_plain or is_text) else ".tif" if is_image else ".txt"
+    yield "One train:", f"{path}/{key.train_index.ids.item(0)}{ending}"
     key.array()  # the rest needs trains that can be joined
-    whole = path(".csv" if node_of(key, ".csv", _VIEW) else ".npy")
+    is_table = (is_plain or is_text) and 0 < prod(entry) <= _MOST_COLUMNS
+    whole = path + (".csv" if is_table else ".npy")
     yield "All trains of a key (.json in place of the extension describes it):", whole
-    if run.source(key.source).is_control:
-        yield "A source as a table:", path_of_source(run, _VIEW, key.source, ".csv")
-    if has_frames(key):
-        extension = "tif" if extension == "tif" else "npy"
-        yield "One image a file:", f"{path('.frames')}/00000001.{extension}"
-        corner = ",".join([":", *(f"0:{min(length, 20)}" for length in key.image_axes)])
-        for steps, ending in (("@mean", f".{extension}"), (f"@{corner}@total", ".csv")):
-            with contextlib.suppress(StepError):
-                apply_steps(key, steps[1:])
-                yield _STEPS_TITLE, path_of_key(run, _VIEW, key, ending, steps)
+    if CONTROL in run.sources[key.source].sections:
+        yield "A source as a table:", f"{source_path(key.source)}.csv"
+    if not (is_image and is_plain) or 0 in entry:
+        return
+    yield "One image a file:", f"{path}.frames/00000001.tif"
+    # The first axis of a raw AGIPD's entry holds the signal and the gain level, which don't add up.
+    module = module_of(key.source)
+    has_gain = module and module[0].family is XTDF and len(entry) == 3 and entry[0] == 2
+    corner = [f"0:{min(length, _REGION_SIDE)}" for length in entry]
+    if has_gain:
+        corner[0] = "0"
+    yield _STEPS_TITLE, f"{path}@:,0@mean.tif" if has_gain else f"{path}@mean.tif"
+    yield _STEPS_TITLE, f"{path}@:,{','.join(corner)}@total.csv"
 
 
-def _example(run: Run, section: str) -> _Example | None:
-    """A plain number from a control source; from an instrument source, an image if possible."""
+def _long_axes(key: Variable) -> list[int]:
+    return [length for length in key.image_axes if length != 1]
 
+
+def _example(run: Run, section: str) -> Variable | None:
+    """Return a key to show: a control source's number, or an instrument source's image."""
     names = [name for name, entry in run.sources.items() if section in entry.sections]
     if section == INSTRUMENT:
         names.sort(key=lambda name: not _LIKELY_IMAGES.search(name))
     first = None
     for name in names[:_SOURCES_TRIED]:
         if example := _best_key(run, name):
-            if section == CONTROL or len(long_axes(example[1].image_axes)) > 1:
+            if section == CONTROL or len(_long_axes(example)) > 1:
                 return example
             first = first or example
     return first
 
 
-def _best_key(run: Run, name: str) -> _Example | None:
+def _best_key(run: Run, name: str) -> Variable | None:
     try:
         if len(files := run.sources[name].files) > _FILES_TRIED:
             run = Run(run.context, run.directory, files[:_FILES_TRIED], run.selection)
@@ -115,16 +122,16 @@ def _best_key(run: Run, name: str) -> _Example | None:
                 return None
         source = run.source(name)
         names = [key for key in source.key_names if not key.endswith("timestamp")]
-        keys = source_group(run, name).members()
-        tried = [keys[key] for key in names[: _KEYS_TRIED if source.is_control else None]]
-        filled = [key for key in tried if len(key.trains().ids)]
+        load = keys_of(run, name).load
+        tried = [load(key) for key in names[: _KEYS_TRIED if source.is_control else None]]
+        filled = [key for key in tried if len(key.train_index.ids)]
     except InputError:
         return None
 
-    def merit(key: KeyVariable) -> tuple[int, int]:
+    def merit(key: Variable) -> tuple[int, int]:
         entry = key.image_axes
         if source.is_control:
             return not entry, key.spec.dtype.kind == "f"
-        return min(2, len(long_axes(entry))), prod(entry)
+        return min(2, len(_long_axes(key))), prod(entry)
 
-    return (run, max(filled, key=merit)) if filled else None
+    return max(filled, key=merit, default=None)

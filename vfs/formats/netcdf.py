@@ -11,13 +11,16 @@ from vfs.arrays.array import Array, Cast, cast
 from vfs.arrays.content import Content
 from vfs.arrays.declared import FilledSkeleton, hdf5_file
 from vfs.arrays.generated import Generated
+from vfs.arrays.retyped import Retyped
+from vfs.base.names import SECOND_NAME
 from vfs.base.spec import ArraySpec
+from vfs.formats.format import Format
+from vfs.formats.tables import column_of, has_columns, table_keys, table_trains
 from vfs.hdf5.skeleton import NewDataset, NewDimension, NewObject
-from vfs.inputs.names import SECOND_NAME
-from vfs.model import KeyGroup, KeyVariable, TrainIndex, Variable
-from vfs.tree.tables import column_of, table_keys, table_trains
+from vfs.model.group import Group
+from vfs.model.trains import TrainIndex
+from vfs.model.variable import ENTRY, TRAIN_ID, Kind, Variable
 
-_TRAIN_ID, _ENTRY = "trainId", "entry"
 _BYTES_PER_VARIABLE = 4000
 # netCDF's own, for the types that no float holds.
 _FILL_VALUES = {"i": -(2**63) + 2, "u": 2**64 - 2}
@@ -30,31 +33,31 @@ def fits_netcdf(variable: Variable) -> bool:
     return dtype.kind == "S" or (dtype.kind in "biuf" and dtype.itemsize <= 8)
 
 
-def key_netcdf(key: KeyVariable) -> Content:
+def key_netcdf(key: Variable) -> Content:
     def declare() -> FilledSkeleton:
-        objects = _objects(key.trains(), {key.name: (key, key.array(), {})})
-        return hdf5_file(key.storage, f"{key.source}/{key.name}.nc", objects)
+        objects = _objects(key.train_index, {key.name: (key, key.array(), {})})
+        return hdf5_file(key.context.storage, f"{key.source}/{key.name}.nc", objects)
 
-    return key.cache.get((key.identity, ".nc"), declare, _weight, pinned=True)
+    return key.context.cache.get((key.identity, key.steps, ".nc"), declare, _weight, pinned=True)
 
 
-def group_netcdf(group: KeyGroup) -> Content:
+def group_netcdf(group: Group) -> Content:
     """The columns of the group's table, less those of a type that netCDF lacks."""
 
     def declare() -> FilledSkeleton:
         keys = table_keys(group)
         rows = table_trains(keys)
         columns = {name: _column(key, rows) for name, key in keys.items() if fits_netcdf(key)}
-        file = hdf5_file(group.storage, f"{group.name}.nc", _objects(rows, columns))
+        file = hdf5_file(group.context.storage, f"{group.name}.nc", _objects(rows, columns))
         file.weight += _BYTES_PER_VARIABLE * len(columns)
         return file
 
     group.check_complete()
-    return group.cache.get((group.identity, ".nc"), declare, _weight, pinned=True)
+    return group.context.cache.get((group.identity, ".nc"), declare, _weight, pinned=True)
 
 
 # A key, its values along the file's first dimension, and the attributes that those need.
-_Values = tuple[KeyVariable, Array, dict[str, Any]]
+_Values = tuple[Variable, Array, dict[str, Any]]
 
 
 def _weight(file: FilledSkeleton) -> int:
@@ -62,11 +65,11 @@ def _weight(file: FilledSkeleton) -> int:
 
 
 def _objects(rows: TrainIndex, variables: Mapping[str, _Values]) -> dict[str, NewObject]:
-    entries = int(rows.starts[-1])
-    first = _TRAIN_ID if rows.has_one_entry_each else _ENTRY
-    objects: dict[str, NewObject] = {} if first == _TRAIN_ID else {first: NewDimension(entries)}
+    entries = rows.entries
+    first = TRAIN_ID if rows.has_one_entry_each else ENTRY
+    objects: dict[str, NewObject] = {} if first == TRAIN_ID else {first: NewDimension(entries)}
     ids = Generated((entries,), rows.ids.dtype, lambda *span: rows.locate(np.arange(*span))[0])
-    objects[_TRAIN_ID] = NewDataset(ids, scales=[first])
+    objects[TRAIN_ID] = NewDataset(ids, scales=[first])
 
     def free(name: str) -> str:
         name = _UNFIT_IN_NAME.sub("_", name)
@@ -76,12 +79,12 @@ def _objects(rows: TrainIndex, variables: Mapping[str, _Values]) -> dict[str, Ne
 
     for name, (key, array, attributes) in variables.items():
         axes = [f"dim_{axis}" for axis in range(len(array.shape) - 1)]
-        units = key.describe().get("units") if key.describe else None
+        units = key.units
         attributes = {"source": key.source, "key": key.name + key.steps} | attributes
         attributes |= {"units": units} if units else {}
-        attributes |= {"coordinates": _TRAIN_ID} if first == _ENTRY else {}
+        attributes |= {"coordinates": TRAIN_ID} if first == ENTRY else {}
         if array.dtype.kind == "S":
-            array = _Characters(array)
+            array = Retyped(array, ArraySpec((*array.shape, array.dtype.itemsize), np.dtype("S1")))
             axes.append(f"string{array.shape[-1]}")
             attributes["_Encoding"] = "utf-8"
         else:
@@ -105,8 +108,8 @@ def _as_stored(array: Array) -> Array:
     return Cast(array, np.dtype(plain)) if dtype.metadata else cast(array, np.dtype(plain))
 
 
-def _column(key: KeyVariable, rows: TrainIndex) -> _Values:
-    entries, dtype = int(rows.starts[-1]), key.array_of_rows(0, 0).dtype
+def _column(key: Variable, rows: TrainIndex) -> _Values:
+    entries, dtype = rows.entries, key.entries_of_rows(0, 0).dtype
     attributes = {}
     filler: Any = b""
     if key.spec.shape[0] < entries and dtype.kind != "S":
@@ -127,12 +130,14 @@ def _column(key: KeyVariable, rows: TrainIndex) -> _Values:
     return key, Generated((entries,), dtype, read), attributes
 
 
-class _Characters(Array):
-    """Text as netCDF keeps it, with an axis for the bytes of each value."""
-
-    def __init__(self, text: Array) -> None:
-        super().__init__(ArraySpec((*text.shape, text.dtype.itemsize), np.dtype("S1")))
-        self._text = text
-
-    def read_into(self, offset: int, out: memoryview) -> None:
-        self._text.read_into(offset, out)
+FORMATS: tuple[Format[Any], ...] = (
+    Format(
+        ".nc",
+        Variable,
+        key_netcdf,
+        lambda variable: variable.kind is Kind.KEY and fits_netcdf(variable),
+        "whole keys of real numbers or text",
+        is_self_describing=True,
+    ),
+    Format(".nc", Group, group_netcdf, has_columns),
+)

@@ -1,0 +1,73 @@
+"""Lone files as an input type. Every HDF5 file opens as a container; the unclaimed are listed."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+from vfs.base.errors import InputError, one_line
+from vfs.inputs.filenames import is_named_as_hdf5, may_be_hdf5
+from vfs.inputs.found import MOST_EXAMPLES, Container, Found, Site, taken_names
+from vfs.inputs.readers.hdf5 import Hdf5Group
+from vfs.inputs.signature import as_hdf5
+from vfs.storage.input_file import InputFile
+
+
+def find_lone_files(site: Site, earlier: Sequence[Found]) -> Found:
+    files = _LoneFiles(site, earlier)
+    return Found(
+        container=files.container,
+        container_names=files.container_names,
+        has_readable_entry=files.has_readable_entry,
+        container_lines=files.readme_lines,
+    )
+
+
+class _LoneFiles:
+    """The files of a directory, each of which is looked into only when it is asked for."""
+
+    def __init__(self, site: Site, earlier: Sequence[Found]) -> None:
+        self._site = site
+        self._taken = taken_names(earlier)
+        self._likely = {name for each in earlier for name in each.likely_hdf5}
+        self._opened = {name: file for each in earlier for name, file in each.opened.items()}
+        self._damaged = {
+            file.name for each in earlier for file, e in each.unreadable.items() if e.is_damage
+        }
+
+    def container_names(self) -> Iterator[str]:
+        """Yield the names to list. A listing looks only into files with a likely name."""
+        for name in self._site.entries:
+            is_likely = name in self._likely or self._site.is_one_file or may_be_hdf5(name)
+            if is_likely and name not in self._taken and self._file(name):
+                yield name
+
+    def container(self, name: str) -> Container | None:
+        file = self._file(name)
+        if file is None:
+            return None
+        top = Hdf5Group(self._site.context, file)
+        return Container(top.group(), top.describe)
+
+    def has_readable_entry(self) -> bool:
+        for name in self.container_names():
+            try:
+                if not name.startswith(".") and (file := self._file(name)):
+                    return self._site.context.storage.run(file, bool)  # whether HDF5 opens it
+            except InputError:
+                continue
+        return False
+
+    def readme_lines(self) -> Iterator[str]:
+        sure = (n for n in self._site.entries if is_named_as_hdf5(n) and n not in self._taken)
+        for name in map(one_line, islice(filter(self._file, sure), MOST_EXAMPLES)):
+            yield f"{name}.d/ has the datasets of {name} as plain files."
+
+    def _file(self, name: str) -> InputFile | None:
+        file, context = self._site.entries.get(name), self._site.context
+        if not isinstance(file, InputFile) or not file.is_regular or name in self._damaged:
+            return None
+        if name in self._opened:
+            return self._opened[name]
+        try:
+            return as_hdf5(context.storage, file, context.problems)
+        except InputError:
+            return file  # it may be one, and entering it will give the error

@@ -1,0 +1,276 @@
+"""Parts of a variable: positions along its axes, entries of each train, frames, and `@flat`.
+
+None of them renumbers. The coordinates of a part are those that its values had in the whole.
+"""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vfs.arrays.array import Array, Boxed, Shape, Window
+from vfs.arrays.generated import Generated
+from vfs.arrays.picked import Pick, Picked, Positions
+from vfs.base.spec import ArraySpec
+from vfs.model.trains import TrainIndex
+from vfs.model.variable import ENTRY, UNKNOWN, Axes, Kind, Variable
+from vfs.steps.derivation import Once, derived, selected
+
+Counts = NDArray[np.int64]
+# Given the number of entries in a train, gives the ascending positions of those to keep.
+Choice = Callable[[int], range | NDArray[np.int64]]
+
+_QUICK_TRAINS = 20_000
+_INT64 = np.dtype("i8")
+
+
+class LazyPositions:
+    """Positions along a first axis that may take reading values to find."""
+
+    def __init__(self, find: Callable[[], Positions]) -> None:
+        self._find = Once(find)
+
+    def __len__(self) -> int:
+        return len(self._find())
+
+    def __getitem__(self, which: slice, /) -> range | NDArray[np.int64]:
+        return self._find()[which]
+
+
+def all_entries(variable: Variable) -> Positions:
+    length = variable.spec.shape[0]
+    return LazyPositions(lambda: range(variable.shape[0])) if length == UNKNOWN else range(length)
+
+
+def picked(
+    variable: Variable,
+    step: Hashable,
+    picks: Sequence[Pick],
+    kind: Kind,
+    index: Callable[[], TrainIndex] | None = None,
+) -> Variable:
+    """Return the chosen positions along each axis. `index` is as for `selected`."""
+    shape = _shape_of(picks)
+
+    def take(array: Array) -> Array:
+        return Picked(array, picks)
+
+    return selected(
+        variable,
+        step,
+        shape,
+        take,
+        partial(_picked_axes, variable, step, picks),
+        kind=kind,
+        index=index,
+        positions=lambda: take(_positions_of(variable)),
+        is_rgb=variable.is_rgb and len(shape) >= 3 and picks[-1] == range(3),
+    )
+
+
+def _shape_of(picks: Sequence[Pick]) -> Shape:
+    return tuple(
+        1 if pick is None else UNKNOWN if isinstance(pick, LazyPositions) else len(pick)
+        for pick in picks
+        if not isinstance(pick, int)
+    )
+
+
+def _picked_axes(variable: Variable, step: Hashable, picks: Sequence[Pick]) -> Axes:
+    before = variable.axes
+    by_dim = dict(zip(before.dims, (pick for pick in picks if pick is not None), strict=True))
+    old_dims, new_dims = iter(before.dims), _unused_dims(before.dims)
+    named = [(next(new_dims if pick is None else old_dims), pick) for pick in picks]
+
+    def take(coordinate: Variable) -> Variable:
+        dims = coordinate.dims
+        own = [by_dim[dim] for dim in dims]
+        spec = coordinate.spec._replace(shape=_shape_of(own))
+        part = derived(coordinate, step, spec, lambda: Picked(coordinate.array(), own))
+        return part.with_axes(Axes(tuple(d for d in dims if not isinstance(by_dim[d], int)), {}))
+
+    dims = tuple(dim for dim, pick in named if not isinstance(pick, int))
+    return Axes(dims, {name: take(each) for name, each in before.coords.items()})
+
+
+def _unused_dims(taken: Sequence[str]) -> Iterator[str]:
+    return (name for number in count() if (name := f"new_{number}") not in taken)
+
+
+def chosen_in_each_train(
+    variable: Variable, step: Hashable, choose: Choice, inner: Sequence[Pick] | None = None
+) -> Variable:
+    """Return the same positions of each train of a key, or of one train.
+
+    `inner` picks along the further axes. A train that is left with no entry drops out of a key.
+    """
+    if inner is None:
+        inner = [range(length) for length in variable.spec.shape[1:]]
+    if variable.kind is not Kind.KEY:
+        return picked(variable, step, [choose(variable.shape[0]), *inner], variable.kind)
+    index = _recounted(variable, step, partial(_for_each, lambda count: len(choose(count))))
+
+    def find() -> Positions:
+        return _ChosenEntries(variable.train_index, index(), choose)
+
+    entries = LazyPositions(find) if UNKNOWN in variable.spec.shape else find()
+    return picked(variable, step, [entries, *inner], Kind.KEY, index)
+
+
+def _for_each(of_count: Callable[[int], int], counts: Counts) -> Counts:
+    distinct, kinds = np.unique(counts, return_inverse=True)
+    return np.array([of_count(count) for count in distinct.tolist()], np.int64)[kinds]
+
+
+def _recounted(
+    key: Variable, step: Hashable, recount: Callable[[Counts], Counts]
+) -> Callable[[], TrainIndex]:
+    """Return a way to the key's trains with other numbers of entries."""
+
+    def find() -> TrainIndex:
+        before = key.train_index
+
+        def count() -> TrainIndex:
+            counts = recount(before.counts)
+            return TrainIndex(before.ids[counts > 0], counts[counts > 0])
+
+        return key.context.cache.get(
+            (key.identity, step, "trains"),
+            count,
+            lambda trains: 3 * trains.ids.nbytes,
+            pinned=True,
+            quick=len(before.ids) <= _QUICK_TRAINS,
+        )
+
+    return Once(find)
+
+
+@dataclass(frozen=True, eq=False)
+class _ChosenEntries:
+    """The positions in a key of the entries that are chosen from each of its trains."""
+
+    before: TrainIndex
+    after: TrainIndex
+    choose: Choice
+
+    def __len__(self) -> int:
+        return self.after.entries
+
+    def __getitem__(self, which: slice) -> NDArray[np.int64]:
+        ids, places = self.after.locate(np.arange(which.start, which.stop))
+        rows = self.before.ids.searchsorted(ids)
+        positions, counts = self.before.starts[rows], self.before.counts[rows]
+        for each in np.unique(counts).tolist():
+            chosen, alike = self.choose(each), counts == each
+            if isinstance(chosen, range):
+                positions[alike] += chosen.start + chosen.step * places[alike]
+            else:
+                positions[alike] += chosen[places[alike]]
+        return positions
+
+
+def frame_of(variable: Variable, number: int, image: Shape) -> Variable:
+    """Return one of the images that the variable is made of, counted from 0 in C order."""
+    start, train_id, exposure = number * prod(image), variable.train_id, variable.exposure
+    if variable.kind is Kind.KEY:
+        entry = np.array([start // prod(variable.image_axes)])
+        train_id = variable.train_index.locate(entry)[0].item()
+
+    def axes() -> Axes:
+        whole = variable.axes
+        long = [dim for dim, n in zip(whole.dims, variable.spec.shape, strict=True) if n != 1]
+        return whole.along((whole.dims if 1 in image else long)[-len(image) :])
+
+    return selected(
+        variable,
+        (start, image),
+        image,
+        lambda array: Window(array, start, image),
+        axes,
+        kind=Kind.FRAME,
+        train_id=train_id,
+        exposure=exposure and (lambda _: exposure(number)),
+        is_rgb=variable.is_rgb,
+    )
+
+
+def flat(variable: Variable) -> Variable:
+    """Make an entry of each value. Its `entry` is the value's position in the stored train."""
+    shape, kind = variable.spec.shape, variable.kind
+    size, index = prod(shape[1:]), None
+    if kind is Kind.KEY:
+        index = _recounted(variable, "flat", lambda counts: counts * size)
+    elif kind is Kind.FRAME:
+        kind = Kind.DATASET
+    length = UNKNOWN if UNKNOWN in shape else prod(shape)
+    axes = partial(_flat_axes, variable, length)
+    return selected(variable, "flat", (length,), _flattened, axes, kind=kind, index=index)
+
+
+def _flattened(array: Array) -> Array:
+    return Window(array, 0, (array.size,))
+
+
+def _flat_axes(variable: Variable, length: int) -> Axes:
+    before, size = variable.axes, prod(variable.spec.shape[1:])
+    has_entries = variable.kind in (Kind.KEY, Kind.TRAIN) or len(before.dims) == 1
+    dims = before.dims[:1] if has_entries else ("value",)
+
+    def repeated(coordinate: Variable) -> Variable:
+        spec = coordinate.spec._replace(shape=(length,))
+        made = derived(coordinate, "flat", spec, lambda: _repeated(coordinate.array(), size))
+        return made.with_axes(Axes(dims, {}))
+
+    coords = {
+        name: repeated(each) if each.dims else each
+        for name, each in before.along(before.dims[:1]).coords.items()
+    }
+    coords[ENTRY] = variable.companion(
+        "flat entry",
+        ArraySpec((length,), _INT64),
+        lambda: _flattened(_positions_of(variable)),
+        dims,
+    )
+    return Axes(dims, coords)
+
+
+def _repeated(values: Array, times: int) -> Array:
+    def make(start: int, stop: int) -> NDArray[Any]:
+        first = start // times
+        found = values.read_elements(first, -(-stop // times))
+        return found[np.arange(start, stop) // times - first]
+
+    return Generated((values.size * times,), values.dtype, make)
+
+
+def _positions_of(variable: Variable) -> Array:
+    """Return each value's position in its train as recorded, or in its dataset."""
+    if variable.positions:
+        return variable.positions()
+    axes = variable.axes
+    entry = axes.coords.get(ENTRY)
+    is_numbered = entry and axes.dims and entry.dims == axes.dims[:1]
+    return _Positions(variable.shape, entry.array() if entry and is_numbered else None)
+
+
+class _Positions(Boxed):
+    """Flat indexes into an array of this shape, whose first axis `entries` may number."""
+
+    def __init__(self, shape: Shape, entries: Array | None) -> None:
+        super().__init__(ArraySpec(shape, _INT64))
+        self._entries = entries
+
+    def read_box(self, corner: Shape, out: NDArray[Any]) -> None:
+        out[...] = 0
+        for axis, (low, length) in enumerate(zip(corner, out.shape, strict=True)):
+            if axis == 0 and self._entries:
+                steps = self._entries.read_elements(low, low + length)
+            else:
+                steps = np.arange(low, low + length)
+            later_axes = self.shape[axis + 1 :]
+            out += (steps * prod(later_axes)).reshape((length,) + (1,) * len(later_axes))

@@ -1,1 +1,0 @@
-"""The part of the tree that shows a European XFEL run."""
