@@ -198,6 +198,7 @@ def test_script_shows_the_demo(demo_script, run):
     assert centred == pytest.approx(frame.sum(dtype="f8") / 1000, abs=1)
 
 
+@pytest.mark.slow
 def test_script_shows_any_run_and_runs_none_of_its_names(demo_script, tmp_path):
     gauge = Source("A/$(echo oops >&2) 'b'/C", [Key("level.value", "i4")])
     camera = Source("D/E/F:out", [Key("data.pixels", "u2", (4, 5))])

@@ -54,6 +54,7 @@ def test_targets_give_a_row_for_each_comparison(tmp_path, scratch):
         assert line.split("|")[-2].strip() == ("met" if row["met"] else "missed")
 
 
+@pytest.mark.slow
 def test_a_missing_peer_is_skipped(bare_environment):
     done = benchmarks("cat", "csv", *TINY, env=bare_environment)
     assert done.returncode == 0, done.stderr
@@ -61,6 +62,7 @@ def test_a_missing_peer_is_skipped(bare_environment):
     assert "skipped csv: EXtra-data is not installed" in done.stdout
 
 
+@pytest.mark.slow
 def test_wrong_values_give_no_figure(tmp_path, scratch):
     run = ControlRun(1, 1, 10, 1, 1)
     (path,) = generated(tmp_path, run).iterdir()

@@ -15,6 +15,8 @@ from tests.support.users import ALICE, BOB, ROOT, machine
 ODD = "a b\tc,d\\e\\040#f'g\"h\ni é,user,,%n$HOME"
 GENERATOR = "/lib/systemd/system-generators/systemd-fstab-generator"
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def installed(tmp_path_factory):
@@ -72,7 +74,6 @@ def test_mount_with_generic_options_and_no_environment(m, mnt, either_helper):
     assert_reads_and_unmounts(m, mnt)
 
 
-@pytest.mark.slow
 def test_the_helper_follows_mount_8(m, mnt):
     def mount(*arguments, input=m.input):
         return m.run("/bin/mount", "-t", "runfs", input, mnt, *arguments, env={})

@@ -27,6 +27,8 @@ from tests.support.mounts import (
 )
 from tests.support.small_run import FILE, TEXT, assert_one_line, write_small_run
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):

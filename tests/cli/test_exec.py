@@ -35,6 +35,8 @@ print(first, bool(again), open(os.environ["RUNFS_MOUNT"] + "/{FILE}").read(), en
 sys.exit(7)
 """
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):

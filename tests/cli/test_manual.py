@@ -13,6 +13,8 @@ from tests.support.small_run import assert_one_line, write_small_run
 from vfs.base.options import OPTIONS
 from vfs.cli.main import COMMANDS
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def prefix(tmp_path_factory):

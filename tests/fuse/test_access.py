@@ -21,6 +21,8 @@ from vfs.storage.permissions import is_as_open
 FILE = f"r0001/{COUNT}/10010.txt"
 TEXT = count_text(10010).decode()
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def host():

@@ -39,6 +39,8 @@ ArrayFile.size = lambda self: work() if self.format.extension == "txt" else size
 sys.exit(main())
 """
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def slow(tmp_path_factory):
@@ -103,7 +105,6 @@ def test_a_signal_that_is_handled_or_suspends_ends_nothing(slow, start):
     assert f"of 1,200, for pid {process.pid}\n" in runfs("status", mount.path).stdout
 
 
-@pytest.mark.slow
 def test_hundreds_of_waiting_programs_hold_up_nobody(slow, start):
     mount, _ = slow
     wait_until(lambda: not done(mount), "earlier work to end")

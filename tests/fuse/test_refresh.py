@@ -24,6 +24,8 @@ from tests.support.sharing import (
     refresh,
 )
 
+pytestmark = pytest.mark.slow
+
 
 def test_new_files_appear_and_unchanged_ones_are_left_alone(run, mount):
     m = mount(run, "--format", "raw")

@@ -181,6 +181,7 @@ print([len(halo) for halo in snapshot.halos(filename="groups_001/fof_subhalo_tab
 """
 
 
+@pytest.mark.slow
 def test_pynbody_reads_haloes_through_a_mount_that_lists_parts(mount):
     mounted = mount(DATA / "gadget4", "--list", "parts")
     command = [sys.executable, "-W", "ignore", "-c", PYNBODY]
