@@ -22,6 +22,12 @@ from vfs.model.variable import Axes, Kind, Trains, Variable, type_name
 T = TypeVar("T")
 # What a step does to a variable, and to each of its trains. It reads no values.
 Operation = Callable[[Variable], Variable]
+# Gives the variable that a name in a step or a formula stands for, or None if there is none.
+Scope = Callable[[str], Variable | None]
+
+
+def empty_scope(name: str) -> Variable | None:
+    return None
 
 
 class StepError(RunfsError):

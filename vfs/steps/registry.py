@@ -12,7 +12,7 @@ from vfs.model.variable import Variable
 from vfs.steps import statistics
 from vfs.steps.assembled import assembled
 from vfs.steps.decoding import decoded, stored
-from vfs.steps.derivation import Operation, StepError, applied
+from vfs.steps.derivation import Operation, Scope, StepError, applied, empty_scope
 from vfs.steps.index import is_index, plan_index
 from vfs.steps.masked import masked
 from vfs.steps.reductions import reduce, total
@@ -25,15 +25,16 @@ MAX_CHAIN_LENGTH = 200  # characters
 class Step(NamedTuple):
     """A way to make one variable of another."""
 
-    # Given the variable and the text after the step's name, returns what to do to the variable and
-    # to each of its trains. Neither reads values, and both raise `StepError` for what doesn't fit.
-    plan: Callable[[Variable, str], Operation]
+    # Given the variable, the text after the step's name and the names that the text may use,
+    # returns what to do to the variable and to each of its trains. Neither reads values, and both
+    # raise `StepError` for what doesn't fit.
+    plan: Callable[[Variable, str, Scope], Operation]
     # A step that computes is given decoded values. The others are given the stored ones.
     computes: bool
 
 
 def _without_argument(operation: Operation, *, computes: bool) -> Step:
-    def plan(variable: Variable, argument: str) -> Operation:
+    def plan(variable: Variable, argument: str, scope: Scope) -> Operation:
         if argument:
             raise StepError("this step takes no axis, nor anything else after its name")
         return operation
@@ -42,7 +43,7 @@ def _without_argument(operation: Operation, *, computes: bool) -> Step:
 
 
 def _statistic(statistic: type[statistics.Statistic]) -> Step:
-    def plan(variable: Variable, argument: str) -> Operation:
+    def plan(variable: Variable, argument: str, scope: Scope) -> Operation:
         if not re.fullmatch(r"[0-9]{0,2}", argument):
             raise StepError("axes are counted from 0, as in @mean2")
         return partial(reduce, statistic, int(argument or 0))
@@ -63,13 +64,13 @@ STEPS: dict[str, Step] = {
     "masked": _without_argument(masked, computes=False),
     "assembled": _without_argument(assembled, computes=True),
 }
-INDEX = Step(plan_index, computes=False)
+INDEX = Step(lambda variable, text, scope: plan_index(variable, text), computes=False)
 
 _NAME_AND_ARGUMENT = re.compile(r"([^\W\d]*)(.*)", re.DOTALL)
 _OTHER_WORDS = {"average": "mean", "avg": "mean", "stdev": "std", "ravel": "flat", "raw": "stored"}
 
 
-def apply_steps(variable: Variable, chain: str) -> Variable:
+def apply_steps(variable: Variable, chain: str, scope: Scope = empty_scope) -> Variable:
     """Return what a chain such as `:,0@mean` makes of the variable.
 
     A `StepError` names the step at fault.
@@ -78,15 +79,15 @@ def apply_steps(variable: Variable, chain: str) -> Variable:
         raise StepError(f"a name takes up to {MAX_STEPS} steps, in {MAX_CHAIN_LENGTH} characters")
     for text in chain.split("@"):
         try:
-            variable = _apply(variable, text)
+            variable = _apply(variable, text, scope)
         except StepError as error:
             raise StepError(f"@{text}: {error}") from None
     return variable
 
 
-def _apply(variable: Variable, text: str) -> Variable:
+def _apply(variable: Variable, text: str, scope: Scope) -> Variable:
     step, argument = _step_for(text)
-    operation = step.plan(variable, argument)
+    operation = step.plan(variable, argument, scope)
 
     def named_operation(base: Variable) -> Variable:
         made = operation(decoded(base) if step.computes else base)

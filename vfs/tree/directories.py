@@ -20,7 +20,7 @@ from vfs.formats.format import frame_count, frame_shape, is_whole
 from vfs.formats.registry import FORMATS, choose, what_it_holds
 from vfs.model.group import Export, Group, LazyKey, Link, Member, Section, Text
 from vfs.model.variable import Kind, Variable, type_name
-from vfs.steps.derivation import Once, StepError
+from vfs.steps.derivation import Once, Scope, StepError
 from vfs.steps.index import shape_text
 from vfs.steps.registry import apply_steps
 from vfs.steps.selection import frame_of
@@ -41,38 +41,43 @@ class Unfit(RunfsError):
     """A member is there, but doesn't take the steps or the ending after its name."""
 
 
-def node_of(member: Member, reading: Reading, view: View) -> Node:
+def node_of(member: Member, reading: Reading, view: View, scope: Scope) -> Node:
     """Return what a member gives with these steps and this ending, or raise why not."""
     stem, steps, ending = reading
     match member:
         case Variable():
-            return _variable_node(_after(steps, member), reading, view)
+            return _variable_node(_after(steps, member, scope), reading, view, scope)
         case LazyKey(origin, load):
             if steps or ending:
-                variable = _after(steps, load())
+                variable = _after(steps, load(), scope)
                 if ending or variable.kind is not Kind.KEY:
-                    return _variable_node(variable, reading, view)
-            return KeyDirectory(origin, lambda: _after(steps, load()), view)
+                    return _variable_node(variable, reading, view, scope)
+            return KeyDirectory(origin, lambda: _after(steps, load(), scope), view, scope)
         case Link():
-            return _link_node(member, reading, view)
+            return _link_node(member, reading, view, scope)
         case Group():
             return _group_node(member, reading, view)
         case _ if steps or ending:
             raise Unfit("")
         case Export(subject, ending):
-            return node_of(subject, Reading(stem, "", ending), view)
+            return node_of(subject, Reading(stem, "", ending), view, scope)
         case Text(origin, lines):
             return text_file(origin, lines)
 
 
-def _after(steps: str, variable: Variable) -> Variable:
-    return apply_steps(variable, steps[1:]) if steps else variable
+def _after(steps: str, variable: Variable, scope: Scope) -> Variable:
+    return apply_steps(variable, steps[1:], scope) if steps else variable
 
 
-def _variable_node(variable: Variable, reading: Reading, view: View) -> Node:
+def scope_of(group: Group, view: View) -> Scope:
+    """Return the names that steps may use in a group: its own variables, then the aliases."""
+    return lambda name: group.variable(name) or view.aliases(name)
+
+
+def _variable_node(variable: Variable, reading: Reading, view: View, scope: Scope) -> Node:
     ending = reading.ending
     if not ending and variable.kind is Kind.KEY:
-        return KeyDirectory(variable.origin, lambda: variable, view)
+        return KeyDirectory(variable.origin, lambda: variable, view, scope)
     variable.check_complete()
     if not ending:
         if variable.kind is Kind.TRAIN and frame_shape(variable):
@@ -103,14 +108,14 @@ def _group_node(group: Group, reading: Reading, view: View) -> Node:
     raise Unfit(f"{ending} is for {holds}" if holds else "")
 
 
-def _link_node(link: Link, reading: Reading, view: View) -> Node:
+def _link_node(link: Link, reading: Reading, view: View, scope: Scope) -> Node:
     _, steps, ending = reading
     target = link.target
     if target is None:
         if steps or ending:
             raise Unfit("")
         return nodes.Link(link.origin, link.path)
-    node_of(target, reading, view)
+    node_of(target, reading, view, scope_of(link.holder, view) if link.holder else scope)
     directory, stem = posixpath.split(link.path)
     name = stem + steps + ending
     if link.holder:
@@ -160,9 +165,10 @@ class _Claimant(NamedTuple):
 class MemberDirectory(Contested[_Claimant]):
     """A directory whose names are its members', with steps and endings."""
 
-    def __init__(self, origin: Origin, view: View) -> None:
+    def __init__(self, origin: Origin, view: View, scope: Scope) -> None:
         self.origin = origin
         self.view = view
+        self.scope = scope
 
     @abstractmethod
     def sections(self) -> Sequence[Section]: ...
@@ -173,7 +179,7 @@ class MemberDirectory(Contested[_Claimant]):
     def claims(self, name: str) -> Iterator[tuple[_Claimant, Node]]:
         for claimant, reading in self._claimants(name):
             try:
-                node = node_of(claimant.member, reading, self.view)
+                node = node_of(claimant.member, reading, self.view, self.scope)
             except (Unfit, StepError):
                 continue
             yield claimant, node
@@ -181,7 +187,7 @@ class MemberDirectory(Contested[_Claimant]):
     def why_not(self, name: str) -> str:
         for claimant, reading in self._claimants(name):
             try:
-                node_of(claimant.member, reading, self.view)
+                node_of(claimant.member, reading, self.view, self.scope)
             except (Unfit, StepError) as reason:
                 if str(reason):
                     return str(reason)
@@ -203,7 +209,7 @@ class GroupDirectory(MemberDirectory):
     """
 
     def __init__(self, group: Group, view: View, *, has_ending: bool | None = None) -> None:
-        super().__init__(group.origin, view)
+        super().__init__(group.origin, view, scope_of(group, view))
         self.group = group
         self._has_ending = has_ending
 
@@ -261,8 +267,10 @@ class GroupDirectory(MemberDirectory):
 class KeyDirectory(MemberDirectory):
     """The trains of a key, as `TRAIN.EXT`. The key is indexed only once this is entered."""
 
-    def __init__(self, origin: Origin, load: Callable[[], Variable], view: View) -> None:
-        super().__init__(origin, view)
+    def __init__(
+        self, origin: Origin, load: Callable[[], Variable], view: View, scope: Scope
+    ) -> None:
+        super().__init__(origin, view, scope)
         self._load = load
         self._complete: Variable | None = None
         self._scalars: Scalars | None = None
@@ -336,7 +344,7 @@ class FramesDirectory(MemberDirectory):
     """The images of a variable, as `00000001.EXT` and so on, in C order."""
 
     def __init__(self, variable: Variable, view: View, digits: int) -> None:
-        super().__init__(variable.origin, view)
+        super().__init__(variable.origin, view, view.aliases)
         # All frames share one array, which can then tell that they are read in order.
         self._variable = variable._replace(array=Once(variable.array))
         self._digits = digits

@@ -8,6 +8,7 @@ from vfs.base.options import LISTS, Options
 from vfs.base.spelling import did_you_mean
 from vfs.formats.registry import ARRAY_ENDINGS, auto_ending, choose
 from vfs.model.variable import Variable
+from vfs.steps.derivation import Scope, empty_scope
 from vfs.storage.input_file import Origin
 from vfs.tree.nodes import Directory, Layer, Node
 
@@ -15,10 +16,11 @@ FORMAT_WORDS = ("auto", *(ending[1:] for ending in ARRAY_ENDINGS))
 
 
 class View(NamedTuple):
-    """A choice of the words of `--format` and `--list`."""
+    """A choice of the words of `--format` and `--list`, and the aliases in force."""
 
     formats: tuple[str, ...]
     lists: tuple[str, ...]
+    aliases: Scope = empty_scope
 
     @classmethod
     def of(cls, options: Options) -> "View":
@@ -38,7 +40,7 @@ class View(NamedTuple):
         lists = tuple(word for word in words if word in LISTS)
         if len(formats) + len(lists) < len(words):
             return None
-        return View(formats or self.formats, lists or self.lists)
+        return self._replace(formats=formats or self.formats, lists=lists or self.lists)
 
     def shows(self, word: str) -> bool:
         """Return whether it lists what goes with a word of `--list`, or with `sources`."""
