@@ -31,7 +31,7 @@ def test_fabio_reads_the_series_through_a_mount(tmp_path, mount, dtype):
     frames = write_series(tmp_path, dtype=dtype)
     top = mount(tmp_path, "--format", "cbf").path
     assert_array_equal(np.load(top / f"{DATA}.npy"), frames, strict=True)
-    assert not [name for name in os.listdir((top / DATA).parent) if name.startswith("data.")]
+    assert os.listdir((top / DATA).parent) == ["data.frames"]
     names = sorted(os.listdir(top / f"{DATA}.frames"))
     assert names == [f"{number:08}.cbf" for number in range(1, 9)]
     for number, name in enumerate(names):

@@ -19,6 +19,7 @@ from tests.support.masters import (
 from vfs.base.errors import InputError
 from vfs.inputs.nexus.units import scale_of
 
+GROUP = DATA.rpartition("/")[0]
 STAGES = "/entry/sample/transformations"
 GONIOMETER = "sample/goniometer"
 WAVELENGTH = "instrument/beam/incident_wavelength"
@@ -173,7 +174,6 @@ def test_units_have_the_sizes_that_pint_gives():
         ({f"{DETECTOR}/underload_value": -500}, "trusts negative counts"),
         ({f"{DETECTOR}/second": h5py.SoftLink(f"/entry/{DETECTOR}/module")}, "it has 2 modules"),
         ({f"{DETECTOR}/pixel_mask": h5py.ExternalLink("meta.h5", "mask")}, "meta.h5: No such"),
-        ({f"{DETECTOR}/pixel_mask": counts(4)}, "differs from image to image"),
     ],
 )
 def test_what_a_header_cannot_say_is_an_error(tmp_path, see, changes, cause):
@@ -206,7 +206,7 @@ def test_marks_go_by_the_bit_depth_and_overloads_stay(cbfs, written, virtual, ha
     assert_array_equal(cbfs(fields, frames, virtual=virtual)[0].data, wanted, strict=True)
 
 
-def test_each_channel_has_its_own_mask(cbfs):
+def test_each_channel_is_a_series_with_its_own_mask(tmp_path, see):
     frames, masks = counts(4).reshape(2, 2, 6, 8), np.zeros((2, 6, 8), "u4")
     masks[0, 1, 1] = masks[1, 2, 2] = 1
     fields = nxmx_fields(2) | {
@@ -214,7 +214,59 @@ def test_each_channel_has_its_own_mask(cbfs):
         f"{DETECTOR}/threshold_1_channel/pixel_mask": masks[0],
         f"{DETECTOR}/difference_channel/pixel_mask": masks[1],
     }
-    images = cbfs(fields, frames, virtual="u4")
-    wanted = np.where(masks, -1, frames.astype("i4")).reshape(4, 6, 8)
-    assert_array_equal([image.data for image in images], wanted)
-    assert stated(images, "Start_angle") == [(10,), (10,), (10.25,), (10.25,)]
+    write_master(tmp_path, frames, fields, virtual="u4")
+    tree = see(tmp_path, format="cbf")
+    assert tree.names(GROUP) == ["data_difference.frames", "data_threshold_1.frames"]
+    wanted = np.where(masks, -1, frames.astype("i4"))
+    for path in ("_difference.frames/00000002", ".frames/00000004", "@1:,1.frames/00000001"):
+        image = fabio.open(tree.file(f"{DATA}{path}.cbf"))
+        assert_array_equal(image.data, wanted[1, 1])
+        assert image.pilatus_headers["Start_angle"] == 10.25
+    assert tree.array(f"{DATA}_threshold_1@total").tolist() == [
+        each[masks[0] == 0].sum() for each in frames[:, 0]
+    ]
+
+
+@pytest.mark.parametrize("virtual", [None, "i8"])
+def test_cbf_lists_each_frame_once_and_with_its_header(tmp_path, see, virtual):
+    write_master(tmp_path, counts(4), nxmx_fields(4), virtual=virtual)
+    tree = see(tmp_path, format="cbf", list="frames")
+    listed = [path for path in tree.walk() if path.endswith(".cbf")]
+    assert listed == [f"{DATA}.frames/{number:08}.cbf" for number in range(1, 5)]
+    assert see(tmp_path, format="cbf").names(GROUP) == ["data.frames"]
+    assert "data_000002.npy" in see(tmp_path).names(GROUP)
+
+
+def test_a_part_of_a_scan_keeps_its_angles(tmp_path, see):
+    write_master(tmp_path, counts(6), older_fields(6))
+    tree = see(tmp_path)
+    for path in ("@0:6:2.frames/00000003", "@4", "_000002.frames/00000002"):
+        assert tree.read(f"{DATA}{path}.cbf") == tree.read(f"{DATA}.frames/00000005.cbf")
+    assert b"Start_angle" not in tree.read(f"{DATA}@4,1:3.cbf")
+
+
+@pytest.mark.parametrize("is_per_frame", [False, True])
+@pytest.mark.parametrize(("written", "virtual"), [("u1", None), ("u4", None), ("u2", "i8")])
+def test_marked_and_masked_pixels_are_missing(tmp_path, see, written, virtual, is_per_frame):
+    frames, mask = counts(4, dtype=written), np.zeros((4, 6, 8), "u4")
+    frames[1, 0, :3], mask[:, 2], mask[3, 5, 5] = np.iinfo(written).max, 1, 4 * is_per_frame
+    fields = older_fields(4) | {f"{DETECTOR}/pixel_mask": mask if is_per_frame else mask[0]}
+    write_master(tmp_path, frames, fields, virtual=virtual)
+    tree, is_marked = see(tmp_path), frames == np.iinfo(written).max
+    wanted = np.where(is_marked | (mask != 0), np.nan, frames)
+    assert_array_equal(tree.array(DATA), frames.astype(virtual or written), strict=True)
+    assert_array_equal(tree.array(f"{DATA}@total"), np.nansum(wanted, (1, 2)))
+    assert_array_equal(tree.array(f"{DATA}@masked"), wanted)
+    assert_array_equal(tree.array(f"{DATA}@1::2,1:,4:.f32"), wanted[1::2, 1:, 4:])
+    assert_array_equal(tree.array(f"{DATA}@stored@total"), frames.sum((1, 2)))
+    image = fabio.open(tree.file(f"{DATA}.frames/00000004.cbf"))
+    assert_array_equal(image.data < 0, mask[3] != 0)
+    in_data_file = tree.array("x_data_000001.h5.d/entry/data/data@total")
+    assert_array_equal(in_data_file, np.where(is_marked, 0, frames)[:3].sum((1, 2)))
+
+
+def test_another_cameras_highest_value_is_a_count(tmp_path, see):
+    with h5py.File(tmp_path / "camera.h5", "w") as file:
+        file["entry/data/data"] = np.full((2, 3, 3), 255, "u1")
+        file[f"entry/{DETECTOR}/description"] = "Basler"
+    assert see(tmp_path).array("camera.h5.d/entry/data/data@total").tolist() == [9 * 255] * 2

@@ -77,7 +77,11 @@ def test_each_detector_equals_extra_data_and_extra_geom(kind, tmp_path, see):
                 found = found.astype("u8")
             assert same(found, wanted.astype("S42") if wanted.dtype == object else wanted), name
         pixels = cxi["entry_1/data_1/data"][-1]
-        assert_array_equal(cxi["entry/data/data"][-1], pixels[:, 0] if pixels.ndim > 3 else pixels)
+        flagged = np.where(cxi["entry_1/data_1/mask"][-1], 65535 if made.is_raw else np.nan, pixels)
+        assert_array_equal(
+            cxi["entry/data/data"][-1], flagged[:, 0] if pixels.ndim > 3 else flagged
+        )
+        assert not made.is_raw or cxi["entry/instrument/detector/saturation_value"][()] == 65534
         if made.is_raw:  # it has no mask of its own
             has_none = [n not in made.numbers for n in cxi["entry_1/data_1/module_identifier"]]
             mask = cxi["entry_1/data_1/mask"][0].reshape(len(has_none), -1)
@@ -85,7 +89,7 @@ def test_each_detector_equals_extra_data_and_extra_geom(kind, tmp_path, see):
 
     last = ours[-1].reshape(*entry[:-2], len(by_module), *entry[-2:]).astype("f4")
     for at, number in enumerate(tree.json(f"{made.path}.json")["modules"]):
-        if int(number) not in made.numbers:
+        if int(number) != made.numbers[0]:  # the other one lacks this train
             last[..., at, :, :] = np.nan
     assembled = tree.array(f"{made.path}/{made.key}/10001@-1@assembled")
     assert_array_equal(assembled, geometry.position_modules(last)[0], strict=True)
@@ -178,7 +182,7 @@ def _compare_cxi_files(path, tree):
     with open(path, "rb") as file:
         assert file.read(2**20) == ours.read_bytes(0, 2**20)
     with h5py.File(path) as file:
-        frame = tree.array(f"{MODULES}/image.data.frames/00000005")
+        frame = tree.array(f"{MODULES}/image.data@masked.frames/00000005")
         assert_array_equal(file["entry/data/data"][4].reshape(frame.shape), frame)
 
 
@@ -192,7 +196,7 @@ def written(tmp_path, change=str, **options):
 def test_a_geometry_is_rewritten_for_the_cxi_file(crystals, see, tmp_path):
     own = (
         "clen = 150 mm\nwavelength = 1.5 A\nadu_per_photon = 7\nmask = /old\nmask_bad = 0xffff\n"
-        "mask1_file = hot.h5\nmask1_data = /hot\nbad_a/panel = p3a1\nbad_a/min_ss = 1600\n"
+        "bad_a/panel = p3a1\nbad_a/min_ss = 1600\n"
         "bad_a/max_ss = 1610\nbad_a/min_fs = 0\nbad_a/max_fs = 3\r\n"
     )
     path = written(tmp_path, lambda text: own + text, dims=("frame", "ss", "fs"), data_path="/old")
@@ -202,7 +206,7 @@ def test_a_geometry_is_rewritten_for_the_cxi_file(crystals, see, tmp_path):
     assert panel["dim_structure"] == ["%", 3, "ss", "fs"]
     assert (panel["orig_min_ss"], panel["clen"], panel["adu_per_photon"]) == (64, 0.15, 7)
     assert panel["mask"] == "/entry_1/instrument_1/detector_1/mask" and "/old" not in text
-    assert (detector["mask_bad"], panel["mask1_file"]) == (0xFFFFFFFF, "hot.h5")
+    assert detector["mask_bad"] == 0xFFFFFFFF
     assert (detector["bad"]["bad_a"]["min_ss"], detector["bad"]["bad_a"]["max_ss"]) == (64, 74)
     assert_allclose(beam["photon_energy"], 8265.61, 1e-6)
     places = (
@@ -226,6 +230,66 @@ def test_a_bad_region_with_no_panel_keeps_its_pixels(crystals, see, tmp_path, di
     regions = load_crystfel_geometry(str(path)).detector["bad"].values()
     assert {each["panel"]: (each["min_ss"], each["max_ss"]) for each in regions} == wanted
     assert {(each["min_fs"], each["max_fs"]) for each in regions} == {(2, 9)}
+
+
+def read_like_crystfel(dataset, panel, frame):
+    """A panel's pixels, in data or in a mask that may lack the axis of frames."""
+    spans = {
+        axis: slice(panel[f"orig_min_{axis}"], panel[f"orig_max_{axis}"] + 1)
+        for axis in ("ss", "fs")
+    }
+    index = [(spans | {"%": frame}).get(dim, dim) for dim in panel["dim_structure"]]
+    index = index[1:] if dataset.ndim == len(index) - 1 else index
+    assert dataset.ndim == len(index)
+    return dataset[tuple(index)]
+
+
+@pytest.mark.parametrize("kind", ["agipd", "agipd raw"])
+@pytest.mark.parametrize("dims", [("frame", "ss", "fs"), ("frame", "modno", "ss", "fs")])
+def test_a_mask_file_still_covers_the_same_pixels(see, tmp_path, kind, dims):
+    made = Detector(*KINDS[kind][:3], counts=FEW).write(tmp_path / "run", list(FEW))
+    own = "mask_file = hot.h5\nmask = /hot\nmask_bad = 0x1\n"
+    known = {"clen": 0.1, "photon_energy": 9000, "adu_per_ev": 1}
+    path = written(tmp_path, lambda text: own + text, dims=dims, **known)
+    tree = see(made.directory, geometry=path)
+    (tmp_path / "b.geom").write_text(tree.text(f"{made.path}.geom"))
+    panel = load_crystfel_geometry(str(tmp_path / "b.geom")).detector["panels"]["p10a2"]
+    assert (panel["mask_file"], panel["mask"]) == ("hot.h5", "/hot")
+    hot = np.arange(16 * 512 * 128).reshape(16, 512, 128)
+    in_file = hot if "modno" in dims else hot.reshape(-1, 128)
+    assert_array_equal(read_like_crystfel(in_file, panel, 0), hot[10, 128:192])
+    with _in_place(tree, f"{made.path}.cxi") as file:
+        for name, key in (("data", "data"), ("mask", "mask1_data")):
+            module = file[f"entry_1/data_1/{name}"][0, 10].reshape(-1, 128)
+            assert_array_equal(read_like_crystfel(file[panel[key]], panel, 0), module[128:192])
+
+
+@pytest.mark.parametrize(
+    ("recorded", "count", "option", "numbers"),
+    [
+        ((3, 4), 2, (), [3, 4]),
+        ((1, 2), 3, (), [1, 2, 3]),
+        ((4, 5), 3, "3-5", [3, 4, 5]),
+        ((1, 3), 3, "1", [1, 2, 3]),
+        ((4, 5), 3, (), None),
+    ],
+)
+def test_a_jungfraus_module_numbers(see, tmp_path, recorded, count, option, numbers):
+    made = Detector(*KINDS["jungfrau"][:3], numbers=recorded).write(tmp_path / "run", [10000])
+    geometry = JUNGFRAUGeometry.example(count)
+    geometry.write_crystfel_geom(path := tmp_path / "a.geom", nquads=0)
+    if numbers is None:
+        with pytest.raises(UsageError, match=r"has 5 JUNGFRAU; .* with --modules"):
+            see(made.directory, geometry=path)
+        return
+    tree = see(made.directory, geometry=path, modules=option)
+    modules = np.full((count, 512, 1024), np.nan, "f4")
+    for number in recorded[: 1 if option == "1" else 2]:
+        modules[numbers.index(number)] = tree.array(f"{made.sources[number].name}/data.adc")[0, 0]
+    assembled = tree.array(f"{made.path}/data.adc@assembled.frames/00000001")
+    assert_array_equal(
+        assembled, JUNGFRAUGeometry.from_crystfel_geom(path).position_modules(modules)[0]
+    )
 
 
 def test_raw_data_has_an_axis_more_for_crystfel(see, tmp_path):

@@ -1,5 +1,6 @@
 """A detector's files for other programs: CXI and NXmx, and CrystFEL's and pyFAI's geometry."""
 
+import contextlib
 import json
 from collections.abc import Callable, Iterable
 from math import hypot, prod
@@ -15,16 +16,26 @@ from vfs.arrays.content import Content, Literal
 from vfs.arrays.declared import hdf5_file
 from vfs.arrays.generated import Generated
 from vfs.arrays.picked import Picked
-from vfs.base.errors import InputError
+from vfs.base.errors import BadData, InputError
 from vfs.base.problems import Problem
-from vfs.detectors.geometry import EV_METRES, Geometry, Setting, masks_in_files, restacked
+from vfs.detectors.geometry import (
+    EV_METRES,
+    Geometry,
+    Setting,
+    frame_shape_of_maps,
+    masks_in_files,
+    restacked,
+    with_frames_first,
+)
 from vfs.formats.format import Format
 from vfs.hdf5.skeleton import NewDataset, NewGroup, NewLink, NewObject
 from vfs.model.group import DetectorFrames, Group
 from vfs.model.variable import Variable
+from vfs.steps.masked import Masked
 from vfs.storage.blocking import require_worker_thread
 
 _CXI = "/entry_1/instrument_1/detector_1"
+_LIKE_THE_MAPS = "/entry_1/data_2"
 _NXMX = "/entry/instrument/detector"
 _AXES = "experiment_identifier:module_identifier"
 _ALL_BITS = 0xFFFFFFFF
@@ -49,6 +60,8 @@ def cxi_file(detector: Group) -> Content:
             _warn(detector, geometry, geometry.lack, "modules.cxi lacks NXmx, which DIALS needs")
         elif geometry:
             objects |= _nxmx(detector, frames, _complete(detector, frames))
+            with contextlib.suppress(BadData):  # modules.geom gives that error
+                objects |= _like_the_maps(frames, geometry)
         return hdf5_file(detector.context.storage, f"{detector.name}.cxi", objects)
 
     made: Content = detector.context.cache.get(
@@ -98,13 +111,36 @@ def _cxi(detector: Group, frames: DetectorFrames) -> Objects:
     }
 
 
+def _signal(frames: DetectorFrames, key: Variable) -> Array:
+    """Return (frames, modules, rows, columns). Raw data has an axis more, with the signal first."""
+    array = _by_frame(frames, key)
+    if len(array.shape) == 4:
+        return array
+    entries, modules, _, rows, columns = map(range, array.shape)
+    return Picked(array, [entries, modules, 0, rows, columns])
+
+
+def _like_the_maps(frames: DetectorFrames, geometry: Geometry) -> Objects:
+    """Return the data and its mask in the layout of the geometry's mask files, if it differs."""
+    shape, (count, *ours) = frame_shape_of_maps(geometry), _by_frame(frames, frames.pixels).shape
+    if shape is None or (len(shape), shape[0]) == (len(ours), ours[0]):
+        return {}
+    return {
+        f"{_LIKE_THE_MAPS}/{name}": NewDataset(Window(_signal(frames, key), 0, (count, *shape)))
+        for name, key in (("data", frames.pixels), ("mask", frames.mask))
+    }
+
+
 def _nxmx(detector: Group, frames: DetectorFrames, geometry: Geometry) -> Objects:
+    """Return the objects of an NXmx entry.
+
+    DIALS takes one mask for all frames. So each frame's bad pixels are given a value that it
+    doesn't trust: NaN, or an integer above `saturation_value`.
+    """
     assert geometry.photon_energy
-    pixels = _by_frame(frames, frames.pixels)
-    data: NewObject = NewLink(f"{_CXI}/data", is_hard=True)
-    if len(pixels.shape) > 4:  # raw data, whose signal comes first
-        entries, modules, _, rows, columns = map(range, pixels.shape)
-        data = NewDataset(Picked(pixels, [entries, modules, 0, rows, columns]))
+    pixels, mask = _signal(frames, frames.pixels), _signal(frames, frames.mask)
+    untrusted = np.iinfo(pixels.dtype).max if pixels.dtype.kind in "iu" else np.nan
+    data = NewDataset(Masked(pixels, mask, pixels.dtype, untrusted))
     is_missing, size = ~np.array(list(frames.modules.values())), prod(geometry.shape[1:])
     z, metres = f"{_NXMX}/transformations/z", {"units": "m"}
 
@@ -139,6 +175,8 @@ def _nxmx(detector: Group, frames: DetectorFrames, geometry: Geometry) -> Object
         f"{_NXMX}/transformations": group("transformations"),
         z: translation(geometry.distance or 0.0, [0.0, 0.0, 1.0], depends_on="."),
     }
+    if pixels.dtype.kind in "iu":
+        objects[f"{_NXMX}/saturation_value"] = NewDataset(untrusted - 1)
     for number, tile in enumerate(geometry.tiles):
         path = f"{_NXMX}/tile{number:03}"
         objects[path] = group("detector_module")
@@ -162,24 +200,30 @@ def crystfel_geometry(detector: Group) -> Content:
     if not any(each.key.startswith("adu_per_") for each in geometry.settings):
         cause = "it has neither adu_per_photon nor adu_per_eV; add one"
         _warn(detector, geometry, cause, "CrystFEL will refuse modules.geom")
-    is_raw = len(_by_frame(frames, frames.pixels).shape) > 4
+    try:
+        is_like_the_maps = bool(_like_the_maps(frames, geometry))
+    except BadData as refusal:
+        raise InputError(geometry.path, str(refusal)) from None
+    if is_like_the_maps:
+        group, theirs = _LIKE_THE_MAPS, with_frames_first(geometry.settings)
+    else:
+        is_raw = len(_by_frame(frames, frames.pixels).shape) > 4
+        axes = ["0", "ss", "fs"] if is_raw else ["ss", "fs"]
+        group, theirs = _CXI, restacked(geometry.settings, geometry.shape[1], axes)
     taken = masks_in_files(geometry.settings)
     free = min({*range(len(taken) + 1)} - taken)
-    mask = [f"mask{free}_{key}" for key in ("data", "goodbits", "badbits")]
+    mask, good, bad = "mask", "mask_good", "mask_bad"  # which every version of CrystFEL knows
+    if free:
+        mask, good, bad = (f"mask{free}_{key}" for key in ("data", "goodbits", "badbits"))
     ours = {
-        "data": f"{_CXI}/data",
-        **dict(
-            zip(
-                mask if free else ["mask", "mask_good", "mask_bad"],
-                [f"{_CXI}/mask", "0x0", f"{_ALL_BITS:#x}"],
-                strict=True,
-            )
-        ),
+        "data": f"{group}/data",
+        mask: f"{group}/mask",
+        good: "0x0",
+        bad: f"{_ALL_BITS:#x}",
         "clen": f"{geometry.distance:.12g}",
         "photon_energy": f"{geometry.photon_energy:.12g}",
     }
-    settings = [Setting("", key, value) for key, value in ours.items()]
-    settings += restacked(geometry.settings, geometry.shape[1], ["0"] * is_raw + ["ss", "fs"])
+    settings = [*(Setting("", key, value) for key, value in ours.items()), *theirs]
     return _text(map(str, settings))
 
 
@@ -209,6 +253,9 @@ def _complete(detector: Group, frames: DetectorFrames) -> Geometry:
         raise InputError(geometry.path, f"{cause}; give the geometry of this detector")
     if geometry.lack:
         raise InputError(geometry.path, geometry.lack)
+    if frames.mask.spec.shape != frames.pixels.spec.shape:
+        cause = f"{frames.mask.label} has another shape than {frames.pixels.name}"
+        raise InputError(detector.origin.files[0].path, cause)
     return geometry
 
 

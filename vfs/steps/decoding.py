@@ -27,7 +27,15 @@ def stored(variable: Variable) -> Variable:
     """Return the numbers on disk, with nothing taken for missing. This is `@stored`."""
     if variable.stored:
         return variable.stored()
-    return derived(variable, "stored", variable.spec, variable.array, encoding=PLAIN, absent=None)
+    return derived(
+        variable,
+        "stored",
+        variable.spec,
+        variable.array,
+        encoding=PLAIN,
+        absent=None,
+        exposure=None,
+    )
 
 
 def physical(variable: Variable) -> Variable:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vfs.arrays.array import Array, Computed, Shape
+from vfs.arrays.array import Array, Computed, DType, Shape
 from vfs.base.spec import ArraySpec
 from vfs.model.variable import Kind, Variable
 from vfs.steps.decoding import FLOAT32, as_float32, can_be_missing, decoded
@@ -43,16 +43,19 @@ def check_mask(values: Variable, mask: Variable) -> None:
 
 
 class Masked(Computed):
-    """`values` as float32, with NaN where `mask`, of the same shape, isn't 0."""
+    """`values` as `dtype`, with `blank` where `mask`, of the same shape, isn't 0."""
 
-    def __init__(self, values: Array, mask: Array) -> None:
-        super().__init__(ArraySpec(values.shape, FLOAT32))
+    def __init__(
+        self, values: Array, mask: Array, dtype: DType = FLOAT32, blank: float = np.nan
+    ) -> None:
+        super().__init__(ArraySpec(values.shape, dtype))
+        self._blank = blank
         self._values = values
         self._mask = mask
 
     def elements(self, start: int, stop: int) -> NDArray[Any]:
         values = self._values.read_elements(start, stop)
-        return _blanked(values, self._mask.read_elements(start, stop))
+        return self._blanked(values, self._mask.read_elements(start, stop))
 
     def chunk_at(self, place: Shape) -> Shape | None:
         return self._values.chunk_at(place)
@@ -60,11 +63,10 @@ class Masked(Computed):
     def read_box(self, corner: Shape, out: NDArray[Any]) -> None:
         self._values.read_box(corner, values := np.empty(out.shape, self._values.dtype))
         self._mask.read_box(corner, mask := np.empty(out.shape, self._mask.dtype))
-        out[...] = _blanked(values, mask)
+        out[...] = self._blanked(values, mask)
 
-
-def _blanked(values: NDArray[Any], mask: NDArray[Any]) -> NDArray[Any]:
-    with np.errstate(over="ignore"):
-        values = values.astype(FLOAT32, copy=False)
-    np.copyto(values, np.nan, where=mask != 0)
-    return values
+    def _blanked(self, values: NDArray[Any], mask: NDArray[Any]) -> NDArray[Any]:
+        with np.errstate(over="ignore"):
+            values = values.astype(self.dtype, copy=False)
+        np.copyto(values, self._blank, where=mask != 0)
+        return values

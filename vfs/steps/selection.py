@@ -17,6 +17,7 @@ from vfs.arrays.array import Array, Boxed, Shape, Window
 from vfs.arrays.generated import Generated
 from vfs.arrays.picked import Pick, Picked, Positions
 from vfs.base.spec import ArraySpec
+from vfs.detectors.exposure import Exposure
 from vfs.model.trains import TrainIndex
 from vfs.model.variable import ENTRY, UNKNOWN, Axes, Kind, Variable
 from vfs.steps.derivation import Once, derived, selected
@@ -70,7 +71,30 @@ def picked(
         index=index,
         positions=lambda: take(_positions_of(variable)),
         is_rgb=variable.is_rgb and len(shape) >= 3 and picks[-1] == range(3),
+        exposure=_picked_exposure(variable, picks),
     )
+
+
+def _picked_exposure(
+    variable: Variable, picks: Sequence[Pick]
+) -> Callable[[int], Exposure | None] | None:
+    """Return how each of the chosen images was taken, if they are whole images."""
+    exposure, shape = variable.exposure, variable.spec.shape
+    along = [range(p, p + 1) if isinstance(p, int) else p for p in picks if p is not None]
+    if exposure is None or not all(isinstance(each, range) for each in along[-2:]):
+        return None
+    if along[-2:] != [range(length) for length in shape[-2:]]:
+        return None
+
+    def of_image(number: int) -> Exposure | None:
+        image, images_per_step = 0, 1
+        for positions, length in zip(along[-3::-1], shape[-3::-1], strict=True):
+            number, at = divmod(number, len(positions))
+            image += images_per_step * int(positions[at : at + 1][0])
+            images_per_step *= length
+        return exposure(image)
+
+    return of_image
 
 
 def _shape_of(picks: Sequence[Pick]) -> Shape:

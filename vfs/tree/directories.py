@@ -142,7 +142,8 @@ def listed_endings(member: Member, view: View) -> list[str]:
                 endings.append("")
             if kind is not Kind.KEY or view.shows("whole"):
                 endings += view.array_endings(member)
-            if view.shows("frames") and is_whole(member) and frame_shape(member):
+            wants_frames = view.shows("frames") or (member.exposure and view.shows("cbf"))
+            if wants_frames and is_whole(member) and frame_shape(member):
                 endings.append(FRAMES)
             return endings
     return [""]

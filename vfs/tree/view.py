@@ -43,7 +43,11 @@ class View(NamedTuple):
         return self._replace(formats=formats or self.formats, lists=lists or self.lists)
 
     def shows(self, word: str) -> bool:
-        """Return whether it lists what goes with a word of `--list`, or with `sources`."""
+        """Return whether it lists what goes with a word of `--list`, or with one of those below."""
+        if word == "cbf":
+            return "cbf" in self.formats
+        if word == "other formats":
+            return self.formats != ("cbf",)
         if word == "sources":
             return {*self.lists} - {"parts", "detectors"} != {"by-train"}
         if word == "trains" and "whole" not in self.lists and "frames" not in self.lists:

@@ -6,18 +6,22 @@ a train is first read, in `Alignment.parts`, which is the only way to any of its
 
 import hashlib
 import string
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from vfs.arrays.array import Array, entries_of
-from vfs.base.errors import InputError, is_transient, one_line
+from vfs.base.errors import InputError, is_transient, one_line, some_of
 from vfs.base.problems import Problem
 from vfs.inputs.euxfel.detectors import Detector
 from vfs.inputs.euxfel.files import UnreadFile, between, span_between
 from vfs.inputs.euxfel.key import Key
+from vfs.inputs.euxfel.parallel_gain import LABELS, first_third_repeated, has_parallel_gain
+from vfs.inputs.euxfel.pulses import keeps_only_first
 from vfs.inputs.euxfel.run import Run
 from vfs.inputs.euxfel.source import Source
 from vfs.inputs.euxfel.trains import LAST_ID, Range, TrainSet, train_ranges
@@ -27,7 +31,6 @@ from vfs.storage.blocking import long_work
 from vfs.storage.input_file import InputFile, Origin
 
 _ABSENT = -1
-_MOST_JUNGFRAU_MODULES = 8
 
 
 class _Loss(NamedTuple):
@@ -50,7 +53,7 @@ def alignment_of(run: Run, detector: Detector, group: str) -> "Alignment":
 
 
 def examine_detector(run: Run, detector: Detector) -> None:
-    """For `runfs check`: report the trains whose modules disagree."""
+    """Report the trains whose modules disagree. `runfs check` calls this."""
     alignment = alignment_of(run, detector, detector.kind.family.group)
     ids, differing = alignment.trains.ids, []
     with long_work(f"Comparing {one_line(detector.name)}", len(ids)) as advance:
@@ -69,7 +72,7 @@ def examine_detector(run: Run, detector: Detector) -> None:
 
 
 def module_sources(run: Run, detector: Detector) -> dict[int, Source]:
-    """By number, with all their keys: --select leaves no gap in a detector."""
+    """Return the modules by number, with all their keys: --select leaves no gap in a detector."""
     return {n: run.scanned(detector.sources[n], entry) for n, entry in detector.entries.items()}
 
 
@@ -83,6 +86,7 @@ class Alignment:
         self.sources = sources
         self._group = group
         self._problems = run.context.problems
+        self._has_parallel_gain = partial(has_parallel_gain, run, detector)
         copies = [source.rows_of(group) for source in sources.values()]
         ids = np.unique(np.concatenate([rows.train_ids for rows in copies]))
         # For each recorded module and train: which file has its entries, where, and how many.
@@ -97,8 +101,13 @@ class Alignment:
             rivals = repeats & ~np.roll(repeats, 1) & (rows.suspect == np.roll(rows.suspect, 1))
             is_ambiguous[ids.searchsorted(rows.train_ids[rivals])] = True
         most = counts.max(axis=0)
-        is_uneven = ((counts != most) & (counts > 0)).any(axis=0)
-        self._leave_out(ids[is_uneven], "the modules have different numbers of entries")
+        least = np.where(counts > 0, counts, most).min(axis=0)
+        is_uneven = least != most
+        for pair in set(zip(least[is_uneven].tolist(), most[is_uneven].tolist(), strict=True)):
+            if keeps_only_first(run, detector, group, *pair):
+                is_uneven &= (least != pair[0]) | (most != pair[1])
+        if is_uneven.any():
+            self._leave_out(ids[is_uneven], _unevenness(list(sources), counts[:, is_uneven]))
         self._leave_out(ids[is_ambiguous & ~is_uneven], "a module has several copies of the train")
 
         has_module = np.zeros((len(detector.numbers), len(ids)), bool)
@@ -112,7 +121,7 @@ class Alignment:
         keep = (has_module.sum(axis=0) >= run.context.options.min_modules) | (losses != _ABSENT)
         keep &= ~is_uneven & ~is_ambiguous
         self.disagreeing = ids[is_uneven | is_ambiguous]
-        self.trains = TrainIndex(ids[keep], most[keep])
+        self.trains = TrainIndex(ids[keep], least[keep])
         self.has_module = has_module[:, keep]
         self._owners, self._firsts, self._losses = owners[:, keep], firsts[:, keep], losses[keep]
         self.is_lost = self._losses != _ABSENT
@@ -129,7 +138,7 @@ class Alignment:
             source.check_complete()
 
     def keys(self, name: str) -> dict[int, Key]:
-        """Of the modules that have it."""
+        """Return a key of each module that has it, by the module's number."""
         return {
             n: source.key(name) for n, source in self.sources.items() if name in source.key_names
         }
@@ -139,7 +148,7 @@ class Alignment:
         return [source.files[owner].file for source, owner in owners if owner != _ABSENT]
 
     def recipe_of(self, row: int) -> tuple[Any, ...]:
-        """What tells a train from others of the same files."""
+        """Return what tells a train from the others in the same files."""
         counted = self.trains.ids.item(row), self.trains.counts.item(row), self._losses.item(row)
         return *counted, self._firsts[:, row].tobytes(), self.has_module[:, row].tobytes()
 
@@ -149,7 +158,7 @@ class Alignment:
         return FileBoundaries(self.trains.starts[np.append(rows, -1)].tolist(), origins)
 
     def parts(self, row: int, name: str) -> dict[int, Array]:
-        """A key's entries in one train, from each module that has the train, by number."""
+        """Return a key's entries in one train from each module that has the train, by number."""
         self.check_train(row)
         return self._parts(row, name)
 
@@ -188,7 +197,9 @@ class Alignment:
             if not key or not spec or spec.shape[0] < first + count:
                 cause = f"{source.name} has train {self.trains.ids[row]}, but not its {name}"
                 raise InputError(source.files[owner].file.path, cause)
-            parts[number] = entries_of(key.dataset(owner), first, count)
+            part = entries_of(key.dataset(owner), first, count)
+            is_repeated = name in LABELS and self._has_parallel_gain()
+            parts[number] = first_third_repeated(part) if is_repeated else part
         return parts
 
     def _leave_out(self, ids: NDArray[np.uint64], cause: str) -> None:
@@ -207,6 +218,17 @@ class ShotsDiffer(InputError):
     is_damage = True
 
 
+def _unevenness(numbers: list[int], counts: NDArray[np.int64]) -> str:
+    """Say which modules differ from most others in the first of some trains."""
+    first = {n: count for n, count in zip(numbers, counts[:, 0].tolist(), strict=True) if count}
+    usual = Counter(first.values()).most_common(1)[0][0]
+    odd = some_of([f"{count} in module {n}" for n, count in first.items() if count != usual], 3)
+    return (
+        f"the modules have different numbers of entries, such as {odd} against {usual} "
+        "(--modules or --pulses can leave those out)"
+    )
+
+
 def _losses(
     run: Run, detector: Detector, sources: dict[int, Source], group: str
 ) -> Iterator[_Loss]:
@@ -214,7 +236,6 @@ def _losses(
         for trains, error in source.losses_of(group):
             yield _Loss(number, trains, error)
     stems = {_without_number(file.name) for file in detector.origin.files}
-    is_full = len(sources) >= (detector.kind.modules or _MOST_JUNGFRAU_MODULES)
     for file, error in run.unreadable.items():
         if (series := series_of(file.name)) is None or _without_number(file.name) not in stems:
             continue
@@ -231,10 +252,10 @@ def _losses(
         span = span_between(*between(file, read)[1:]) if read else (0, LAST_ID)
         for number in (number for number in sources if sources[number].name in held):
             yield _Loss(number, [span], error)
-        if not (siblings or is_full):
+        if not (siblings or detector.has_all_modules):
             yield _Loss(None, [(0, LAST_ID)], error)
 
 
 def _without_number(name: str) -> str:
-    """What the names of a detector's files have in common, such as RAW-R0042-AGIPD."""
+    """Return what the names of a detector's files have in common, such as RAW-R0042-AGIPD."""
     return (series_of(name) or "").rstrip(string.digits)

@@ -1,12 +1,13 @@
-"""Which of a run's sources are the modules of one detector, told from their names alone."""
+"""Which of a run's sources are the modules of one detector, told from their names."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from vfs.inputs.context import Context
 from vfs.inputs.euxfel.files import SourceEntry
+from vfs.inputs.euxfel.geometry import given_geometry
 from vfs.inputs.euxfel.jobs import INSTRUMENT
 from vfs.inputs.euxfel.matching import keys_by_file
 from vfs.inputs.euxfel.select import Pattern
@@ -45,9 +46,10 @@ class Kind(NamedTuple):
     name: str  # as extra-geom calls it
     device: str  # a pattern for the first part of a source's name
     family: DetectorFamily
-    modules: int | None  # None: as many as the highest number says
+    modules: int | None  # None for a JUNGFRAU, which is built of any number
 
 
+_MOST_JUNGFRAU_MODULES = 8
 _KINDS = (
     Kind("AGIPD-1M", r".+_AGIPD1M.*", XTDF, 16),
     Kind("AGIPD-500K2G", r".+AGIPD500K.*", XTDF, 8),
@@ -67,10 +69,16 @@ class Detector:
     sources: dict[int, str]  # by number, ascending
     entries: dict[int, SourceEntry]
     origin: Origin
+    has_all_modules: bool  # whether no further module could be among its sources
 
     @property
     def first_source(self) -> str:
         return next(iter(self.sources.values()))
+
+    @property
+    def module_list(self) -> tuple[int | None, ...]:
+        """The number of the module in each place, or None where no source is taken."""
+        return tuple(number if number in self.sources else None for number in self.numbers)
 
     def key(self, name: str) -> str:
         return f"{self.kind.family.group}.{name}"
@@ -90,7 +98,7 @@ class Detector:
 
 
 def module_of(source: str) -> tuple[Kind, int] | None:
-    """The kind of detector that a source is a module of, and its number."""
+    """Return the kind of detector that a source is a module of, and its number."""
     parts = source.split("/")
     if len(parts) == 3 and parts[1] in ("DET", "CORR"):
         for kind in _KINDS:
@@ -102,21 +110,64 @@ def module_of(source: str) -> tuple[Kind, int] | None:
 
 
 def find_detectors(
-    sources: Mapping[str, SourceEntry], narrowed: Callable[[SourceEntry], SourceEntry]
+    context: Context,
+    sources: Mapping[str, SourceEntry],
+    narrowed: Callable[[SourceEntry], SourceEntry],
 ) -> dict[str, Detector]:
-    """`narrowed` leaves an entry only the files with selected trains."""
+    """Return the whole detectors by name. `narrowed` keeps the files with selected trains."""
+    named = _named_modules(context.options.modules)
     found: dict[str, tuple[Kind, dict[int, str]]] = {}
     # Of a module with two channels, the one that the facility records comes first.
     for source in sorted(sources, key=lambda name: name.endswith(":output")):
-        if (module := module_of(source)) and sources[source].sections == (INSTRUMENT,):
+        module = module_of(source)
+        if module and sources[source].sections == (INSTRUMENT,):
+            kind, number = module
             name = f"{source.rpartition('/')[0]}/modules"
-            found.setdefault(name, (module[0], {}))[1].setdefault(module[1], source)
+            is_possible = kind.family.first_number <= number < (kind.modules or number + 1)
+            if is_possible and (not named or number in named) and name not in sources:
+                found.setdefault(name, (kind, {}))[1].setdefault(number, source)
+    jungfraus = {name: each[1].keys() for name, each in found.items() if each[0].modules is None}
+    spans = _jungfrau_numbers(context, jungfraus, named)
     detectors = {}
-    for name, (kind, names) in sorted(found.items()):
-        numbers = range(kind.family.first_number, kind.modules or max(names) + 1)
-        names = {number: names[number] for number in numbers if number in names}
-        if names and name not in sources:
-            entries = {number: narrowed(sources[source]) for number, source in names.items()}
-            files = {file: None for entry in entries.values() for file in entry.origin.files}
-            detectors[name] = Detector(name, kind, numbers, names, entries, Origin.of(files))
+    for name, (kind, by_number) in sorted(found.items()):
+        numbers = range(kind.modules) if kind.modules else spans[name]
+        by_number = dict(sorted(by_number.items()))
+        entries = {number: narrowed(sources[source]) for number, source in by_number.items()}
+        origin = Origin.of_all([entry.origin for entry in entries.values()])
+        most = len(named & {*numbers}) or kind.modules or _MOST_JUNGFRAU_MODULES
+        has_all = len(by_number) >= most
+        detectors[name] = Detector(name, kind, numbers, by_number, entries, origin, has_all)
     return detectors
+
+
+def _named_modules(texts: Sequence[str]) -> set[int]:
+    ends = ([int(number) for number in text.split("-")] for text in texts)
+    return {number for each in ends for number in range(each[0], each[-1] + 1)}
+
+
+def _jungfrau_numbers(
+    context: Context, recorded: Mapping[str, Collection[int]], named: set[int]
+) -> dict[str, range]:
+    """Return the numbers of all modules of each JUNGFRAU, given those that were recorded.
+
+    An instrument numbers its modules across its detectors, so one may start at 3. --modules says
+    so, and so does a geometry with just as many modules as were recorded. A geometry with more,
+    which fits no detector as it is, means that the last modules recorded nothing.
+    """
+    named = named - {0}
+    spans = {
+        name: range(min(named or [1]), max(named or numbers) + 1)
+        for name, numbers in recorded.items()
+    }
+    geometry = given_geometry(context) if recorded else None
+    if geometry is None or geometry.kind != "JUNGFRAU":
+        return spans
+    count = geometry.shape[0]
+    for name, numbers in recorded.items():
+        if not named and max(numbers) - min(numbers) + 1 == count:
+            spans[name] = range(min(numbers), max(numbers) + 1)
+    if all(len(span) != count for span in spans.values()):
+        for name, span in spans.items():
+            if span[-1] <= count:
+                spans[name] = range(1, count + 1)
+    return spans

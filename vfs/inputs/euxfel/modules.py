@@ -1,7 +1,5 @@
 """`modules`: a detector as one source, whose keys hold those of all its modules."""
 
-import hashlib
-import importlib.util
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
@@ -12,25 +10,21 @@ from numpy.typing import NDArray
 
 from vfs.arrays.array import Array, Shape, entries_of
 from vfs.base.errors import InputError, UsageError
-from vfs.base.extras import install_command
 from vfs.base.problems import Problem
 from vfs.detectors.geometry import (
     Geometry,
-    distance_in,
-    parse_settings,
-    photon_energy_in,
-    place_tiles,
 )
 from vfs.inputs.context import Context
 from vfs.inputs.euxfel.alignment import alignment_of, module_sources
 from vfs.inputs.euxfel.companions import MASK, with_companions
 from vfs.inputs.euxfel.detectors import Detector
+from vfs.inputs.euxfel.geometry import given_geometry
+from vfs.inputs.euxfel.parallel_gain import has_parallel_gain
 from vfs.inputs.euxfel.pulses import why_no_pulses, with_pulses
 from vfs.inputs.euxfel.run import Run
 from vfs.inputs.euxfel.source import stored_metadata
 from vfs.inputs.euxfel.stacked import Gaps, Stacked
 from vfs.inputs.euxfel.trains import train_ranges
-from vfs.inputs.saved_text import decode_saved
 from vfs.model.group import DetectorFrames, Group
 from vfs.model.variable import (
     Description,
@@ -44,7 +38,6 @@ from vfs.model.variable import (
 from vfs.steps.derivation import StepError
 from vfs.storage.input_file import Origin
 
-MAX_GEOMETRY_BYTES = 2**20
 _ONCE = ("image.pulseId", "image.trainId")
 
 
@@ -84,7 +77,7 @@ class _StackedKey:
         self._run = run
         self._detector = detector
         self._name = name
-        self._what = detector.name, name, layout.__name__, as_mask, len(detector.numbers)
+        self._what = detector.name, name, layout.__name__, as_mask, detector.module_list
         self._alignment = alignment = alignment_of(run, detector, name.partition(".")[0])
         self._keys = keys = alignment.keys(name)
         holders = [key for key in keys.values() if len(key.rows.counts)] or keys.values()
@@ -199,7 +192,7 @@ def detector_key(run: Run, detector: Detector, name: str) -> Variable:
     """Return one of `detector_key_names` as a key of the source `modules`."""
     stacked = _StackedKey(run, detector, name, _shared if name in _ONCE else _end_to_end)
     key = with_companions(stacked.variable(), stacked.sibling)
-    return with_pulses(run.context, detector.first_source, key)
+    return with_pulses(run, detector.first_source, key)
 
 
 def detector_key_names(run: Run, detector: Detector) -> list[str]:
@@ -225,7 +218,13 @@ def as_whole_detector(group: Group, run: Run, detector: Detector) -> Group:
     geometry = geometry_for(run.context, detector)
     lost = sorted(file.path for file in run.unreadable)
     return group._replace(
-        recipe=(detector.name, run.selection.digest, *lost, geometry and geometry.digest),
+        recipe=(
+            detector.name,
+            detector.module_list,
+            run.selection.digest,
+            *lost,
+            geometry and geometry.digest,
+        ),
         describe=partial(_describe, run, detector),
         detector_frames=partial(_frames, run, detector),
         geometry=geometry,
@@ -241,7 +240,7 @@ def _frames(run: Run, detector: Detector) -> DetectorFrames:
         if name not in names:
             return None
         stacked = _StackedKey(run, detector, name, layout, as_mask=as_mask)
-        return with_pulses(run.context, detector.first_source, stacked.variable())
+        return with_pulses(run, detector.first_source, stacked.variable())
 
     alignment.check_complete()
     pixels = key(family.pixels, _by_frame)
@@ -277,6 +276,7 @@ def _describe(run: Run, detector: Detector) -> Description:
         "kind": "detector",
         "detector": detector.kind.name,
         "modules": {number: detector.sources.get(number) for number in detector.numbers},
+        "parallel_gain": has_parallel_gain(run, detector),
         "missing_modules": np.array(detector.numbers)[is_missing].tolist(),
         "missing_trains": {number: trains for number, trains in lacking.items() if trains},
         "unreadable_trains": train_ranges(ids[is_lost]),
@@ -288,14 +288,14 @@ def _describe(run: Run, detector: Detector) -> Description:
 
 def geometry_for(context: Context, detector: Detector) -> Geometry | None:
     """Return the geometry of --geometry, if it is of this detector."""
-    geometry = context.once(_read_geometry)
+    geometry = given_geometry(context)
     kind = detector.kind.name, len(detector.numbers)
     return geometry if geometry and (geometry.kind, geometry.shape[0]) == kind else None
 
 
 def check_detector_options(context: Context, run: Run | None) -> None:
     """Raise UsageError for options that suit no detector. `run` is the one that is mounted."""
-    options, geometry = context.options, context.once(_read_geometry)
+    options, geometry = context.options, given_geometry(context)
     if geometry is None and (options.distance or options.photon_energy):
         raise UsageError("--distance and --photon-energy complete a geometry; give --geometry too")
     if run and (misfit := _misfit(run, geometry)):
@@ -308,38 +308,18 @@ def _misfit(run: Run, geometry: Geometry | None) -> str | None:
     context, options, detectors = run.context, run.context.options, run.detectors.values()
     known = [f"{each.name} has {len(each.numbers)} {each.kind.name}" for each in detectors]
     have = ", ".join(known[:3]) or "no whole detector is in the run, or selected"
+    if options.modules and not run.recorded_detectors:
+        return f"--modules {','.join(options.modules)}: no detector of the run recorded any of them"
     if geometry and not any(geometry_for(context, each) for each in detectors):
+        remedy = "give the geometry of this run's detector"
+        if any(each.kind.name == geometry.kind for each in detectors):
+            remedy += ", or the numbers of all its modules with --modules"
         return (
             f"--geometry {options.geometry}: it is of {geometry.shape[0]} {geometry.kind} modules, "
-            f"but {have}; give the geometry of this run's detector"
+            f"but {have}; {remedy}"
         )
     most = max((len(each.sources) for each in detectors), default=0)
     if options.min_modules > max(1, most):
         have = f"no detector has more than {most} recorded" if most else have
         return f"--min-modules {options.min_modules}: {have}"
     return why_no_pulses(run) if options.pulses else None
-
-
-def _read_geometry(context: Context) -> Geometry | None:
-    options = context.options
-    if (path := options.geometry) is None:
-        return None
-    try:
-        if importlib.util.find_spec("extra_geom") is None:
-            raise ValueError(f"this needs EXtra-geom; run: {install_command('geometry')}")
-        file = context.listings.status(path)
-        if not file.is_regular or file.size > MAX_GEOMETRY_BYTES:
-            raise ValueError("give a text file in CrystFEL's format, of up to 1 MiB")
-        settings = parse_settings(decode_saved(context.storage.read_start(file, file.size)))
-        geometry = context.storage.run_without_file(path, place_tiles, settings)
-    except InputError as error:
-        raise UsageError(f"--geometry {path}: {error.cause}") from None
-    except ValueError as error:
-        raise UsageError(f"--geometry {path}: {error}") from None
-    given = options.distance, options.photon_energy
-    return geometry._replace(
-        path=path,
-        digest=hashlib.sha256(ascii((settings, given)).encode()).digest(),
-        distance=options.distance or distance_in(settings),
-        photon_energy=options.photon_energy or photon_energy_in(settings),
-    )

@@ -1,13 +1,12 @@
 """--pulses: the same positions of each train, in the keys that have an entry for each pulse."""
 
-from functools import partial
-
 import numpy as np
 from numpy.typing import NDArray
 
 from vfs.base.options import pulse_slice
 from vfs.inputs.context import Context
-from vfs.inputs.euxfel.detectors import XTDF, module_of
+from vfs.inputs.euxfel.detectors import XTDF, Detector, module_of
+from vfs.inputs.euxfel.parallel_gain import GAINS, has_parallel_gain
 from vfs.inputs.euxfel.run import Run
 from vfs.model.variable import Variable
 from vfs.steps.derivation import applied
@@ -23,13 +22,27 @@ def pulses_of(context: Context, module: str, key: str) -> Pulses:
     return pulses if found and found[0].family is XTDF else ()
 
 
-def with_pulses(context: Context, module: str, key: Variable) -> Variable:
+def with_pulses(run: Run, module: str, key: Variable) -> Variable:
     """Return the key with only the chosen pulses, if `--pulses` applies to it."""
-    pulses = pulses_of(context, module, key.name)
+    pulses = pulses_of(run.context, module, key.name)
     if not pulses:
         return key
-    choose = partial(_positions, pulses)
-    return applied(lambda variable: chosen_in_each_train(variable, pulses, choose), key)
+    detector = run.recorded_detectors.get(f"{module.rpartition('/')[0]}/modules")
+    gains = GAINS if detector and has_parallel_gain(run, detector) else 1
+
+    def choose(count: int) -> NDArray[np.int64]:
+        per_gain = count // gains
+        return np.add.outer(per_gain * np.arange(gains), _positions(pulses, per_gain)).reshape(-1)
+
+    return applied(lambda variable: chosen_in_each_train(variable, (pulses, gains), choose), key)
+
+
+def keeps_only_first(run: Run, detector: Detector, group: str, count: int, most: int) -> bool:
+    """Return whether --pulses takes none but the first `count` of a train's `most` frames."""
+    pulses = pulses_of(run.context, detector.first_source, f"{group}.")
+    if not pulses or has_parallel_gain(run, detector):
+        return False
+    return np.array_equal(_positions(pulses, count), _positions(pulses, most))
 
 
 def why_no_pulses(run: Run) -> str | None:

@@ -60,7 +60,7 @@ class Run:
         )
         self.sources = {name: _narrowed(entry, selection) for name, entry in sources.items()}
         self.recorded_detectors = find_detectors(
-            self.recorded_sources, lambda entry: _narrowed(entry, selection)
+            context, self.recorded_sources, lambda entry: _narrowed(entry, selection)
         )
         self.detectors = {}
         for name, detector in self.recorded_detectors.items():

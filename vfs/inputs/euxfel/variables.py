@@ -53,7 +53,7 @@ def check_source(run: Run, name: str) -> None:
 
 def _recorded_key(run: Run, source: str, name: str) -> Variable:
     recorded = _RecordedKey(run, source, name)
-    return with_pulses(run.context, source, with_companions(recorded.variable(), recorded.sibling))
+    return with_pulses(run, source, with_companions(recorded.variable(), recorded.sibling))
 
 
 class _RecordedKey:

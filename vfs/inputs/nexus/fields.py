@@ -1,5 +1,6 @@
 """The groups and fields of a NeXus file, as an h5py job reads them."""
 
+import contextlib
 import posixpath
 from math import prod
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vfs.base.errors import BadData
+from vfs.base.spec import ArraySpec
 from vfs.detectors.exposure import Floats
 from vfs.hdf5.links import LinkPolicy, files_behind, open_object
 from vfs.hdf5.types import spec_of
@@ -93,14 +95,19 @@ class Node:
         found = self.open() if self else None
         return isinstance(found, h5py.h5d.DatasetID) and prod(spec_of(found).shape) > 0
 
-    def values(self) -> NDArray[Any]:
+    @property
+    def spec(self) -> ArraySpec:
+        return spec_of(self.open())
+
+    def values(self, *index: int) -> NDArray[Any]:
+        """Read a field, or the part of it at an index of its first axes."""
         dataset = self.open()
         try:
             files_behind(self.file, self.path, self.policy)
-            if prod(spec_of(dataset).shape) > _MAX_VALUES:
+            if prod(spec_of(dataset).shape[len(index) :]) > _MAX_VALUES:
                 raise BadData(f"it has more than the limit of {_MAX_VALUES} values")
             load_filters(dataset)
-            return np.atleast_1d(h5py.Dataset(dataset)[()])
+            return np.atleast_1d(h5py.Dataset(dataset)[index])
         except DAMAGE as error:
             reraise_unless_damage(error)
             raise self.fault(damage_cause(error)) from None
@@ -129,3 +136,22 @@ class Node:
 
 def first_field(*candidates: Node) -> Node | None:
     return next((node for node in candidates if node.is_field), None)
+
+
+def first_number(*candidates: Node) -> float | None:
+    field = first_field(*candidates)
+    value = field.numbers().item(0) if field else np.nan
+    return value if np.isfinite(value) else None
+
+
+def first_remark(*candidates: Node) -> str:
+    """Return the first text that can be read, and pass over any that can't."""
+    for field in candidates:
+        with contextlib.suppress(BadData):
+            if text := field.text():
+                return text
+    return ""
+
+
+def detector_of(top: Node) -> Node:
+    return (top / "entry").group("instrument", "NXinstrument").group("detector", "NXdetector")

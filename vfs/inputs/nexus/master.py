@@ -1,66 +1,131 @@
-"""A NeXus master file, as Eiger detectors write it: its frames as one series, and their headers."""
+"""What a NeXus master file says of its frames: how they were taken, and which pixels count."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
-from vfs.arrays.array import Array
-from vfs.arrays.joined import Joined
-from vfs.base.errors import InputError
+from vfs.arrays.array import Array, Boxed, Shape
 from vfs.base.spec import ArraySpec
-from vfs.detectors.exposure import Exposure
-from vfs.hdf5.links import LinkPolicy
+from vfs.detectors.exposure import Exposure, PixelMask
 from vfs.inputs.context import Context
-from vfs.inputs.nexus.nxmx import read_experiment, read_masks, read_planned_frames
-from vfs.model.trains import FileBoundaries
+from vfs.inputs.nexus.nxmx import read_experiment, read_planned_frames
+from vfs.inputs.nexus.pixels import Marking, marks_of, read_marking, read_masks
 from vfs.model.variable import Variable
-from vfs.storage.h5jobs import H5
-from vfs.storage.input_file import InputFile, Origin
+from vfs.storage.input_file import InputFile
 
 T = TypeVar("T")
 
-FRAMES_PATH = "/entry/data/data"
-
-_PART_NAME = re.compile(r"data_[0-9]{6}")
-
-# Each `data_NNNNNN` of a master, or why it can't be read.
-Parts = Mapping[str, Variable | InputError]
+_DATA_FILE = re.compile(r".+_data_[0-9]{6}\.h5", re.DOTALL)
 
 
-def is_part_name(name: str) -> bool:
-    return _PART_NAME.fullmatch(name) is not None
+def holds_frames(spec: ArraySpec) -> bool:
+    """Return whether a dataset is a stack of counts, perhaps with an axis of channels."""
+    return len(spec.shape) in (3, 4) and spec.dtype.kind in "iu" and 0 not in spec.shape[1:]
+
+
+def _from_the_start() -> int:
+    return 0
 
 
 class Master:
-    """What a master file says of its frames. Each part is read in a worker when first needed."""
+    """A file that may describe frames. Each part of that is read in a worker when first needed."""
 
     def __init__(self, context: Context, file: InputFile) -> None:
         self.context = context
         self.file = file
+        # An Eiger's data file has only the frames, and leaves the rest to its master.
+        self.is_data_file = _DATA_FILE.fullmatch(file.name) is not None
 
-    def exposure(self, spec: ArraySpec, image: int) -> Exposure | None:
-        """Return how one of the frames' images was taken, or None if the file doesn't say."""
-        experiment = self._read(read_experiment, spec)
-        if experiment is None:
-            return None
-        masks = self._read(read_masks, spec)
-        frame, channel = divmod(image, len(masks))
-        return experiment.exposure(frame, masks[channel])
+    def frames(
+        self, variable: Variable, first_frame: Callable[[], int] | None = _from_the_start
+    ) -> Variable:
+        """Return a stack of frames with its marks, its mask and how each frame was taken.
+
+        `first_frame` gives the stack's place in the scan, and is None where that isn't known.
+        """
+        spec = variable.spec
+        marking = self.marking(spec)
+        changes: dict[str, Any] = {}
+        if marking.marks:
+            changes["encoding"] = variable.encoding._replace(marks=marking.marks)
+        if marking.has_mask and (first_frame or not marking.has_mask_per_frame):
+            changes["absent"] = partial(self._flagged, spec, first_frame or _from_the_start)
+        if first_frame and not self.is_data_file:
+            changes["exposure"] = partial(self._exposure, spec, first_frame)
+        return variable._replace(**changes)
+
+    def marking(self, spec: ArraySpec) -> Marking:
+        if self.is_data_file and spec.dtype.kind == "u":
+            return Marking(marks_of(8 * spec.dtype.itemsize, spec.dtype))
+        return self._read(read_marking, spec)
 
     def planned_frames(self) -> int:
         return self.context.storage.run(self.file, read_planned_frames, self.context.policy)
 
-    def _read(self, job: Callable[[H5, LinkPolicy, ArraySpec], T], spec: ArraySpec) -> T:
+    def _exposure(
+        self, spec: ArraySpec, first_frame: Callable[[], int], image: int
+    ) -> Exposure | None:
+        """Return how an image was taken, or None if the file doesn't say."""
+        experiment = self._read(read_experiment, spec)
+        if experiment is None:
+            return None
+        frame, channel = divmod(image, spec.shape[1] if len(spec.shape) == 4 else 1)
+        frame += first_frame()
+        return experiment.exposure(frame, self._masks(spec, frame)[channel])
+
+    def _masks(self, spec: ArraySpec, frame: int) -> list[PixelMask | None]:
+        is_per_frame = self.marking(spec).has_mask_per_frame
+        return self._read(read_masks, spec, frame if is_per_frame else 0, pinned=not is_per_frame)
+
+    def _flagged(self, spec: ArraySpec, first_frame: Callable[[], int]) -> Array:
+        def of_frame(frame: int) -> NDArray[np.bool_]:
+            def make() -> NDArray[np.bool_]:
+                masks = self._masks(spec, frame)
+                flags = np.zeros(spec.shape[1:], bool)
+                for image, mask in zip(flags.reshape(len(masks), -1), masks, strict=True):
+                    for indexes in mask or ():
+                        image[indexes] = True
+                return flags
+
+            name = "flagged", self.file, spec.shape[1:], frame
+            return self.context.cache.get(name, make, _size_of)
+
+        if self.marking(spec).has_mask_per_frame:
+            return _Flagged(spec.shape, lambda frame: of_frame(first_frame() + frame))
+        return _Flagged(spec.shape, lambda _: of_frame(0), is_constant=True)
+
+    def _read(self, job: Callable[..., T], spec: ArraySpec, *more: int, pinned: bool = True) -> T:
         context = self.context
         return context.cache.get(
-            ("master", self.file, job, spec),
-            lambda: context.storage.run(self.file, job, context.policy, spec),
+            ("master", self.file, job, spec, more),
+            lambda: context.storage.run(self.file, job, context.policy, spec, *more),
             _size_of,
-            pinned=True,
+            pinned=pinned,
         )
+
+
+class _Flagged(Boxed):
+    """True for each pixel of a stack of frames that the pixel mask flags."""
+
+    def __init__(
+        self,
+        shape: Shape,
+        of_frame: Callable[[int], NDArray[np.bool_]],
+        *,
+        is_constant: bool = False,
+    ) -> None:
+        super().__init__(ArraySpec(shape, np.dtype(bool)))
+        self._of_frame = of_frame
+        self._is_constant = is_constant
+
+    def read_box(self, corner: Shape, out: NDArray[Any]) -> None:
+        box = tuple(slice(low, low + n) for low, n in zip(corner[1:], out.shape[1:], strict=True))
+        for frame, part in enumerate([out] if self._is_constant else out, corner[0]):
+            part[...] = self._of_frame(frame)[box]
 
 
 def _size_of(record: object) -> int:
@@ -68,96 +133,3 @@ def _size_of(record: object) -> int:
     if isinstance(record, tuple | list):
         return 100 + sum(map(_size_of, record))
     return 100 + getattr(record, "nbytes", 0)
-
-
-def holds_frames(spec: ArraySpec) -> bool:
-    """Return whether a master's `data` is a stack of images, perhaps with an axis of channels."""
-    return len(spec.shape) in (3, 4) and spec.dtype.kind in "iu" and 0 not in spec.shape[1:]
-
-
-class FrameSeries:
-    """The frames of a master's data files, end to end. Those of a missing file give its error."""
-
-    def __init__(self, master: Master, parts: Parts) -> None:
-        self._master = master
-        self._parts = [parts[name] for name in sorted(parts)]
-        present = [part for part in self._parts if isinstance(part, Variable)]
-        spec = present[0].spec
-        self._fault = _misfit(master.file.path, parts)
-        self._counts = [0] if self._fault else self._count_frames()
-        self._origin = Origin.of_all([part.origin for part in present])
-        if not self._fault:
-            spec = spec._replace(shape=(sum(self._counts), *spec.shape[1:]))
-        self._spec = spec
-
-    def variable(self) -> Variable:
-        master, spec = self._master, self._spec
-        return Variable(
-            spec,
-            self._join,
-            self._origin,
-            (FRAMES_PATH, tuple(self._counts)),
-            master.context,
-            name="data",
-            find_boundaries=self._boundaries,
-            exposure=partial(master.exposure, spec) if holds_frames(spec) else None,
-        )
-
-    def _boundaries(self) -> FileBoundaries:
-        alone = Origin.of([self._master.file])
-        origins = [getattr(part, "origin", alone) for part in self._parts[: len(self._counts)]]
-        return FileBoundaries([0, *np.cumsum(self._counts).tolist()], origins)
-
-    def _count_frames(self) -> list[int]:
-        """Return the length of each file. All but the last are equally long, which tells what a
-        missing one would hold. A short file with none after it ends a scan that was aborted.
-        """
-        counts = [each.spec.shape[0] if isinstance(each, Variable) else -1 for each in self._parts]
-        if -1 not in counts:
-            return counts
-        planned = self._master.planned_frames()
-        last = max(number for number, count in enumerate(counts) if count >= 0)
-        earlier = set(counts[:last]) - {-1}
-        is_short = counts[last] < max(earlier, default=0) or counts[last] * len(counts) < planned
-        if is_short:
-            del counts[last + 1 :]
-        if -1 not in counts:
-            return counts
-        usual = set(counts[:-1]) - {-1}
-        if len(usual) != 1:
-            self._fault = next(each for each in self._parts if isinstance(each, InputError))
-            return [0]
-        full, is_last_missing = usual.pop(), counts[-1] < 0
-        counts = [full if count < 0 else count for count in counts]
-        left = planned - sum(counts[:-1])
-        if is_last_missing and 0 < left < full:
-            counts[-1] = left
-        return counts
-
-    def _join(self) -> Array:
-        if self._fault:
-            raise self._fault.copy()
-
-        def part(number: int) -> Array:
-            if isinstance(found := self._parts[number], InputError):
-                raise found.copy()
-            return found.array()
-
-        counts, (shape, dtype, _) = np.array(self._counts), self._spec
-        return Joined(part, np.arange(len(counts)), np.zeros_like(counts), counts, shape[1:], dtype)
-
-
-def _misfit(master: str, parts: Parts) -> InputError | None:
-    """Return why the parts make no series, or None if they make one."""
-    kinds = set()
-    for number, name in enumerate(sorted(parts), 1):
-        if isinstance(part := parts[name], Variable):
-            shape, dtype, is_text = part.spec
-            kinds.add((shape[1:], dtype))
-            if len(shape) != 3 or is_text or len(kinds) > 1:
-                return InputError(
-                    master, f"{name} holds {dtype} {shape}, which doesn't fit a series"
-                )
-        if name != f"data_{number:06}":
-            return InputError(master, f"it has {name} but no data_{number:06}, so no one series")
-    return None

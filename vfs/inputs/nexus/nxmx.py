@@ -6,15 +6,15 @@ Where NXmx leaves room, or beamlines depart from it, they read a file as DIALS d
 import contextlib
 import re
 from datetime import datetime
-from typing import Any
 
 import numpy as np
 
 from vfs.base.errors import BadData
 from vfs.base.spec import ArraySpec
-from vfs.detectors.exposure import Detector, Experiment, Floats, PixelMask
-from vfs.hdf5.links import LinkPolicy, look_behind
-from vfs.inputs.nexus.fields import Node, first_field
+from vfs.detectors.exposure import Detector, Experiment, Floats
+from vfs.hdf5.links import LinkPolicy
+from vfs.inputs.nexus.fields import Node, detector_of, first_field, first_number, first_remark
+from vfs.inputs.nexus.pixels import bit_depth, channel_names, written_type
 from vfs.inputs.nexus.transformations import (
     MAX_DISTANCE,
     angles,
@@ -28,8 +28,6 @@ from vfs.inputs.nexus.transformations import (
 )
 from vfs.storage.h5jobs import H5
 
-_GAP_BIT = 1
-_MASK_NAME = re.compile(r"pixel_mask(_[0-9]+)?")
 _TIME = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?")
 _PLANCK_EV_METRES = 1.239841984e-6
 _MAX_PIXEL_SIZE, _MAX_THICKNESS = 2e-3, 5e-3
@@ -38,81 +36,14 @@ _MAX_PERIOD = 1e6
 _USUAL_FAST, _USUAL_SLOW = (-1.0, 0.0, 0.0), (0.0, -1.0, 0.0)
 
 
-def detector_of(top: Node) -> Node:
-    return (top / "entry").group("instrument", "NXinstrument").group("detector", "NXdetector")
-
-
-def read_masks(file: H5, policy: LinkPolicy, frames: ArraySpec) -> list[PixelMask | None]:
-    """Return the pixel mask of each channel. Data with no axis of channels has one."""
-    top = Node(file, policy)
-    detector = detector_of(top)
-    shared = _mask_fields(detector) or _mask_fields(detector / "detectorSpecific")
-    if len(frames.shape) == 3:
-        return [_mask(shared, frames)]
-    return [
-        _mask(_mask_fields(detector / f"{name}_channel") or shared, frames)
-        for name in channel_names(top, frames)
-    ]
-
-
-def channel_names(top: Node, frames: ArraySpec) -> list[str]:
-    field = top / "entry/data/channel"
-    if not field.is_field or field.values().shape != frames.shape[1:2]:
-        return [""] * frames.shape[1]
-    return [each.decode(errors="replace") for each in field.values().astype(bytes)]
-
-
-def _mask_fields(group: Node) -> list[Node]:
-    return [each for each in group.children() if _MASK_NAME.fullmatch(each.name) and each.is_field]
-
-
-def _mask(fields: list[Node], frames: ArraySpec) -> PixelMask | None:
-    """Combine masks. Like DIALS, pass over one of another shape, as Diamond once wrote them."""
-    image = frames.shape[-2:]
-    flags = None
-    for field in fields:
-        values = field.values()
-        if values.shape[-2:] != image or values.dtype.kind not in "biu":
-            continue
-        values = values.reshape(-1, image[0] * image[1]).astype(np.uint32, copy=False)
-        if (values[1:] != values[0]).any():
-            raise field.fault("it differs from image to image, which runfs can't apply")
-        flags = values[0] if flags is None else flags | values[0]
-    if flags is None:
-        return None
-    flagged = np.flatnonzero(flags).astype(np.int32)
-    is_gap = flags[flagged] & _GAP_BIT != 0
-    return PixelMask(flagged[is_gap], flagged[~is_gap])
-
-
 def read_planned_frames(file: H5, policy: LinkPolicy) -> int:
     """Return how many frames the scan was to have, or 0 if the file doesn't say."""
     settings = detector_of(Node(file, policy)) / "detectorSpecific"
     with contextlib.suppress(BadData):
-        return int((_number(settings / "nimages") or 0) * (_number(settings / "ntrigger") or 1))
+        return int(
+            (first_number(settings / "nimages") or 0) * (first_number(settings / "ntrigger") or 1)
+        )
     return 0
-
-
-def _written_type(data: Node, frames: ArraySpec) -> np.dtype[Any]:
-    """Return the type that the detector wrote, which a virtual dataset may have widened."""
-    sources = look_behind(data.file, data.path, data.policy).sources if data else ()
-    written = next((source.dtype for source in sources if source.dtype is not None), frames.dtype)
-    return written if written.kind in "iu" else frames.dtype
-
-
-def bit_depth(detector: Node, dtype: np.dtype[Any]) -> int:
-    """Return the number of bits in an image, whose highest value marks a pixel with no count.
-
-    `bit_depth_readout` is the last resort, because a detector may add readouts up to an image.
-    """
-    names = ["bit_depth_image"] if dtype.kind == "u" else ["bit_depth_image", "bit_depth_readout"]
-    for name in names:
-        stated = _number(detector / name)
-        if stated in (8, 16, 32) and 2**stated - 1 <= np.iinfo(dtype).max:
-            return int(stated)
-        if stated == 32 and dtype.itemsize >= 4:
-            break
-    return min(8 * dtype.itemsize, 32) if dtype.kind == "u" else 32
 
 
 def read_experiment(file: H5, policy: LinkPolicy, frames: ArraySpec) -> Experiment | None:
@@ -131,7 +62,7 @@ def read_experiment(file: H5, policy: LinkPolicy, frames: ArraySpec) -> Experime
     panels = _panels(detector, module, pixel_size) if pixel_size else None
     if pixel_size is None or panels is None:
         return None
-    if len(frames.shape) == 4 and frames.shape[1] > 1 and not any(channel_names(top, frames)):
+    if len(frames.shape) == 4 and frames.shape[1] > 1 and not channel_names(top, frames):
         raise BadData("a frame has several images, and /entry/data/channel doesn't name them")
     arm = first_field(detector / "transformations/two_theta", detector / "goniometer/two_theta")
     return Experiment(
@@ -144,12 +75,6 @@ def read_experiment(file: H5, policy: LinkPolicy, frames: ArraySpec) -> Experime
     )
 
 
-def _number(*candidates: Node) -> float | None:
-    field = first_field(*candidates)
-    value = field.numbers().item(0) if field else np.nan
-    return value if np.isfinite(value) else None
-
-
 def _length(most: float, *candidates: Node) -> float | None:
     field = first_field(*candidates)
     value = lengths(field, most).item(0) if field else np.nan
@@ -158,53 +83,44 @@ def _length(most: float, *candidates: Node) -> float | None:
 
 def _seconds(*candidates: Node) -> float | None:
     for field in candidates:
-        value = _number(field)
+        value = first_number(field)
         if value and 0 < (seconds := value * (field.scale("time") or 1)) < _MAX_PERIOD:
             return seconds
     return None
-
-
-def _remark(*candidates: Node) -> str:
-    """Return the first text that can be read. No result depends on it, so faults don't matter."""
-    for field in candidates:
-        with contextlib.suppress(BadData):
-            if text := field.text():
-                return text
-    return ""
 
 
 def _start_time(*candidates: Node) -> datetime | None:
     """Return the time on the writer's clock, since a CBF header has no time zone."""
     for field in candidates:
         with contextlib.suppress(ValueError):
-            if match := _TIME.match(_remark(field)):
+            if match := _TIME.match(first_remark(field)):
                 return datetime.fromisoformat(match[0])
     return None
 
 
 def _describe(detector: Node, pixel_size: tuple[float, float], frames: ArraySpec) -> Detector:
-    name = _remark(detector / "description") or "unknown"
-    serial = _remark(detector / "detector_number", detector / "serial_number")
+    name = first_remark(detector / "description") or "unknown"
+    serial = first_remark(detector / "detector_number", detector / "serial_number")
     cutoff = "countrate_correction_count_cutoff"
-    highest = _number(
+    highest = first_number(
         detector / "saturation_value",
         detector / "detectorSpecific" / cutoff,
         detector / "detectorSpecific/detectorModule_000" / cutoff,
     )
-    lowest = int(_number(detector / "underload_value") or 0)
+    lowest = int(first_number(detector / "underload_value") or 0)
     if lowest < -2:  # -1 and -2 are marks, and some beamlines give one of them here
         cause = "it trusts negative counts, which in a CBF mark the pixels to leave out"
         raise (detector / "underload_value").fault(cause)
     return Detector(
         f"{name}, S/N {serial}" if serial else name,
         pixel_size,
-        _remark(detector / "sensor_material") or "Si",
+        first_remark(detector / "sensor_material") or "Si",
         _length(_MAX_THICKNESS, detector / "sensor_thickness"),
         _seconds(detector / "count_time"),
         _seconds(detector / "frame_time", detector / "count_time"),
         max(lowest, 0),
         int(highest) if highest else None,
-        bit_depth(detector, _written_type(detector / "/entry/data/data", frames)),
+        bit_depth(detector, written_type(detector, frames)),
     )
 
 
@@ -276,7 +192,7 @@ def _panels(detector: Node, module: Node, pixel_size: tuple[float, float]) -> Fl
 
 def _beam_centre(field: Node, pixel_size: float) -> float | None:
     """Return it in metres. With no units, it is in pixels."""
-    value = _number(field)
+    value = first_number(field)
     if value is None:
         return None
     if field.label("units").lower().startswith(("pix", "px")):

@@ -21,7 +21,7 @@ from vfs.inputs.datasets import (
     variable_at,
     with_sibling_mask,
 )
-from vfs.inputs.nexus import master as nexus
+from vfs.inputs.nexus.frames import DATA_GROUP, DataGroup
 from vfs.model.group import Group, Member, Section
 from vfs.model.variable import Axes, Description, Metadata, Variable, type_name
 from vfs.storage.input_file import InputFile, Origin
@@ -67,10 +67,14 @@ class Hdf5Group:
         return Hdf5Group(self._context, self._file).group()
 
     def _sections(self) -> Sequence[Section]:
-        members = self._listing().members
-        stored = stored_section(members, lambda name: self._member(name, members[name]))
-        is_of_frames = self._path == posixpath.dirname(nexus.FRAMES_PATH)
-        return [stored, Section(self._series)] if is_of_frames else [stored]
+        members, faults, _ = self._listing()
+
+        def member(name: str) -> Member:
+            return self._member(name, members[name])
+
+        if self._path == DATA_GROUP:
+            return DataGroup(self._context, self._file, members, faults, member).sections()
+        return [stored_section(members, member)]
 
     def _listing(self) -> _Listing:
         name = ("members", self._file, self._path)
@@ -141,9 +145,6 @@ class Hdf5Group:
             find_axes=partial(self._axes, path),
             metadata=metadata,
         )
-        if path == nexus.FRAMES_PATH and nexus.holds_frames(spec):
-            exposure = partial(nexus.Master(context, file).exposure, spec)
-            variable = variable._replace(exposure=exposure)
         conventions = found.conventions
         variable = with_sibling_mask(variable, self.group)
         return interpreted(variable, conventions.attributes(), is_netcdf=conventions.is_netcdf)
@@ -173,29 +174,3 @@ class Hdf5Group:
             return None
         names = [dimension.name for dimension in self._dimensions(path)]
         return found.with_axes(Axes(dataset_axes(found, names, {}).dims, {}))
-
-    def _series(self, name: str) -> Variable | None:
-        """Return the frames of a master's data files as one dataset, which the file lacks."""
-        if posixpath.join(self._path, name) != nexus.FRAMES_PATH:
-            return None
-        members, faults, _ = self._listing()
-        if name in members or name in faults:
-            return None
-        return self._context.cache.get(
-            ("series", self._file), self._find_series, lambda _: 2000 * len(members), pinned=True
-        )
-
-    def _find_series(self) -> Variable | None:
-        members, faults, _ = self._listing()
-        parts: dict[str, Variable | InputError] = {
-            name: InputError(self._file.path, f"{self._path}/{name}: {fault}")
-            for name, fault in faults.items()
-            if nexus.is_part_name(name)
-        }
-        present = {
-            name: part
-            for name in filter(nexus.is_part_name, members)
-            if isinstance(part := self._member(name, members[name]), Variable)
-        }
-        master = nexus.Master(self._context, self._file)
-        return nexus.FrameSeries(master, parts | present).variable() if present else None

@@ -1,0 +1,73 @@
+"""LPD's parallel gain mode, in which a train holds each pulse three times: once for each gain.
+
+Only the first third of a train's `pulseId` and `cellId` then means anything. As in EXtra-data, a
+whole detector repeats that third.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vfs.arrays.array import Array, entries_of
+from vfs.arrays.generated import Generated
+from vfs.base.errors import InputError
+from vfs.inputs.euxfel.detectors import Detector
+from vfs.inputs.euxfel.key import Key
+from vfs.inputs.euxfel.run import Run
+
+GAINS = 3
+LABELS = ("image.pulseId", "image.cellId", "image.trainId")
+
+
+def has_parallel_gain(run: Run, detector: Detector) -> bool:
+    """Return whether an LPD's pulse IDs show the mode.
+
+    They rise throughout an ordinary train. In this mode they stop rising after its first third,
+    in all modules. The first, middle and last train of each are looked at.
+    """
+    if detector.kind.name != "LPD-1M":
+        return False
+    sources = [run.scanned(detector.sources[n], entry) for n, entry in detector.entries.items()]
+
+    def find() -> bool:
+        keys = [each.key(LABELS[0]) for each in sources if LABELS[0] in each.key_names]
+        if any((key.rows.counts % GAINS).any() for key in keys):
+            return False
+        is_seen = False
+        for key in keys:
+            last = len(key.rows.counts) - 1
+            for row in {0, last // 2, last} if last >= 0 else ():
+                shows_mode = _shows_mode(key, row)
+                if shows_mode is False:
+                    return False
+                is_seen = is_seen or shows_mode is True
+        return is_seen
+
+    scans = tuple(source.scanned_at for source in sources)
+    name = "parallel gain", detector.origin.fingerprint, detector.name, scans
+    return run.context.cache.get(name, find, lambda _: 200, pinned=True)
+
+
+def _shows_mode(key: Key, row: int) -> bool | None:
+    """Return None for a train whose pulse IDs are damaged, or were never written."""
+    owner, first, count = (each.item(row) for each in key.rows[1:4])
+    try:
+        ids = entries_of(key.dataset(owner), first, count).read_all().reshape(-1)
+    except InputError as error:
+        if error.is_damage:
+            return None
+        raise
+    if len(ids) != count or (ids == ids[0]).all():
+        return None
+    rises = ids[1:] > ids[:-1]
+    return bool(rises[: count // GAINS - 1].all() and not rises.all())
+
+
+def first_third_repeated(labels: Array) -> Array:
+    """Return one train's labels, with those of the first gain standing for all three."""
+
+    def make(start: int, stop: int) -> NDArray[Any]:
+        return np.tile(labels.read_elements(0, labels.size // GAINS), GAINS)[start:stop]
+
+    return Generated(labels.shape, labels.dtype, make)
