@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from tests.support.sharing import COUNT, TRAINS, add_sequence
 from tests.support.trees import reading
 from vfs.fuse.filesystem import CallFailed, Filesystem
-from vfs.fuse.inodes import ROOT, Entry, Inodes
+from vfs.fuse.inodes import ROOT, Inodes, Reply
 from vfs.fuse.overlay.directory import Scratch
 from vfs.fuse.overlay.lookup import Overlay
 from vfs.tree.snapshot import LiveTree
@@ -30,8 +30,8 @@ def filesystem_of(reader, expire_names=list):
 def number_of(calls, path):
     number = ROOT
     for name in path.encode().split(b"/"):
-        inode = calls.inodes.for_entry(entry := calls.lookup(number, name, CALLER))
-        calls.inodes.remember(inode, entry)
+        inode = calls.inodes.for_reply(reply := calls.lookup(number, name, CALLER))
+        calls.inodes.remember(inode, reply)
         number = inode.number
     return number
 
@@ -62,9 +62,9 @@ def test_files_whose_numbers_collide_keep_one_each(steps):
     inodes, known = Inodes(list, bits=5), {}
     for is_looked_up, key in steps:
         if is_looked_up:
-            entry = Entry(inodes.records[ROOT], b"%d" % key, key + 64, None)
-            inodes.remember(inode := inodes.for_entry(entry), entry)
-            assert inode.name == entry.name
+            reply = Reply(inodes.records[ROOT], b"%d" % key, key + 64, None)
+            inodes.remember(inode := inodes.for_reply(reply), reply)
+            assert inode.name == reply.name
             assert known.setdefault(key, inode.number) == inode.number
         elif key in known:
             inodes.forget(known.pop(key), 2**20)

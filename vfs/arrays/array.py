@@ -1,7 +1,8 @@
-"""The one array type that every layout produces and every format consumes.
+"""The one array type that every input produces and every format consumes.
 
-An array is read by byte range (`read_into`) or by box (`read_box`). A subclass implements what
-suits it, and inherits the rest: bytes from `Array`, elements from `Computed`, boxes from `Boxed`.
+An array is read by byte range (`read_into`) or by box (`read_box`). A subclass implements the one
+that suits it and inherits the rest. It derives from `Array` if it reads bytes, from `Computed` if
+it reads elements, and from `Boxed` if it reads boxes.
 """
 
 from abc import abstractmethod
@@ -26,17 +27,17 @@ _SPANS_WITHOUT_THREAD = 16
 
 
 def bytes_of(values: NDArray[Any]) -> memoryview:
-    """A C-contiguous array's memory as flat bytes, whatever its dtype."""
+    """Return a C-contiguous array's memory as flat bytes, whatever its dtype."""
     return values.reshape(-1).view(np.uint8).data
 
 
 def opaque(values: NDArray[Any]) -> NDArray[np.void]:
-    """The same memory as elements with no fields, which numpy copies padding and all."""
+    """View the array as elements with no fields, so that numpy copies their padding too."""
     return values.view(f"V{values.itemsize}")
 
 
 class Ragged(NamedTuple):
-    """A way to read text of varying length at the cost of its bytes, not of its longest value."""
+    """Reads variable-length text at the cost of its bytes, without padding each value."""
 
     read: Callable[[int, int], NDArray[Any]]  # as `read_elements`, with `bytes` objects for text
     width: int  # the bytes of text in an element, on average over the stretch that has the most
@@ -45,8 +46,8 @@ class Ragged(NamedTuple):
 class Array(Content):
     """A lazy array. As `Content`, it is its elements in C order and in `dtype`'s byte order.
 
-    No dtype holds objects: text of variable length is UTF-8 bytes (`S`), as wide as the longest
-    value. Only reading tells that width, so listings use `spec`, which never reads.
+    No dtype holds objects. Variable-length text is UTF-8 bytes (`S`), as wide as the longest value.
+    Only reading tells that width, so listings use `spec`, which never reads.
     """
 
     def __init__(self, spec: ArraySpec) -> None:
@@ -61,12 +62,12 @@ class Array(Content):
         return self._dtype
 
     def _measure_dtype(self) -> DType:
-        """For an array of variable text: the dtype that holds its longest value."""
+        """Return the dtype that holds the longest value of variable-length text."""
         raise NotImplementedError
 
     @property
     def is_being_read(self) -> bool:
-        """Whether the stored dataset behind it has been read from, so its values may be at hand."""
+        """Return whether the stored dataset has been read from, so that it may be cached."""
         return False
 
     @property
@@ -78,18 +79,18 @@ class Array(Content):
         return prod(self.shape) * self.dtype.itemsize
 
     def read_elements(self, start: int, stop: int) -> NDArray[Any]:
-        """A range of the flattened array."""
+        """Return a range of the flattened array."""
         values = np.empty(stop - start, self.dtype)
         if values.nbytes:
             self.read_into(start * values.itemsize, values.view(np.uint8).data)
         return values
 
     def ragged(self) -> Ragged | None:
-        """Only for variable text that is too wide for `read_elements` to be the cheaper way."""
+        """Return a reader for variable-length text that is too wide for `read_elements`."""
         return None
 
     def chunk_at(self, place: Shape) -> Shape | None:
-        """The shape of what is decoded for this element; None if it can be read by itself."""
+        """Return the shape of the chunk that is decoded for this element, if any is."""
         return None
 
     def read_all(self) -> NDArray[Any]:
@@ -104,11 +105,11 @@ class Array(Content):
 
 
 class Computed(Array):
-    """An array that works out whole elements. This base serves byte ranges that cut one."""
+    """An array that computes whole elements. This base class serves any range of bytes."""
 
     @abstractmethod
     def elements(self, start: int, stop: int) -> NDArray[Any]:
-        """A range of the flattened array, contiguous and of `dtype`."""
+        """Return a range of the flattened array, contiguous and of `dtype`."""
 
     def read_into(self, offset: int, out: memoryview) -> None:
         itemsize = self.dtype.itemsize
@@ -118,7 +119,7 @@ class Computed(Array):
 
 
 class Boxed(Computed):
-    """An array that reads boxes. This base cuts a range into boxes."""
+    """An array that reads boxes. This base class cuts a range of elements into boxes."""
 
     @abstractmethod
     def read_box(self, corner: Shape, out: NDArray[Any]) -> None: ...
@@ -199,7 +200,7 @@ def boxes_of_range(shape: Shape, start: int, stop: int) -> Iterator[tuple[Shape,
 
 
 class Window(Array):
-    """Consecutive elements of `base`, from the flat index `start`, under a shape of their own."""
+    """An array of consecutive elements of `base`, from the flat index `start`."""
 
     def __init__(self, base: Array, start: int, shape: Shape) -> None:
         spec = base.spec
@@ -255,7 +256,7 @@ def entries_of(base: Array, first: int, count: int) -> Window:
 
 
 class Cast(Computed):
-    """The values of `base` in another dtype."""
+    """An array with the values of `base` in another dtype."""
 
     def __init__(self, base: Array, dtype: DType) -> None:
         super().__init__(ArraySpec(base.shape, dtype))

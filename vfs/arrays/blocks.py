@@ -54,7 +54,10 @@ class _Slabs(NamedTuple):
 
 
 class Tiling:
-    """Blocks that lie within `shape` and cover it. Raises `Hole`, `Overlap` or `BadData`."""
+    """A set of blocks that lie within `shape` and cover it.
+
+    Making one raises `Hole`, `Overlap` or `BadData`.
+    """
 
     def __init__(self, shape: Shape, blocks: Sequence[Block], *, later_wins: bool = False) -> None:
         self.shape = shape
@@ -86,7 +89,10 @@ class Tiling:
         return _Slabs(cuts, [self._cut((*at, cuts[i]), slab) for i, slab in enumerate(slabs)])
 
     def _whole_slabs(self) -> tuple[list[Block], NDArray[Any], NDArray[Any]] | None:
-        """If only the first axis is split: each slab's block, first entry in that, and length."""
+        """Return each slab's block, its first entry in that block, and its length.
+
+        Return None if any axis but the first is split.
+        """
         top = self._top
         cuts, inner = ([0, *self.shape[:1]], [top]) if isinstance(top, Block) else top
         blocks = [each for each in inner if isinstance(each, Block)]
@@ -95,7 +101,7 @@ class Tiling:
         return blocks, np.subtract(cuts[:-1], [block.corner[0] for block in blocks]), np.diff(cuts)
 
     def pieces(self, corner: Shape, shape: Shape) -> Iterator[tuple[Block, Shape, Shape]]:
-        """Each block that shows in a box, with the corner and the shape of what shows."""
+        """Yield each block that shows in a box, with the corner and shape of the visible part."""
 
         def descend(
             node: _Slabs | Block, start: Shape, lengths: Shape
@@ -149,7 +155,7 @@ class BlockArray(Boxed):
         return slabs.ragged() if (slabs := self._slabs()) else None
 
     def _slabs(self) -> Joined | None:
-        """The same array, where only the first axis is split."""
+        """Return the same array as a join along the first axis, if no other axis is split."""
         if self._joined is None and self.tiling.slabs:
             (blocks, firsts, counts), dtype = self.tiling.slabs, self.dtype
             open_block, ranges = self._open_block, (np.arange(len(blocks)), firsts, counts)

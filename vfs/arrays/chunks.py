@@ -80,11 +80,11 @@ class Chunks(Boxed):
         """Fill the `out` of a batch of several chunks."""
 
     def is_quick(self, count: int) -> bool:
-        """Whether loading so many chunks takes less time than a thread's help is worth."""
+        """Return whether loading so many chunks takes less time than a handover to a thread."""
         return False
 
     def key(self, name: Hashable) -> CacheKey:
-        """In the memory cache. A chunk's name is its number."""
+        """Return a key for the memory cache. A chunk's name is its number."""
         return self._owner, name
 
     def load(self, number: int) -> memoryview:
@@ -106,7 +106,8 @@ class Chunks(Boxed):
             return found
         if is_quick:
             return cache.get(key, load, len, quick=True)
-        found = cache.await_briefly(key) if nbytes <= _SOON_DECODED_BYTES else None
+        if nbytes <= _SOON_DECODED_BYTES:
+            found = cache.await_briefly(key)
         if found is not None:
             return found
         with self.storage.workspace.room_for(key, nbytes):
@@ -119,7 +120,7 @@ class Chunks(Boxed):
         return self.storage.workspace.room_to_decode(nbytes)
 
     def touched(self, corner: Shape, shape: Shape) -> list[range]:
-        """On each axis of the grid, the chunks that a box lies in."""
+        """Return the range of chunks that a box lies in, along each axis of the grid."""
         return [
             range(low // step, (low + length - 1) // step + 1)
             for low, length, step in zip(corner, shape, self.chunk, strict=True)
@@ -149,7 +150,7 @@ class Chunks(Boxed):
         self._each(self._copy_cached, batches, missing)
 
     def assemble(self, corner: Shape, out: NDArray[Any]) -> None:
-        """As `read_box`, but each chunk is decoded once and left out of the cache."""
+        """Read a box, decoding each chunk once and leaving it out of the cache."""
         count = prod(map(len, self.touched(corner, out.shape)))
         self._each(self._fill_batch, self._batches(corner, opaque(out), self._at_once), count)
 
@@ -256,7 +257,7 @@ class StoredChunks(Chunks):
         self.storage.read_into(self._file, offset, out)
 
     def read_box(self, corner: Shape, out: NDArray[Any]) -> None:
-        """A region of one uncompressed frame after another takes one short read for each."""
+        """Read a box. A region of uncompressed frames takes one short read for each frame."""
         strides = [prod(self.chunk[axis + 1 :]) * out.itemsize for axis in range(out.ndim)]
         span = sum(map(mul, strides[1:], (n - 1 for n in out.shape[1:]))) + out.itemsize
         _, *inner = self.touched(corner, out.shape)
@@ -282,7 +283,7 @@ class StoredChunks(Chunks):
             stop_if_abandoned()
 
     def plain_offset(self, number: int) -> int | None:
-        """Where a chunk lies in the file, if it lies there as it is."""
+        """Return where a chunk lies in the file, or None unless it is stored unfiltered."""
         table = self._table
         row = table.find(number)
         is_there = self.is_plain and row is not None and table.sizes[row] == self.chunk_bytes
@@ -339,7 +340,7 @@ class StoredChunks(Chunks):
             untile(tiles, batch.wanted, batch.out)
 
     def _load_many(self, numbers: NDArray[Any], out: memoryview, room: memoryview) -> None:
-        """Small chunks, with one read for all that lie together in the file."""
+        """Load small chunks, with one read for all that lie together in the file."""
         table, nbytes = self._table, self.chunk_bytes
         known = np.asarray(table.numbers)
         rows = known.searchsorted(numbers)
@@ -387,7 +388,7 @@ class StoredChunks(Chunks):
 
 
 class LibraryChunks(Chunks):
-    """Blocks that an h5py worker reads."""
+    """Blocks of a dataset that only HDF5 can read, which an h5py worker loads."""
 
     def __init__(
         self, storage: Storage, file: InputFile, path: str, layout: ThroughLibrary, text_width: int

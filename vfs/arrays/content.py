@@ -1,4 +1,4 @@
-"""Bytes of a known length that can be read at any offset: what every virtual file is made of."""
+"""`Content`, which every virtual file is made of, and its simplest kinds."""
 
 from abc import abstractmethod
 from bisect import bisect_right
@@ -15,7 +15,7 @@ class Content:
     @property
     @abstractmethod
     def nbytes(self) -> int:
-        """The exact length."""
+        """Return the exact length."""
 
     @abstractmethod
     def read_into(self, offset: int, out: memoryview) -> None:
@@ -30,7 +30,7 @@ class Content:
         return buffer
 
     def read_bytes(self, offset: int = 0, length: int | None = None) -> bytes:
-        """Like a file's `read`: fewer bytes come only at the end."""
+        """Return bytes as a file's `read` does: fewer than asked for only at the end."""
         left = max(0, self.nbytes - offset)
         out = bytearray(left if length is None else min(length, left))
         if out:
@@ -38,7 +38,7 @@ class Content:
         return bytes(out)
 
     def pieces(self, start: int = 0, stop: int | None = None) -> Iterator[memoryview]:
-        """A range of the bytes, in bounded memory. Each piece is valid only until the next."""
+        """Yield a range of the bytes in bounded memory. Each piece is valid until the next."""
         stop = self.nbytes if stop is None else stop
         buffer = memoryview(bytearray(min(stop - start, PIECE_BYTES)))
         for offset in range(start, stop, PIECE_BYTES):
@@ -79,7 +79,7 @@ class Holding(Content):
 
 
 class Concatenation(Content):
-    """Pieces end to end, such as a header and an array."""
+    """Several pieces of content end to end, such as a header and an array."""
 
     def __init__(self, pieces: Sequence[Content]) -> None:
         self._pieces = pieces

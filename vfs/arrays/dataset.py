@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vfs.arrays.array import Array, DType, Ragged, Shape, boxes_of_range
-from vfs.arrays.bands import BandReader
 from vfs.arrays.blocks import BlockArray
 from vfs.arrays.chunks import LibraryChunks, StoredChunks
 from vfs.arrays.joined import Joined
+from vfs.arrays.sequential import SequentialReader
 from vfs.arrays.virtual import Gapped, mapped_array
 from vfs.base.errors import InputChanged
 from vfs.base.spec import ArraySpec
@@ -34,7 +34,7 @@ _LINK_BYTES = 600  # for each file, source, mapping or block
 
 
 class Stored(Array):
-    """Values that lie in one piece in a file."""
+    """An array whose values lie in one piece in a file."""
 
     def __init__(self, storage: Storage, file: InputFile, start: int, spec: ArraySpec) -> None:
         super().__init__(spec)
@@ -50,19 +50,19 @@ class _Route(NamedTuple):
     """The way that a dataset's values are read."""
 
     array: Array  # of the same bytes, though its elements may be opaque or whole array types
-    weight: int = _READER_BYTES
+    nbytes: int = _READER_BYTES
     interim: LibraryChunks | None = None  # set while it stands in for a long table
     linked: tuple[InputFile, ...] = ()
 
 
-_WEIGHT = attrgetter("weight")
+_SIZE_OF = attrgetter("nbytes")
 
 
 class Dataset(Array):
-    """A dataset of an HDF5 file. It is light: what is learnt of it lives in the memory cache.
+    """A dataset of an HDF5 file. It is cheap to make, since its index lives in the cache.
 
-    With `as_stored`, the bytes are those of the file's own type, unconverted, and the spec's
-    dtype only has to be of that size. That can't be done for variable-length types.
+    With `as_stored`, the bytes are those of the file's own type, unconverted, and the spec's dtype
+    only has to be of that size. That can't be done for variable-length types.
     """
 
     def __init__(
@@ -127,12 +127,12 @@ class Dataset(Array):
 
     def _reader(self) -> Array:
         cache = self._storage.cache
-        route: _Route = cache.get(self._key, self._first_route, _WEIGHT, pinned=True)
+        route: _Route = cache.get(self._key, self._first_route, _SIZE_OF, pinned=True)
         if route.interim and route.interim.loads >= _BLOCKS_BEFORE_TABLE:
             building = (self.file.path, ("table", self._key))
-            route = cache.get(building, self._final_route, _WEIGHT, pinned=True)
+            route = cache.get(building, self._final_route, _SIZE_OF, pinned=True)
             cache.discard(building)
-            cache.put(self._key, route, route.weight, pinned=True)
+            cache.put(self._key, route, route.nbytes, pinned=True)
         if route.linked and route.linked is not self._linked:
             self._keep_to(route.linked)  # a later snapshot may have made this route
         return route.array
@@ -162,29 +162,31 @@ class Dataset(Array):
         if isinstance(found, Contiguous):
             return _Route(Stored(storage, file, found.offset, self.spec))
         if isinstance(found, ChunkTable):
-            weight = _READER_BYTES + len(found.numbers) * TABLE_BYTES_PER_CHUNK
-            return _Route(BandReader(StoredChunks(storage, file, path, found)), weight)
+            nbytes = _READER_BYTES + len(found.numbers) * TABLE_BYTES_PER_CHUNK
+            return _Route(SequentialReader(StoredChunks(storage, file, path, found)), nbytes)
         self._check_links(found)
         if file.checkpoints is not None and not found.linked and self.shape:
             file = file._replace(
                 checkpoints=(*file.checkpoints, SwmrCheckpoint(path, found.extent))
             )
-        linked, weight = found.linked, _READER_BYTES
-        weight += _LINK_BYTES * (len(linked.files) + len(linked.sources) + len(linked.mappings))
+        linked, nbytes = found.linked, _READER_BYTES
+        nbytes += _LINK_BYTES * (len(linked.files) + len(linked.sources) + len(linked.mappings))
         interim, gaps = None, linked.gaps
         array: Array | None
         if found.raw and linked.segments:
             array = self._over_segments(linked.segments)
         elif array := self._over_sources(found):
-            weight += _LINK_BYTES * len(array.tiling.blocks)
+            nbytes += _LINK_BYTES * len(array.tiling.blocks)
             gaps = {n: each.fault for n, each in enumerate(linked.sources) if each.fault}
         else:
-            array = BandReader(blocks := LibraryChunks(storage, file, path, _widened(found), width))
+            array = SequentialReader(
+                blocks := LibraryChunks(storage, file, path, _widened(found), width)
+            )
             interim = blocks if found.table_was_too_long else None
         if gaps:
             causes = {number: f"{path}: {cause}" for number, cause in gaps.items()}
             array = Gapped(array, linked, file.path, causes)
-        return _Route(array, weight, interim, linked.files)
+        return _Route(array, nbytes, interim, linked.files)
 
     def _over_segments(self, segments: Sequence[Segment]) -> Array:
         byte, (files, offsets, lengths) = np.dtype(np.uint8), zip(*segments, strict=True)
@@ -213,7 +215,7 @@ class Dataset(Array):
         )
 
     def _check_links(self, found: ThroughLibrary) -> None:
-        """Unlike this file, one that it links to may have changed before it was first read."""
+        """Raise if a file that this one links to has changed, even before its first read."""
         if found.linked:
             fits = prod(found.extent) * found.itemsize == self.nbytes
             self._keep_to(found.linked.files, fits and found.spec_now in (None, self.spec))
@@ -226,7 +228,7 @@ class Dataset(Array):
 
 
 def _widened(found: ThroughLibrary) -> ThroughLibrary:
-    """With blocks as large as the chunks of its sources, which HDF5 decodes anew for each block."""
+    """Make the blocks as large as the sources' chunks, which HDF5 decodes for each block."""
     size = max((source.chunk_size for source in found.linked.sources), default=0)
     size = min(size, _MOST_BLOCK_BYTES // found.itemsize)
     if size <= prod(found.chunk):

@@ -1,4 +1,4 @@
-"""An HDF5 file that exists nowhere: a skeleton, with arrays in its holes."""
+"""Virtual HDF5 files: metadata that h5py has written, with lazy arrays as their data."""
 
 from collections.abc import Callable, Mapping
 
@@ -13,7 +13,10 @@ _PIECE_BYTES = 1000
 
 
 class FilledSkeleton(Concatenation):
-    """`weight` is the memory that it takes, for a cache. `label` names the file in errors."""
+    """The bytes of an HDF5 file, made of its metadata and an array for each data region.
+
+    `weight` is the memory that it takes in a cache. `label` names the file in errors.
+    """
 
     def __init__(self, label: str, skeleton: Skeleton, array_at: Callable[[str], Array]) -> None:
         pieces: list[Content] = [Literal(skeleton.texts[0])]
@@ -27,8 +30,10 @@ class FilledSkeleton(Concatenation):
 
 
 def hdf5_file(storage: Storage, label: str, objects: Mapping[str, NewObject]) -> FilledSkeleton:
-    """The file that holds these objects, by their paths, in this order. Groups on the way to a
-    path need not be declared. It runs a job and reads no array, except to measure variable text.
+    """Return the file that holds these objects, under their paths and in this order.
+
+    Groups on the way to a path need not be declared. This runs an h5py job. It reads no array,
+    except to measure variable-length text.
     """
     declared = {_absolute(path): new for path, new in objects.items()}
     arrays = {}

@@ -23,7 +23,10 @@ class Constant(Boxed):
 
 
 class Generated(Computed):
-    """An array whose flat ranges `make(start, stop)` gives. Past `quick` values, that blocks."""
+    """An array whose flat ranges `make(start, stop)` gives.
+
+    Reading more than `quick` values at once needs a worker thread.
+    """
 
     def __init__(
         self,

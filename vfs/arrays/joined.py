@@ -13,10 +13,10 @@ from vfs.base.spec import ArraySpec
 
 
 class Joined(Array):
-    """Ranges of entries from several arrays, end to end.
+    """An array made of ranges of entries from several arrays, end to end.
 
-    Range i is `counts[i]` entries of `part(owners[i])`, from `firsts[i]`. Parts are made when read,
-    and cast to this array's dtype.
+    Range i is `counts[i]` entries of `part(owners[i])`, from `firsts[i]`. Parts are made when they
+    are read, and cast to this array's dtype.
     """
 
     def __init__(
@@ -29,7 +29,7 @@ class Joined(Array):
         nominal_dtype: DType,
         find_dtype: Callable[[], DType] | None = None,
     ) -> None:
-        """`find_dtype` is for variable text, whose width only reading tells."""
+        """`find_dtype` measures variable-length text, whose width only reading tells."""
         starts = np.cumsum(counts) - counts
         is_new = np.ones(len(counts), bool)
         is_new[1:] = (owners[1:] != owners[:-1]) | (firsts[1:] != firsts[:-1] + counts[:-1])
@@ -48,7 +48,7 @@ class Joined(Array):
 
     @property
     def seams(self) -> list[int]:
-        """The entries at which another range begins, then the length."""
+        """Return the entry at which each range begins, followed by the array's length."""
         return self._starts
 
     def read_into(self, offset: int, out: memoryview) -> None:
@@ -80,7 +80,7 @@ class Joined(Array):
         return Ragged(read, max(each.width for each in ragged.values())) if ragged else None
 
     def _pieces(self, at: int, count: int, per_entry: int) -> Iterator[tuple[int, int, int]]:
-        """A range of bytes or elements, as the owner, start and length of each of its pieces."""
+        """Cut a range of bytes or elements into the owner, start and length of each piece."""
         while count:
             index = bisect_right(self._starts, at // per_entry) - 1
             length = min(count, self._starts[index + 1] * per_entry - at)

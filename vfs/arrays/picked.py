@@ -33,7 +33,7 @@ Pick = Positions | int | None
 
 
 class Picked(Boxed):
-    """What `picks`, which has one for each axis, takes of `base`."""
+    """An array of chosen positions of `base`. `picks` has a choice for each axis."""
 
     def __init__(self, base: Array, picks: Sequence[Pick]) -> None:
         shape = tuple(1 if p is None else len(p) for p in picks if not isinstance(p, int))
@@ -99,7 +99,7 @@ class Picked(Boxed):
     def _split(
         self, wanted: list[_Wanted], box: Shape, itemsize: int
     ) -> tuple[int, Sequence[int]] | None:
-        """An axis and where to cut it, unless it is best to read the whole box around them."""
+        """Return an axis and where to cut it, or None if reading the enclosing box is best."""
         chunk = self._base.chunk_at(tuple(int(each[0]) for each in wanted))
         for axis, each in enumerate(wanted):
             # A stride up to this long passes over no chunk, or over little that is read as it is.

@@ -27,9 +27,9 @@ def mapped_array(
     open_source: Callable[[LinkedDataset], Array],
     read_element: Callable[[Shape], bytes],
 ) -> BlockArray | None:
-    """Blocks over the sources that can be read. None where only HDF5 can put them together.
+    """Return a virtual dataset as blocks over its sources, or None if only HDF5 can read it.
 
-    `read_element` asks HDF5 for one element, and gives the value of all that is unmapped.
+    `read_element` asks HDF5 for one element, which gives the value of all that is unmapped.
     """
     ranks = {len(slab) for _, mapping in linked.mappings for slab in mapping.target}
     if ranks != {len(spec.shape)} or any(source.is_odd for source in linked.sources):
@@ -72,7 +72,7 @@ def mapped_array(
 
 
 class _Unmapped(Boxed):
-    """The fill value, everywhere. It is read only where no mapping covers it."""
+    """An array of the fill value, which is read only where no mapping applies."""
 
     def __init__(self, spec: ArraySpec, read_element: Callable[[Shape], bytes]) -> None:
         super().__init__(spec)
@@ -103,10 +103,10 @@ class _Crop(Boxed):
 
 
 class Gapped(Array):
-    """An array that fails every read which touches a source that can't be read."""
+    """An array that fails every read of a source that can't be read."""
 
     def __init__(self, base: Array, linked: Linked, path: str, causes: dict[int, str]) -> None:
-        """`causes` has one for each such source, by its number. `path` is the file to blame."""
+        """`causes` says what is wrong with each such source. Errors name the file `path`."""
         super().__init__(base.spec)
         self._base = base
         self._path = path

@@ -33,7 +33,7 @@ _BITSHUFFLE_PACKERS = {2: ("lz4_decode", 1), 3: ("zstd_decode", 4)}
 
 
 class FilterCall(NamedTuple):
-    """One filter to undo on one chunk."""
+    """The arguments for undoing one filter on one chunk."""
 
     data: memoryview
     values: tuple[int, ...]  # the filter's parameters
@@ -112,7 +112,7 @@ def _fletcher32(step: FilterCall) -> memoryview:
 
 
 def join_blocks(chunks: Sequence[memoryview], nbytes: int) -> memoryview:
-    """One chunk with the blocks of all these, which each unpack to `nbytes`."""
+    """Return one chunk with the blocks of all these chunks, which each unpack to `nbytes`."""
     head = bytes(chunks[0][:12])
     size, block = struct.unpack(">QI", head)
     count, rest = divmod(size, block := min(block, size))

@@ -16,7 +16,7 @@ _CORRUPT = (RuntimeError, ValueError, IndexError, ArithmeticError, struct.error)
 
 
 def most_stored_bytes(nbytes: int) -> int:
-    """No pipeline grows a chunk by nearly this much."""
+    """Return a size that no filter pipeline makes a chunk of `nbytes` exceed."""
     return 2 * nbytes + 1024
 
 
@@ -64,8 +64,9 @@ def are_joinable(filters: Filters) -> bool:
 
 
 def decode_joined(chunks: Sequence[memoryview], filters: Filters, nbytes: int) -> memoryview | None:
-    """Small chunks of `nbytes` each, in a few calls for all: a call for each would take longer than
-    its work, and hand the GIL to and fro. None if they don't suit, or one is damaged.
+    """Decode small chunks of `nbytes` each together, or return None if that fails.
+
+    A call for each chunk would take longer than its work, and pass the GIL to and fro.
     """
     try:
         decode(join_blocks(chunks, nbytes), filters, 0, out := fresh_memory(len(chunks) * nbytes))

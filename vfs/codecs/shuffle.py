@@ -14,7 +14,7 @@ _SIMD_ITEMSIZES = (2, 4, 8, 16)
 
 
 def unshuffle(data: memoryview, itemsize: int, out: memoryview) -> memoryview:
-    """`out`, of the same length, is memory that the result may be put in."""
+    """Return the unshuffled bytes, either in `data` or in `out`, which is equally long."""
     if itemsize == 1 or len(data) < 2 * itemsize:
         return data
     quick = simd_unshuffler() if itemsize in _SIMD_ITEMSIZES else None
@@ -44,9 +44,10 @@ def _address_of(memory: memoryview) -> int:
 
 @functools.cache
 def simd_unshuffler() -> Unshuffler | None:
-    """Blosc2's, which hdf5plugin's wheels carry: several times faster, and free of the GIL.
+    """Return the unshuffler of the Blosc2 library in hdf5plugin, if it works.
 
-    Nothing promises that it is there or stays the same, so it must first agree with numpy's.
+    It is several times faster than numpy, and releases the GIL. Nothing promises that it is there
+    or stays the same, so it must first agree with numpy on a sample.
     """
     package = importlib.util.find_spec("hdf5plugin")  # importing it would import h5py
     folder = os.path.dirname(package.origin or "") if package else "/"

@@ -17,7 +17,7 @@ from weakref import WeakValueDictionary
 from vfs.arrays.content import Content, Literal
 from vfs.base.errors import InputError
 from vfs.fuse.access.users import Caller, is_owner
-from vfs.fuse.inodes import ROOT, Entry, Inode, Inodes, Log, Name, Nodes
+from vfs.fuse.inodes import ROOT, Inode, Inodes, Log, Name, Nodes, Reply
 from vfs.fuse.listings import Listing
 from vfs.storage.blocking import try_without_blocking
 from vfs.tree.nodes import Directory, File, Link, Node, size_of
@@ -41,26 +41,26 @@ _NUMBERED_NAME = re.compile(rb"([0-9]{1,20})([.@].*)")  # of a train or a frame
 
 
 class CallFailed(OSError):
-    """The answer to a program's call is this errno. It is no fault of runfs or of the input."""
+    """A program's call fails with this errno, through no fault of runfs or of the input."""
 
     def __init__(self, code: int) -> None:
         super().__init__(code, os.strerror(code))
 
 
 class Kernel(Protocol):
-    """What a transport offers for keeping the kernel's caches right."""
+    """The notices that a transport can send to keep the kernel's caches right."""
 
     def expire_attributes(self, numbers: Iterable[int]) -> None:
-        """Have those of these inodes asked for at their next use."""
+        """Make the kernel ask for these inodes' attributes at their next use."""
 
     def expire_names(self, names: Sequence[Name]) -> None:
-        """Have these names looked up again at their next use. Blocks."""
+        """Make the kernel look these names up again at their next use. This blocks."""
 
     def drop(self, names: Iterable[Name]) -> None:
-        """Have them forgotten, with their cached pages. Blocks."""
+        """Make the kernel forget these names, with their cached pages. This blocks."""
 
     def store(self, number: int, data: bytes) -> bool:
-        """Put a file's bytes into the kernel's cache, if it will have them."""
+        """Put a file's bytes into the kernel's cache, and return whether it took them."""
 
 
 class OpenFile(NamedTuple):
@@ -88,7 +88,7 @@ class Opened(NamedTuple):
 class _Retry(NamedTuple):
     """An open that the kernel is repeating, and the file that it is to get."""
 
-    entry: Entry
+    reply: Reply
     end: float
 
 
@@ -119,25 +119,25 @@ class Filesystem:
         self._miss_seconds = 0 if access or options.scratch else BRIEF_SECONDS
         self._last_miss = -float("inf")
         self._retries: dict[int, _Retry] = {}  # by the caller's thread
-        tree.on_change(self._take_in)
+        tree.on_change(self._switch_snapshot)
 
-    def lookup(self, parent: int, name: bytes, caller: Caller) -> Entry:
+    def lookup(self, parent: int, name: bytes, caller: Caller) -> Reply:
         nodes, directory = self.nodes, self.inodes.records[parent]
-        return self.entry(nodes, directory, name, self.find(nodes, directory, name, caller), caller)
+        return self.reply(nodes, directory, name, self.find(nodes, directory, name, caller), caller)
 
     def getattr(self, number: int, caller: Caller) -> tuple[Node, int, float]:
-        """The node, its true size, and for how long the kernel may keep the two."""
+        """Return the node, its true size, and the seconds for which the kernel may cache them."""
         nodes, inode = self.nodes, self.inodes.records[number]
         if (held := self._held(inode)) and not held.file.is_volatile:
             if isinstance(held.file, Log):
                 with contextlib.suppress(InputError):
-                    nodes.at(inode)  # which takes in what it has gained
+                    nodes.at(inode)  # which catches up with the file
             return held.file, held.size, self.attribute_seconds
         node = self._node_at(nodes, inode)
         if isinstance(node, File) and node.is_volatile:
             view = self.admit(nodes, inode, caller)
             return node, (view.view_of(node) if view else node).size(), 0
-        is_current = nodes.key_at(inode, node) == inode.key
+        is_current = nodes.hash_at(inode, node) == inode.inode_hash
         if not is_current and (inode.is_sized or not isinstance(node, File)):
             raise CallFailed(errno.ESTALE)
         size = size_of(node)
@@ -165,7 +165,7 @@ class Filesystem:
         return not mode & os.W_OK and (inode.is_directory or not mode & os.X_OK)
 
     def statfs(self, caller: Caller) -> os.statvfs_result:
-        """As large as the input's files at the top, and full: df hides a filesystem of no size."""
+        """Report a full filesystem of the size of the input's top files. df hides one of size 0."""
         files = self.nodes.snapshot.root.origin.files if is_owner(caller) else ()
         blocks, inodes = sum(file.size for file in files) // 4096 + 1, len(self.inodes.records)
         return os.statvfs_result((4096, 4096, blocks, 0, 0, inodes, 0, 0, 0, 255))
@@ -174,26 +174,26 @@ class Filesystem:
         if flags & (os.O_ACCMODE | os.O_TRUNC):
             raise CallFailed(errno.EROFS)
         inode, epoch = self.inodes.records[number], self.nodes.epoch
-        file, key = self.file_to_open(inode, caller)
+        file, inode_hash = self.file_to_open(inode, caller)
         log = None
         if isinstance(file, PassedFile) and file.may_grow:
             log = self.nodes.open_as_log(inode, file)
         if log:
-            file, key = log, log.key
+            file, inode_hash = log, log.inode_hash
         content = file.content()
         size = content.nbytes
         self.nodes.note_size(inode, file, size)
         # If the kernel has no true size under this inode, splice wouldn't ask for one.
         is_sized = inode.is_sized and (inode.size == size or log is not None)
-        if key != inode.key or not (is_sized or file.is_volatile):
-            raise self._retry_with(inode, key, file, size, caller)
+        if inode_hash != inode.inode_hash or not (is_sized or file.is_volatile):
+            raise self._retry_with(inode, inode_hash, file, size, caller)
         self.files[handle := next(self.handles)] = OpenFile(inode, caller, file, content, size)
         is_retry = self._retries.pop(caller.pid, None) if self._retries else None
         if epoch != self.nodes.epoch and not (is_retry or file.is_volatile):
             del self.files[handle]  # the refresh may have missed it among the open files
-            raise self._retry_with(inode, key, file, size, caller)
+            raise self._retry_with(inode, inode_hash, file, size, caller)
         is_first, inode.was_opened = not inode.was_opened, True
-        is_spoilt, inode.is_spoilt = inode.is_spoilt, False
+        is_dirty, inode.is_dirty = inode.is_dirty, False
         is_direct = self._is_direct or file.is_volatile
         # This spares a tiny file its read request. At a later open, a read under way could hold
         # the lock of the page and be waiting for us.
@@ -201,7 +201,7 @@ class Filesystem:
         if preloads and type(content) is Literal and self._kernel.store(number, content.data):
             self.bytes_served += size
         # A log has no checksums of the pages that the kernel kept from an earlier open.
-        return Opened(handle, is_direct, keeps_pages=not (file.is_volatile or is_spoilt or log))
+        return Opened(handle, is_direct, keeps_pages=not (file.is_volatile or is_dirty or log))
 
     def read(self, handle: int, offset: int, length: int) -> memoryview:
         file = self.files[handle]
@@ -228,15 +228,15 @@ class Filesystem:
         self.listings[handle := next(self.handles)] = listing
         return handle
 
-    def readdir(self, handle: int, start: int) -> Iterator[tuple[int, Entry]]:
-        """A `start` below 0 rewinds."""
-        return self.listings[handle].entries(self.nodes, start, self._name_seconds)
+    def readdir(self, handle: int, start: int) -> Iterator[tuple[int, Reply]]:
+        """Yield some names of an open directory from `start` on. A negative `start` rewinds."""
+        return self.listings[handle].replies(self.nodes, start, self._name_seconds)
 
     def releasedir(self, handle: int) -> None:
         self.listings.pop(handle, None)
 
     def refresh(self) -> None:
-        """Take the input in anew. When this returns, no path gives what it gave before."""
+        """Load the input anew. When this returns, no path gives outdated content."""
         self.tree.refresh()
         is_brief = self.attribute_seconds == BRIEF_SECONDS
         last_given = time.monotonic() if is_brief else self._last_miss
@@ -248,15 +248,16 @@ class Filesystem:
         return name in self.controls and parent is not None and parent.number == ROOT
 
     def admit(self, nodes: Nodes, inode: Inode, caller: Caller) -> "UserView | None":
-        """Refuse a caller who may not read every node from the top down to this one. Whoever needs
-        no check has no view.
+        """Refuse a caller who may not read every node from the top down to this one.
+
+        Return the caller's view of the tree, or None for a caller who needs no check.
         """
         if self._access is None or is_owner(caller):
             return None
         view = self._access(caller, nodes.snapshot)
         if view is None or self.is_control(inode.parent, inode.name):
             raise CallFailed(errno.EACCES)
-        for step in inode.lineage():
+        for step in inode.ancestry():
             if not (step.backing or view.may_read(self._node_at(nodes, step))):
                 raise CallFailed(errno.EACCES)
         return view
@@ -274,7 +275,7 @@ class Filesystem:
             raise CallFailed(errno.EACCES)
         return view.view_of(node) if isinstance(node, File) else node
 
-    def entry(
+    def reply(
         self,
         nodes: Nodes,
         parent: Inode,
@@ -282,43 +283,44 @@ class Filesystem:
         node: Node | None,
         caller: Caller,
         viewer: int = 0,
-    ) -> Entry:
+    ) -> Reply:
         if node is None:
             self._retries.pop(caller.pid, None)
             if self._miss_seconds and nodes is self.nodes:
                 self._last_miss = time.monotonic()
-            return Entry(parent, name, 0, None, 0, self._miss_seconds, nodes.epoch)
-        key = nodes.key(parent, name, node, viewer)
+            return Reply(parent, name, 0, None, 0, self._miss_seconds, nodes.epoch)
+        inode_hash = nodes.hash_of(parent, name, node, viewer)
         if self._retries and isinstance(node, File) and (retry := self._retry_of(caller)):
-            if (retry.entry.parent.key, retry.entry.name) != (parent.key, name):
+            if (retry.reply.parent.inode_hash, retry.reply.name) != (parent.inode_hash, name):
                 # A link, such as latest.txt, has moved on.
-                entry = Entry(parent, name, key, node, node.size(), viewer=viewer)
-                retry = self._retries[caller.pid] = retry._replace(entry=entry)
-            return retry.entry
+                reply = Reply(parent, name, inode_hash, node, node.size(), viewer=viewer)
+                retry = self._retries[caller.pid] = retry._replace(reply=reply)
+            return retry.reply
         try:
             # Work is left to getattr: the kernel locks the directory during a lookup.
             size = try_without_blocking(lambda: size_of(node))
         except InputError:
             size = None
-        return Entry(parent, name, key, node, size, self._name_seconds, nodes.epoch, viewer)
+        return Reply(parent, name, inode_hash, node, size, self._name_seconds, nodes.epoch, viewer)
 
     def file_to_open(self, inode: Inode, caller: Caller) -> tuple[File, int]:
-        """With its key, which isn't the inode's if other bytes have come to stand at the path."""
+        """Return the file at the inode's path, and its hash, which tells if it has changed."""
         nodes = self.nodes
         view = self.admit(nodes, inode, caller)
         retry = self._retry_of(caller) if self._retries else None
-        if retry and retry.entry.key == inode.key:
-            file, key = retry.entry.node, inode.key
+        if retry and retry.reply.inode_hash == inode.inode_hash:
+            file, inode_hash = retry.reply.node, inode.inode_hash
         else:
             file = self._node_at(nodes, inode)
-            key = nodes.key_at(inode, file)
-            if key != inode.key and (held := self._held(inode)):
-                file, key = held.file, inode.key  # as for /dev/stdin, which has no path to retry
+            inode_hash = nodes.hash_at(inode, file)
+            if inode_hash != inode.inode_hash and (held := self._held(inode)):
+                # As for /dev/stdin, which has no path to retry.
+                file, inode_hash = held.file, inode.inode_hash
         if not isinstance(file, File):
             raise CallFailed(errno.ESTALE)
         if view and not view.may_read(file):
             raise CallFailed(errno.EACCES)
-        return (view.view_of(file) if view else file), key
+        return (view.view_of(file) if view else file), inode_hash
 
     def names_in(self, inode: Inode, caller: Caller) -> Sequence[str]:
         nodes = self.nodes
@@ -328,7 +330,7 @@ class Filesystem:
         return view.names_in(directory) if view else directory.names()
 
     def _node_at(self, nodes: Nodes, inode: Inode) -> Node:
-        """ESTALE makes the kernel look the path up once more, and repeat the call."""
+        """Return the inode's node, or raise ESTALE, so that the kernel looks the path up again."""
         if self.is_control(inode.parent, inode.name):
             return self.controls[inode.name]
         if (node := nodes.at(inode)) is None:
@@ -341,31 +343,35 @@ class Filesystem:
         return next((held for held in list(self.files.values()) if held.inode is inode), None)
 
     def _retry_with(
-        self, inode: Inode, key: int, file: File, size: int, caller: Caller
+        self, inode: Inode, inode_hash: int, file: File, size: int, caller: Caller
     ) -> CallFailed:
-        """Have the kernel look the path up again and repeat the open. It does so only once, so
-        that lookup must find this very file, whatever a refresh has done meanwhile.
+        """Return the error that makes the kernel look the path up again and repeat the open.
+
+        It does so only once. So that lookup must find this very file, whatever a refresh has done
+        meanwhile.
         """
         now = time.monotonic()
         for pid, retry in list(self._retries.items()):
             if retry.end < now:
                 self._retries.pop(pid, None)
-        if key == inode.key:
+        if inode_hash == inode.inode_hash:
             inode.size = size
         if inode.parent:
-            entry = Entry(inode.parent, inode.name, key, file, size, viewer=inode.viewer)
-            self._retries[caller.pid] = _Retry(entry, now + _RETRY_SECONDS)
+            reply = Reply(inode.parent, inode.name, inode_hash, file, size, viewer=inode.viewer)
+            self._retries[caller.pid] = _Retry(reply, now + _RETRY_SECONDS)
         return CallFailed(errno.ESTALE)
 
     def _retry_of(self, caller: Caller) -> _Retry | None:
-        """Callers outside our PID namespace can't be told apart, so they have none."""
+        """Return the open that a caller is repeating. Callers with no PID can't be told apart."""
         retry = self._retries.get(caller.pid) if caller.pid else None
         return retry if retry and time.monotonic() < retry.end else None
 
-    def _take_in(self, old: Snapshot, new: Snapshot) -> None:
-        """The kernel keeps its names, as expiring each would wait for its directory's lock. With
-        no attributes it must ask about an inode, and hears ESTALE if that has lost its path. Only
-        an open file must go on answering, so there it is the name that expires.
+    def _switch_snapshot(self, old: Snapshot, new: Snapshot) -> None:
+        """Switch to a new snapshot, and expire what the kernel has cached of the old one.
+
+        The kernel keeps its names, since expiring each would wait for its directory's lock. With no
+        attributes it must ask about an inode, and gets ESTALE if that has lost its path. An open
+        file must go on answering, so there the name is expired instead.
         """
         self.nodes = Nodes(new, self.nodes.logs)
         if new is not old and self.attribute_seconds > BRIEF_SECONDS:

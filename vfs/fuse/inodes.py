@@ -38,7 +38,7 @@ class Inode:
     """A file, directory or link that the kernel has been told of."""
 
     number: int
-    key: int  # the hash of what it stands for
+    inode_hash: int  # of its path and its content
     parent: "Inode | None"
     name: bytes
     viewer: int = 0  # the one user that the inode is for, or 0
@@ -49,27 +49,27 @@ class Inode:
     size: int | None = None
     is_sized: bool = False  # whether the kernel has been given that size
     was_opened: bool = False
-    is_spoilt: bool = False  # whether the kernel's pages may hold what a program wrote
+    is_dirty: bool = False  # whether the kernel's pages may hold what a program wrote
     backing: Backing | None = None
 
-    def lineage(self) -> Iterator["Inode"]:
-        """From the top directory down to this."""
+    def ancestry(self) -> Iterator["Inode"]:
+        """Yield the inodes from the top directory down to this one."""
         if self.parent:
-            yield from self.parent.lineage()
+            yield from self.parent.ancestry()
         yield self
 
     @property
     def parts(self) -> tuple[str, ...]:
-        return tuple(os.fsdecode(inode.name) for inode in self.lineage() if inode.parent)
+        return tuple(os.fsdecode(inode.name) for inode in self.ancestry() if inode.parent)
 
 
 @dataclass(slots=True)
-class Entry:
-    """What a name was found to mean. It gets an inode when it is about to reach the kernel."""
+class Reply:
+    """The answer to a lookup. It gets an inode when it is about to reach the kernel."""
 
     parent: Inode
     name: bytes
-    key: int
+    inode_hash: int
     node: Node | os.stat_result | None  # a scratch file has a status
     size: int | None = None  # None while it isn't worked out
     seconds: float = 0  # for which the kernel may keep the name, unless a refresh has ended `epoch`
@@ -80,9 +80,9 @@ class Entry:
 class Log(GrowingFile):
     """A plain file that a program has open under --watch. It keeps its inode while it grows."""
 
-    def __init__(self, first: PassedFile, key: int, epoch: int) -> None:
+    def __init__(self, first: PassedFile, inode_hash: int, epoch: int) -> None:
         super().__init__(first.storage, first.file)
-        self.key = key
+        self.inode_hash = inode_hash
         self._epoch = epoch
 
     def is_continued_by(self, node: Node, epoch: int) -> bool:
@@ -97,10 +97,10 @@ class Log(GrowingFile):
 
 
 class Nodes:
-    """One snapshot's nodes, by inode. The latest are kept. Safe across threads; may block."""
+    """Finds one snapshot's nodes by inode, and caches the latest. Its methods may block."""
 
     def __init__(self, snapshot: Snapshot, logs: MutableMapping[Name, Log] | None) -> None:
-        """`logs` are the open ones, by their directory's key and their name."""
+        """`logs` has the open logs, by their directory's hash and their name."""
         self.snapshot = snapshot
         self.epoch = snapshot.epoch
         self.logs = logs
@@ -108,23 +108,23 @@ class Nodes:
         self._generated: OrderedDict[tuple[int, bytes], int] = OrderedDict()
         self._lock = threading.Lock()
 
-    def key(self, parent: Inode, name: bytes, node: Node | None, viewer: int = 0) -> int:
+    def hash_of(self, parent: Inode, name: bytes, node: Node | None, viewer: int = 0) -> int:
         if isinstance(node, Log):
-            return node.key
-        return hash((parent.key, name, viewer, self.snapshot.stamp(node)))
+            return node.inode_hash
+        return hash((parent.inode_hash, name, viewer, self.snapshot.stamp(node)))
 
-    def key_at(self, inode: Inode, node: Node) -> int:
-        """It is the inode's own if the node at its path is still the one that it stands for."""
-        return self.key(inode.parent, inode.name, node, inode.viewer) if inode.parent else ROOT
+    def hash_at(self, inode: Inode, node: Node) -> int:
+        """Return the hash for a node at the inode's path. It is the inode's own if unchanged."""
+        return self.hash_of(inode.parent, inode.name, node, inode.viewer) if inode.parent else ROOT
 
     def at(self, inode: Inode) -> Node | None:
-        """What has the inode's path."""
+        """Return the node that has the inode's path now."""
         if inode.backing:
             return None
         return self.find(inode.parent, inode.name) if inode.parent else self.snapshot.root
 
     def find(self, parent: Inode, name: bytes) -> Node | None:
-        place = parent.key, name
+        place = parent.inode_hash, name
         if (node := self._kept.get(place)) is not None:
             try:  # noqa: SIM105 - quicker than `suppress`, or than the lock
                 self._kept.move_to_end(place)
@@ -145,7 +145,7 @@ class Nodes:
         return node and self.followed(place, node)
 
     def followed(self, place: Name, node: Node) -> Node:
-        """The open log that the node continues, or else the node."""
+        """Return the open log that the node continues, or else the node."""
         if self.logs and (log := self.logs.get(place)):
             if log.is_continued_by(node, self.epoch):
                 return log
@@ -162,24 +162,24 @@ class Nodes:
             return file
         if self.logs is None or inode.parent is None or (now := file.as_log()) is None:
             return None
-        log = Log(now, self.key_at(inode, now), self.epoch)
+        log = Log(now, self.hash_at(inode, now), self.epoch)
         with self._lock:
-            return self.logs.setdefault((inode.parent.key, inode.name), log)
+            return self.logs.setdefault((inode.parent.inode_hash, inode.name), log)
 
     def note_size(self, inode: Inode, node: Node, size: int) -> None:
-        """A generated file may hold its whole text, so only the latest few large ones are kept."""
+        """Note a file's size, and cache only the latest few large texts, which nodes hold whole."""
         if size > _SMALL_TEXT_BYTES and isinstance(node, GeneratedFile) and inode.parent:
             with self._lock:
-                self._generated[inode.parent.key, inode.name] = size
+                self._generated[inode.parent.inode_hash, inode.name] = size
                 while len(self._generated) > 2 and sum(self._generated.values()) > _KEPT_TEXT_BYTES:
                     self._kept.pop(self._generated.popitem(last=False)[0], None)
 
     def _walk_anew(self, inode: Inode) -> None:
-        """From the top, so that the folders on the way look for a file that is back."""
+        """Look a path up again from the top, so that its folders retry unreadable files."""
         with self._lock:
-            for step in inode.lineage():
+            for step in inode.ancestry():
                 if step.parent:
-                    self._kept.pop((step.parent.key, step.name), None)
+                    self._kept.pop((step.parent.inode_hash, step.name), None)
         self.at(inode)
 
 
@@ -190,40 +190,40 @@ class Inodes:
         """`drop` asks the kernel to forget names. Numbers have at most `bits` bits."""
         self.records = {ROOT: Inode(ROOT, ROOT, None, b"", is_directory=True)}
         self._mask = 2**bits - 1
-        self._assigned: dict[int, int] = {}  # by key, the numbers that don't follow from it
+        self._assigned: dict[int, int] = {}  # by hash, the numbers that don't follow from it
         self._reserved = {0, ROOT}  # and those
         self._drop = drop
         self._shedding = threading.Lock()
         self._shed_above = _MAX_INODES
 
-    def with_key(self, key: int) -> Inode | None:
-        known = self.records.get(self._assigned.get(key) or key & self._mask)
-        return known if known and known.key == key else None
+    def with_hash(self, inode_hash: int) -> Inode | None:
+        known = self.records.get(self._assigned.get(inode_hash) or inode_hash & self._mask)
+        return known if known and known.inode_hash == inode_hash else None
 
-    def for_entry(self, entry: Entry) -> Inode:
-        """A new record counts only once it is passed to `remember`."""
-        key = entry.key
-        number = self._assigned.get(key) or key & self._mask
+    def for_reply(self, reply: Reply) -> Inode:
+        """Return the inode for a reply. A new one counts only once it is passed to `remember`."""
+        inode_hash = reply.inode_hash
+        number = self._assigned.get(inode_hash) or inode_hash & self._mask
         known = self.records.get(number)
-        if known and known.key == key:
-            if entry.size is None:
-                entry.size = known.size
+        if known and known.inode_hash == inode_hash:
+            if reply.size is None:
+                reply.size = known.size
             return known
-        if known or (number in self._reserved and key not in self._assigned):
+        if known or (number in self._reserved and inode_hash not in self._assigned):
             while number in self.records or number in self._reserved:
                 number = (number + 1) & self._mask
-            self.assign(key, number)
-        return Inode(number, key, entry.parent, entry.name, entry.viewer)
+            self.assign(inode_hash, number)
+        return Inode(number, inode_hash, reply.parent, reply.name, reply.viewer)
 
-    def remember(self, inode: Inode, entry: Entry) -> None:
-        """The entry is sure to reach the kernel."""
-        node = entry.node
+    def remember(self, inode: Inode, reply: Reply) -> None:
+        """Count a lookup of the inode, whose reply is sure to reach the kernel."""
+        node = reply.node
         if isinstance(node, os.stat_result):
             inode.backing = node.st_dev, node.st_ino
             inode.is_directory = stat.S_ISDIR(node.st_mode)
         elif node is not None:
             inode.is_directory = isinstance(node, Directory)
-            inode.size, inode.is_sized = entry.size, entry.size is not None
+            inode.size, inode.is_sized = reply.size, reply.size is not None
         inode.lookups += 1
         self.records[inode.number] = inode
         if len(self.records) > self._shed_above:
@@ -237,14 +237,14 @@ class Inodes:
                 del self.records[number]
                 self._shed_above = max(_MAX_INODES, self._shed_above - 1)
 
-    def assign(self, key: int, number: int) -> None:
-        """Keep a number for a key, also while the kernel doesn't know of it."""
-        self.unassign(key)
-        self._assigned[key] = number
+    def assign(self, inode_hash: int, number: int) -> None:
+        """Reserve a number for a hash, also while the kernel doesn't know of it."""
+        self.unassign(inode_hash)
+        self._assigned[inode_hash] = number
         self._reserved.add(number)
 
-    def unassign(self, key: int) -> None:
-        if number := self._assigned.pop(key, None):
+    def unassign(self, inode_hash: int) -> None:
+        if number := self._assigned.pop(inode_hash, None):
             self._reserved.discard(number)
 
     def _shed(self) -> None:

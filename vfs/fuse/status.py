@@ -35,7 +35,7 @@ _LOOK_SECONDS = 0.5
 
 
 class Status:
-    """A mount's failures and its long work. It gives the filesystem its control files."""
+    """Tracks a mount's failures and long work, and gives the filesystem its control files."""
 
     def __init__(self, filesystem: Filesystem, scratch: "OverlayFiles | None") -> None:
         self.is_mounted: Callable[[], bool] = lambda: True
@@ -48,7 +48,7 @@ class Status:
         filesystem.controls[REFRESH_NAME.encode()] = _ControlFile(self._refresh)
 
     def report(self, error: BaseException, request: str) -> None:
-        """A request has failed with EIO."""
+        """Count and log a request that has failed with EIO."""
         self._errors += 1
         if isinstance(error, InputError):
             self._filesystem.tree.current.context.problems.add_error(error, "reads fail")

@@ -1,1 +1,1 @@
-"""Getting bytes out of input files: within bounds, with timeouts, and only while unchanged."""
+"""Reads input files with bounded resources and timeouts, and only while they are unchanged."""

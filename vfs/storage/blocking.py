@@ -1,12 +1,12 @@
-"""What the core says when it is about to wait or to work for long.
+"""How the core tells its caller that it is about to wait, or to work for long.
 
 Everything below the FUSE adapter is synchronous. The adapter first runs a request on its event
-loop, where whatever is about to wait or work for long raises `WouldBlock`; it then runs the whole
+loop, where whatever is about to wait or work for long raises `WouldBlock`. It then runs the whole
 request again on a thread. So a request must be safe to repeat, and must call
 `require_worker_thread` before any wait.
 
-Work that can take more than a moment runs in `long_work`, which shows how far it has come and ends
-it once nobody waits for the result.
+Work that can take more than a moment runs in `long_work`, which shows its progress and ends it once
+nobody waits for the result.
 """
 
 import contextlib
@@ -24,25 +24,27 @@ _SECONDS_WITHOUT_A_BAR = 1
 
 
 class WouldBlock(BaseException):
-    """The request needs a thread. Not an `Exception`, so that no error handler swallows it."""
+    """The request needs a thread. This is no `Exception`, so that no handler swallows it."""
 
 
 class Abandoned(BaseException):
-    """Nobody waits for this work any more. Like `WouldBlock`, it must be neither swallowed nor
-    remembered: whoever wants the same result next does the work.
+    """Nobody waits for this work any more.
+
+    Like `WouldBlock`, it must be neither swallowed nor cached. Whoever wants the same result next
+    does the work.
     """
 
 
 class Requester:
-    """Whoever a thread works for. By default that is this program, which Ctrl-C stops anyway."""
+    """The program that a thread works for. By default it is this one, which Ctrl-C stops."""
 
     def has_left(self) -> bool:
-        """Asked often, so it must be quick."""
+        """Return whether the program has gone. This is called often, so it must be quick."""
         return False
 
     @contextlib.contextmanager
     def showing(self, label: str, total: int) -> Iterator[Advance]:
-        """On a terminal, a bar appears once the work has taken a second."""
+        """Show the progress of long work. On a terminal, a bar appears after a second."""
         is_terminal = sys.stderr and sys.stderr.isatty()
         due, done, bar = time.monotonic() + _SECONDS_WITHOUT_A_BAR, 0, None
 
@@ -79,7 +81,7 @@ def require_worker_thread() -> None:
 
 
 def try_without_blocking(work: Callable[[], T]) -> T | None:
-    """The work's result, or None if it would block, on whichever thread."""
+    """Return the work's result, or None if it would block."""
     before, _state.may_block = _state.may_block, False
     try:
         return work()
@@ -104,7 +106,7 @@ def holding(lock: threading.Lock) -> Iterator[None]:
 
 @contextlib.contextmanager
 def working_for(requester: Requester) -> Iterator[None]:
-    """Say whom the calling thread's long work is for. Threads that it starts don't inherit this."""
+    """Set the program that the calling thread works for. New threads don't inherit it."""
     before, _state.requester = _state.requester, requester
     try:
         yield
@@ -119,7 +121,7 @@ def stop_if_abandoned() -> None:
 
 @contextlib.contextmanager
 def long_work(label: str, total: int) -> Iterator[Advance]:
-    """Work of `total` steps. It blocks, and gives `advance(steps)`, which may raise `Abandoned`.
+    """Run work of `total` steps, and give `advance(steps)`, which may raise `Abandoned`.
 
     Advance at least every few tenths of a second, and hold no lock that other readers need.
     """

@@ -136,7 +136,7 @@ class MemoryCache:
         self,
         key: CacheKey,
         make: Callable[[], T],
-        weigh: Callable[[T], int],
+        size_of: Callable[[T], int],
         *,
         pinned: bool = False,
         quick: bool = False,
@@ -172,7 +172,7 @@ class MemoryCache:
                 return value
         try:
             ours.value = value = make()
-            self.put(key, value, weigh(value), pinned=pinned)
+            self.put(key, value, size_of(value), pinned=pinned)
         except Exception as error:
             ours.error = error
             raise
@@ -307,12 +307,12 @@ class OwnedCache:
         self,
         name: Hashable,
         make: Callable[[], T],
-        weigh: Callable[[T], int],
+        size_of: Callable[[T], int],
         *,
         pinned: bool = False,
         quick: bool = False,
     ) -> T:
-        return self._cache.get((self._owner, name), make, weigh, pinned=pinned, quick=quick)
+        return self._cache.get((self._owner, name), make, size_of, pinned=pinned, quick=quick)
 
     def put(self, name: Hashable, value: object, nbytes: int, *, pinned: bool = False) -> None:
         self._cache.put((self._owner, name), value, nbytes, pinned=pinned)

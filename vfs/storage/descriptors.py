@@ -32,12 +32,12 @@ _LOCAL_DIRECTORIES_KNOWN = 256
 
 
 def instant_read_flags(fd: int) -> int | None:
-    """Flags for a `preadv` that won't wait, or None on a network or unknown filesystem."""
+    """Return the flags for a `preadv` that won't wait, or None on a network filesystem."""
     return _READ_FLAGS_BY_MAGIC.get(linux.filesystem_magic(fd) or 0)
 
 
 def affordable_slots(wanted: int) -> int:
-    """As many of them as this process's limit on descriptors has room for."""
+    """Return how many of the wanted files this process's descriptor limit allows."""
     return min(wanted, max(_FEWEST_SLOTS, linux.descriptors_left() - _SPARE_DESCRIPTORS))
 
 
@@ -49,7 +49,7 @@ def _close(fd: int | None) -> None:
 
 
 class Descriptor:
-    """A slot, and the file that is or is about to be open in it."""
+    """A slot, with the file that is open in it or about to be."""
 
     def __init__(self, file: InputFile, evicted_fd: int | None) -> None:
         self.file = file
@@ -81,7 +81,7 @@ class Descriptor:
 
 
 class OpenFiles:
-    """The slots and their descriptors. The one used longest ago makes room for another."""
+    """The slots and their descriptors. The least recently used one makes room for another."""
 
     def __init__(self, limit: int, timeout: float) -> None:
         self.limit = limit
@@ -95,7 +95,7 @@ class OpenFiles:
         self._waiting = 0
 
     def borrow_if_instant(self, file: InputFile) -> Descriptor | None:
-        """The file's descriptor, if it is or can be open, and can be read, without waiting."""
+        """Return the file's descriptor, if it can be opened and read without waiting."""
         with self._lock:
             descriptor = self._descriptors.get(file)
             if descriptor is None:
@@ -104,7 +104,11 @@ class OpenFiles:
             return None if descriptor.instant_flags is None else self._use(descriptor)
 
     def _open_instantly(self, file: InputFile, directory: str, flags: int) -> Descriptor | None:
-        """A series has a thousand files, and a detector's reader goes round all its modules."""
+        """Open a local file on the calling thread, if the kernel has its path cached.
+
+        This matters for a series of a thousand files, or a reader that goes round a detector's
+        modules.
+        """
         if self.in_use >= self.limit:
             oldest = next((d for d in self._descriptors.values() if not d.users), None)
             if oldest is None or oldest.instant_flags is None:  # whose closing could wait
@@ -133,7 +137,7 @@ class OpenFiles:
             return descriptor
 
     def open(self, descriptor: Descriptor) -> int:
-        """The file descriptor in a borrowed slot. May block for any length of time."""
+        """Open the file in a borrowed slot, and return its descriptor. This may block for ever."""
         try:
             fd = descriptor.ensure_open()
         except OSError as error:
@@ -150,7 +154,7 @@ class OpenFiles:
         return fd
 
     def give_back(self, descriptor: Descriptor, *, retire: bool = False) -> None:
-        """With `retire`, the next read opens the file anew."""
+        """Return a borrowed slot. With `retire`, the next read opens the file anew."""
         with self._lock:
             descriptor.users -= 1
             if retire and not descriptor.retired:
@@ -197,7 +201,7 @@ class OpenFiles:
         return missing <= 0
 
     def _take_slot(self) -> int | None:
-        """Returns the descriptor that the taker must close first, if the slot was not free."""
+        """Take a slot, and return the descriptor in it that the caller must close, if any."""
         if self.in_use < self.limit:
             self.in_use += 1
             return None

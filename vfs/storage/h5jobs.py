@@ -1,8 +1,8 @@
-"""Running a job on an HDF5 file with h5py, in whichever process that is.
+"""Runs a job on an HDF5 file with h5py, in a worker or in the calling process.
 
 A job is a module-level function whose first argument is the open `h5py.File`, and whose other
 arguments and result can be pickled. Its module takes `h5py` from here, which imports it on first
-use: a process that only hands jobs to workers saves the time and the memory.
+use. So a process that only hands jobs to workers saves that time and memory.
 """
 
 import contextlib
@@ -26,7 +26,7 @@ from vfs.storage.input_file import InputFile, SwmrCheckpoint
 
 T = TypeVar("T")
 H5: TypeAlias = Any  # an object of h5py's, which has no type annotations
-Excerpt: TypeAlias = dict[int, bytes]  # pages of a file, by their number
+Pages: TypeAlias = dict[int, bytes]  # pages of a file, by their number
 
 TRUNCATED = "truncated"  # how the cause begins for such a file
 PAGE_BYTES = 2**16
@@ -38,7 +38,12 @@ _VERSION_AT, _MARKS_AT = 8, 11
 HEAD_BYTES = _MARKS_AT + 1
 OPEN_FOR_WRITING, OPEN_FOR_SWMR = 1, 4
 # Enough to tell another run of a program from this one, and quick to read for every job.
-_WITNESSES, _WITNESS_VALUES, _WITNESS_CHUNK_BYTES, _OBJECTS_SEARCHED = 8, 64, 16 * 2**20, 500
+_CHECKPOINTS, _CHECKPOINT_VALUES, _CHECKPOINT_CHUNK_BYTES, _OBJECTS_SEARCHED = (
+    8,
+    64,
+    16 * 2**20,
+    500,
+)
 # Whether to lock, and whether to go on where locks are off. A lock would make the simulation that
 # writes a file fail, but HDF5 insists on the settings with which this program has it open already.
 _LOCKINGS = ((False, False), (True, True), (True, False), (False, True))
@@ -48,22 +53,22 @@ _UNEXPLAINED_FAULT = re.compile(r"can't retrieve (stat info|real path)|st_dev fi
 
 
 @dataclass(frozen=True)
-class ExcerptJob:
-    """A job with pages of its file that were fetched for it.
+class PrefetchedJob:
+    """A job, with the pages of its file that were prefetched for it.
 
-    Run in the job's place, it gives the job's result and the numbers of the pages that were read.
+    Running it gives the job's result and the numbers of the pages that it read.
     """
 
     job: Callable[..., Any]
-    excerpt: Excerpt = field(compare=False)
+    prefetched: Pages = field(compare=False)
 
     def __call__(self, file: H5, *args: Any) -> tuple[Any, list[int]]:
-        """For where the excerpt is of no use."""
+        """Run the job on the file itself, when the prefetched pages were of no use."""
         return self.job(file, *args), [0]
 
 
 class _FileObject(ABC):
-    """What h5py reads in place of a file. It can't lead on to other files."""
+    """A Python object that h5py reads in place of a file. It follows no link to other files."""
 
     def __init__(self, size: int) -> None:
         self._size = size
@@ -96,7 +101,7 @@ class _FileObject(ABC):
         return data
 
     def check_no_failure(self) -> None:
-        """HDF5 may have taken it for a missing file, and gone on with fill values."""
+        """Raise a read's error, which HDF5 may have hidden behind fill values."""
         if self._failure:
             raise self._failure
 
@@ -119,14 +124,14 @@ class _TruncatedFile(_FileObject):
         return data
 
 
-class _ExcerptFile(_FileObject):
-    """A file of which some pages are at hand. It is opened only if another is needed."""
+class _PrefetchedFile(_FileObject):
+    """A file of which some pages are prefetched. It is opened only if another is needed."""
 
-    def __init__(self, file: InputFile, excerpt: Excerpt) -> None:
+    def __init__(self, file: InputFile, prefetched: Pages) -> None:
         super().__init__(file.size)
-        self.pages_read: Excerpt = {}
+        self.pages_read: Pages = {}
         self._file = file
-        self._excerpt = excerpt
+        self._prefetched = prefetched
         self._fd: int | None = None
 
     def read_at(self, offset: int, length: int) -> bytes:
@@ -139,7 +144,7 @@ class _ExcerptFile(_FileObject):
             raise
 
     def _page(self, number: int) -> bytes:
-        data = self.pages_read.get(number) or self._excerpt.get(number)
+        data = self.pages_read.get(number) or self._prefetched.get(number)
         if data is None:
             if len(self.pages_read) >= _MOST_PAGES_READ:
                 raise BadData("too much of it is needed")
@@ -171,19 +176,22 @@ h5py: Any = _LazyH5py()
 
 
 def h5py_lock() -> AbstractContextManager[object]:
-    """The reentrant lock that h5py holds during each call, its calls to file objects included."""
+    """Return the reentrant lock that h5py holds during each call, also to a file object."""
     lock: AbstractContextManager[object] = h5py._objects.phil
     return lock
 
 
 def holds_h5py_lock() -> bool:
-    """As a thread does while h5py reads one of our files. It must wait for no job of another's."""
+    """Return whether the calling thread has h5py's lock, as when h5py reads a merged file.
+
+    Such a thread must not wait for another thread's job.
+    """
     lock = getattr(sys.modules.get("h5py._objects"), "phil", None)
     return lock is not None and bool(lock._is_owned())
 
 
 def system_errno(error: BaseException) -> int | None:
-    """The failed system call behind an error of h5py's, which may show only in its text."""
+    """Return the errno behind an error of h5py's, which may show only in its text."""
     if isinstance(error, MemoryError):
         return errno.ENOMEM
     if isinstance(error, BadData):
@@ -197,13 +205,13 @@ def system_errno(error: BaseException) -> int | None:
 
 
 def reraise_unless_damage(error: BaseException) -> None:
-    """For a job that goes on past damage: a fault of the storage must not be taken for it."""
+    """Raise an error of the storage, so that a job doesn't take it for a corrupt file."""
     if (code := system_errno(error)) and code not in _BAD_LINK_TARGET:
         raise error
 
 
 def damage_cause(error: BaseException) -> str:
-    """h5py's reason for an error, in a user's words where it is a common one."""
+    """Return h5py's reason for an error, in a user's words where it is a common one."""
     cause = cause_of(error)
     if "file signature not found" in cause:
         return "not an HDF5 file"
@@ -231,12 +239,12 @@ def note_other_file(path: str | None = None) -> None:
 
 
 def other_files_met() -> frozenset[str]:
-    """By this thread's latest job."""
+    """Return the other files that this thread's latest job depended on."""
     return frozenset(filter(None, _job.other_files))
 
 
 def run_tracked(file: H5, job: Callable[..., T], args: tuple[Any, ...]) -> tuple[T, bool]:
-    """A job that gives another's result, and whether that holds for as long as the file does."""
+    """Run a job, and return its result and whether that depends on this file alone."""
     return job(file, *args), not _job.other_files
 
 
@@ -260,37 +268,37 @@ def _file_access(locking: tuple[bool, bool]) -> H5:
 
 
 def open_hdf5(path: str, flags: int = _READ_ONLY) -> H5:
-    """An `h5py.File` for reading, with no lock and no cache of chunks."""
+    """Open an `h5py.File` for reading, with no lock and no chunk cache."""
     return h5py.File(with_file_access(partial(h5py.h5f.open, os.fsencode(path), flags)))
 
 
 def writer_marks(head: bytes | bytearray) -> int | None:
-    """From the start of a superblock. None if it is of a version that has none."""
+    """Return the writer's flags in a superblock, or None if its version has none."""
     marks = head[_MARKS_AT] & (OPEN_FOR_WRITING | OPEN_FOR_SWMR)
     return marks if head[_VERSION_AT] >= 3 else None
 
 
 def take_checkpoints(file: H5) -> tuple[SwmrCheckpoint, ...]:
-    """The job that notes how some of a SWMR file's growing datasets begin."""
+    """Record the first values of some growing datasets of a SWMR file. This is a job."""
     found: list[tuple[int, SwmrCheckpoint]] = []
     visits = itertools.count()
 
     def visit(path: str, dataset: H5) -> bool | None:
         if isinstance(dataset, h5py.Dataset) and dataset.chunks and None in dataset.maxshape:
             cost = math.prod(dataset.chunks) * dataset.dtype.itemsize
-            if dataset.size and dataset.dtype.kind in "iuf" and cost <= _WITNESS_CHUNK_BYTES:
-                with contextlib.suppress(OSError):  # damage is for its readers to meet
-                    values = _first_values(dataset, _WITNESS_VALUES)
+            if dataset.size and dataset.dtype.kind in "iuf" and cost <= _CHECKPOINT_CHUNK_BYTES:
+                with contextlib.suppress(OSError):  # its readers will meet the error
+                    values = _first_values(dataset, _CHECKPOINT_VALUES)
                     # Fill values at the end may have yet to be written.
                     is_written = (values != dataset.fillvalue) & (values == values)
                     if count := len(is_written.tobytes().rstrip(b"\0")):
                         found.append(
                             (cost, SwmrCheckpoint(path, dataset.shape, values[:count].tobytes()))
                         )
-        return len(found) > 2 * _WITNESSES or next(visits) > _OBJECTS_SEARCHED or None
+        return len(found) > 2 * _CHECKPOINTS or next(visits) > _OBJECTS_SEARCHED or None
 
     file.visititems(visit)
-    cheapest = sorted(found)[:_WITNESSES]
+    cheapest = sorted(found)[:_CHECKPOINTS]
     return tuple(each for cost, each in cheapest if cost <= max(cheapest[0][0], 2**20))
 
 
@@ -309,7 +317,7 @@ def _still_holds(file: H5, checkpoint: SwmrCheckpoint) -> bool:
 
 
 def open_input(file: InputFile) -> H5:
-    """An `h5py.File`, in SWMR mode for a growing file, whose witnesses must still hold."""
+    """Open an input file. A growing one is opened in SWMR mode, and its checkpoints verified."""
     if file.checkpoints is None:
         return open_hdf5(file.path)
     note_other_file()  # so that no result is kept on disk
@@ -322,9 +330,9 @@ def open_input(file: InputFile) -> H5:
     return handle
 
 
-def _run_on_excerpt(file: InputFile, job: ExcerptJob, args: tuple[Any, ...]) -> Any:
+def _run_on_prefetched(file: InputFile, job: PrefetchedJob, args: tuple[Any, ...]) -> Any:
     with (
-        contextlib.closing(_ExcerptFile(file, job.excerpt)) as pages,
+        contextlib.closing(_PrefetchedFile(file, job.prefetched)) as pages,
         pages.open_in_hdf5() as handle,
     ):
         # HDF5 heeds the marks only in a file that it opens by name.
@@ -348,13 +356,13 @@ class JobRunner:
         self._opened = contextlib.ExitStack()
 
     def run(self, file: InputFile, job: Callable[..., T], args: tuple[Any, ...]) -> T:
-        """Raises `InputError`, or a plain OSError for a failed system call."""
+        """Run a job. Raise `InputError`, or a plain OSError for a failed system call."""
         _job.other_files.clear()
-        if isinstance(job, ExcerptJob):
+        if isinstance(job, PrefetchedJob):
             self.close()
             # Links, damage and faults are all left to a run on the file itself.
             with contextlib.suppress(Exception):
-                return cast(T, _run_on_excerpt(file, job, args))
+                return cast(T, _run_on_prefetched(file, job, args))
             _job.other_files.clear()
         try:
             if file == InputFile.none(file.path):

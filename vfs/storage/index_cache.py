@@ -47,14 +47,14 @@ def cache_directory(options: Options) -> str | None:
 
 
 class Kept(NamedTuple):
-    """A result from the cache, and the form in which it goes back there."""
+    """A result from the index cache, with its encoded form for writing it back."""
 
     result: Any
     encoded: object
 
 
 class Index:
-    """Results on their way to the cache. Equal ones, as most of a run's are, are kept once."""
+    """The results to be written to the cache. Equal ones, as most of a run's are, are kept once."""
 
     def __init__(self) -> None:
         self.files: list[tuple[InputFile, int]] = []
@@ -94,13 +94,13 @@ class IndexCache:
         return bool(self.directory or self._memory)
 
     def keep_out_of(self, input_directory: str) -> None:
-        """Nothing is ever written into the input, even if the user's whole home is mounted."""
+        """Turn the cache off if it lies in the input, as when a whole home directory is mounted."""
         real = self._attempt(os.path.realpath)
         if real and os.path.commonpath([real, input_directory]) == input_directory:
             self.directory = None
 
     def load(self, name: str, files: Sequence[InputFile]) -> dict[InputFile, Kept]:
-        """The kept results for those of the files that are unchanged."""
+        """Return the cached results for those of the files that are unchanged."""
         from vfs.storage.index_codec import decode
 
         packed = self._attempt(lambda directory: _read_private(os.path.join(directory, name)))
@@ -129,7 +129,7 @@ class IndexCache:
                 self._memory.put((self, name), packed, len(packed), pinned=True)
 
     def _attempt(self, work: Callable[[str], T]) -> T | None:
-        """A cache that fails or hangs is given up; the mount works without."""
+        """Do work on the cache directory. If that fails or hangs, go on without a cache."""
         directory = self.directory
         if directory is None:
             return None
@@ -164,7 +164,7 @@ def name_for(job: Callable[..., object], arguments: object, directory: str) -> s
 
 @functools.cache
 def _code_version(job_directory: str) -> list[tuple[str, int, int]]:
-    """Tells apart installations from different commits that have the same version number."""
+    """Return the sizes and times of the jobs' modules, which tell installations apart."""
     shared = os.path.join(os.path.dirname(os.path.dirname(__file__)), "hdf5")
     return sorted(
         (entry.name, entry.stat().st_size, entry.stat().st_mtime_ns)
@@ -175,7 +175,7 @@ def _code_version(job_directory: str) -> list[tuple[str, int, int]]:
 
 
 def _may_change_unseen(file: InputFile) -> bool:
-    """Where times are whole seconds, a file written just now can change again and keep its own."""
+    """Return whether the file is so new that a coarse clock could hide another change."""
     is_coarse = file.mtime_ns % 10**9 == 0
     return is_coarse and abs(time.time() - file.mtime_ns / 1e9) < _COARSE_CLOCK_SECONDS
 

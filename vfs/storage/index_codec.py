@@ -1,4 +1,4 @@
-"""Job results as JSON. Unlike a pickle, decoding can only build data."""
+"""Encodes the results of jobs as JSON. Unlike a pickle, decoding it can only build data."""
 
 import base64
 import sys
@@ -10,7 +10,7 @@ _CONTAINERS: dict[str, Any] = {"list": list, "tuple": tuple, "frozenset": frozen
 
 
 def encode(value: object) -> Any:
-    """Raises TypeError for a value that wouldn't come back the same."""
+    """Return a value's JSON form. Raise TypeError if it wouldn't come back the same."""
     kind = type(value)
     if value is None or kind in (bool, int, float, str):
         return value
@@ -31,7 +31,7 @@ def encode(value: object) -> Any:
 
 
 def decode(encoded: Any) -> Any:
-    """Raises ValueError, TypeError or LookupError for what `encode` didn't write."""
+    """Return the value, or raise ValueError, TypeError or LookupError for an invalid form."""
     if not isinstance(encoded, list):
         return encoded
     tag, *parts = encoded
@@ -49,7 +49,7 @@ def decode(encoded: Any) -> Any:
 
 
 def _record_class(module: str, name: str) -> Any:
-    """Only named tuples of ours, from modules that are loaded already."""
+    """Return a named tuple class of ours, from a module that is loaded already."""
     found = vars(sys.modules[module]).get(name) if module.startswith("vfs.") else None
     if not (isinstance(found, type) and issubclass(found, tuple) and hasattr(found, "_make")):
         raise TypeError(f"{module}.{name} is not a record")

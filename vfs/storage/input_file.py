@@ -22,7 +22,10 @@ def _lasting_inode(status: os.stat_result) -> int:
 
 @functools.lru_cache(maxsize=1)
 def _forgetful_devices(_second: int) -> frozenset[int]:
-    """Remembered for a second only, since a later mount may take a device's number."""
+    """Return the devices whose inode numbers don't last.
+
+    The answer is cached for a second only, since a later mount may take a device's number.
+    """
     return frozenset(
         os.makedev(*map(int, mount.device.split(":")))
         for mount in all_mounts()
@@ -31,7 +34,7 @@ def _forgetful_devices(_second: int) -> frozenset[int]:
 
 
 class SwmrCheckpoint(NamedTuple):
-    """What stays true of a dataset while its file is only added to."""
+    """Facts about a dataset that stay true while its file is only appended to."""
 
     path: str
     least_shape: tuple[int, ...]
@@ -64,12 +67,12 @@ class InputFile(NamedTuple):
 
     @classmethod
     def unknown(cls, path: str) -> "InputFile":
-        """Stands in where only the path is known."""
+        """Return a placeholder for a file of which only the path is known."""
         return cls(path, 0, 0, 0, 0, 0, stat.S_IFREG)
 
     @classmethod
     def none(cls, label: str) -> "InputFile":
-        """For a job that reads no file. Its errors carry the label."""
+        """Return a placeholder for a job that reads no file. Its errors carry the label."""
         return cls(label, 0, 0, 0, 0, 0, 0)
 
     @property
@@ -88,7 +91,7 @@ class InputFile(NamedTuple):
         return (self.inode, self.size, self.mtime_ns) == (other.inode, other.size, other.mtime_ns)
 
     def was_replaced(self, now: os.stat_result) -> bool:
-        """Whether another file may have taken its path. With no inode, any change counts."""
+        """Return whether another file may have its path now. With no inode, any change counts."""
         if self.inode != _NO_INODE:
             return now.st_ino != self.inode
         is_alike = self.is_directory or (now.st_size, now.st_mtime_ns) == (self.size, self.mtime_ns)

@@ -1,9 +1,9 @@
-"""Fetching what the next h5py jobs will read, from many files at once, where storage is slow.
+"""Prefetches what the next h5py jobs will read, from many files at once, on slow storage.
 
 HDF5 waits for one small read after another, and there are few workers. So while one job goes from
-file to file, threads fetch an excerpt of each file to come: all of a small one, and of a large one
-the pages that the job read in the last, since the files of a run or a set are laid out alike. The
-job then runs on the excerpt, and reads for itself only what that lacks.
+file to file, threads fetch pages of each file to come. They fetch all of a small file. Of a large
+one they fetch the pages that the job read in the previous file, since the files of a run or a set
+are laid out alike. The job then reads for itself only the pages that are missing.
 """
 
 import contextlib
@@ -15,7 +15,7 @@ from itertools import zip_longest
 from typing import Any
 
 from vfs.storage.cache import CacheKey, MemoryCache
-from vfs.storage.h5jobs import PAGE_BYTES, Excerpt, ExcerptJob
+from vfs.storage.h5jobs import PAGE_BYTES, Pages, PrefetchedJob
 from vfs.storage.input_file import InputFile
 from vfs.storage.reader import FileReader, Prefetcher
 from vfs.storage.timeouts import DaemonPool, Watchdog
@@ -26,12 +26,12 @@ _MOST_FILES_AHEAD = 32
 _MOST_PAGES = 32  # of one file
 _SMALL_FILE_BYTES = 4 * PAGE_BYTES
 _REMEMBERED_FILES = 50_000
-_REMEMBERED_WALKS = 1000
+_REMEMBERED_SCANS = 1000
 
 
 @dataclass(eq=False)
-class _Walk:
-    """One job's way from file to file."""
+class _Scan:
+    """The progress of one job from file to file."""
 
     last: InputFile | None = None
     steps: int = 0
@@ -39,7 +39,7 @@ class _Walk:
 
 
 class Lookahead:
-    """Knows in which order files on slow storage are gone through. Races only cost time."""
+    """Tracks the order in which jobs go through files. It needs no lock: races only cost time."""
 
     def __init__(
         self, reader: FileReader, cache: MemoryCache, watchdog: Watchdog, slots: int
@@ -51,10 +51,10 @@ class Lookahead:
         threads = min(_MOST_THREADS, slots // 4)
         self._prefetcher = Prefetcher(cache, DaemonPool("runfs-ahead", threads))
         self._after: dict[InputFile, InputFile | None] = {}
-        self._walks: dict[Hashable, _Walk] = {}
+        self._scans: dict[Hashable, _Scan] = {}
 
     def expect(self, files: Sequence[InputFile]) -> None:
-        """Jobs will go through these in this order, now or later."""
+        """Note that jobs will go through these files in this order, now or later."""
         if len(files) >= _FEWEST_FILES and os.path.dirname(files[0].path) in self.slow_directories:
             if len(self._after) > _REMEMBERED_FILES:
                 self._after = {}
@@ -67,37 +67,37 @@ class Lookahead:
         job: Callable[..., Any],
         args: tuple[Any, ...],
     ) -> Any:
-        """The result of `run_job`, which gets an excerpt if the job goes from file to file."""
+        """Return the result of `run_job`, with prefetched pages if the job is scanning files."""
         # Where one file is on tape, more are, and each that is asked for takes an open file.
         is_plain = not file.is_truncated and file.checkpoints is None
         if file not in self._after or not is_plain or self._watchdog.stuck_paths:
             return run_job(file, job, args)
-        walk = self._step(file, job, args)
-        if not walk.steps:
+        scan = self._step(file, job, args)
+        if not scan.steps:
             return run_job(file, job, args)
-        excerpt: Excerpt = {}
+        prefetched: Pages = {}
         with contextlib.suppress(OSError):  # the job will meet that fault, and be retried
-            excerpt = self._fetched(file, walk)
+            prefetched = self._fetched(file, scan)
         if file.size > _SMALL_FILE_BYTES:
-            self._prefetcher.drop(self._key(file, walk))
-        result, pages = run_job(file, ExcerptJob(job, excerpt), args)
-        walk.pages = pages[:_MOST_PAGES]
+            self._prefetcher.drop(self._key(file, scan))
+        result, pages = run_job(file, PrefetchedJob(job, prefetched), args)
+        scan.pages = pages[:_MOST_PAGES]
         return result
 
-    def _step(self, file: InputFile, job: Callable[..., Any], args: tuple[Any, ...]) -> _Walk:
-        """Note where a job has come to, and fetch the further ahead the longer it has gone on."""
-        if len(self._walks) > _REMEMBERED_WALKS:
-            self._walks = {}
+    def _step(self, file: InputFile, job: Callable[..., Any], args: tuple[Any, ...]) -> _Scan:
+        """Note a job's next file, and prefetch further ahead the longer its scan has gone on."""
+        if len(self._scans) > _REMEMBERED_SCANS:
+            self._scans = {}
         subject = [each for each in args[:1] if isinstance(each, str) or callable(each)]
-        walk = self._walks.setdefault((job, *subject), _Walk())
-        last, walk.last = walk.last, file
+        scan = self._scans.setdefault((job, *subject), _Scan())
+        last, scan.last = scan.last, file
         # Several workers take the files nearly in order.
         is_near = last is not None and (file in self._next(last, 4) or last in self._next(file, 4))
-        walk.steps = walk.steps + 1 if is_near else 0
-        room = self._cache.budget // (8 * PAGE_BYTES * max(len(walk.pages), 4))
-        for ahead in self._next(file, min(2 * walk.steps, _MOST_FILES_AHEAD, room)):
-            self._prefetcher.request(self._key(ahead, walk), partial(self._fetched, ahead, walk))
-        return walk
+        scan.steps = scan.steps + 1 if is_near else 0
+        room = self._cache.budget // (8 * PAGE_BYTES * max(len(scan.pages), 4))
+        for ahead in self._next(file, min(2 * scan.steps, _MOST_FILES_AHEAD, room)):
+            self._prefetcher.request(self._key(ahead, scan), partial(self._fetched, ahead, scan))
+        return scan
 
     def _next(self, file: InputFile, count: int) -> list[InputFile]:
         files: list[InputFile] = []
@@ -105,21 +105,25 @@ class Lookahead:
             files.append(file := after)
         return files
 
-    def _key(self, file: InputFile, walk: _Walk) -> CacheKey:
-        """A small file is kept as the reader's first block, so that its values are at hand too."""
-        return file, 0 if file.size <= _SMALL_FILE_BYTES else walk
+    def _key(self, file: InputFile, scan: _Scan) -> CacheKey:
+        """Return the cache key of a file's prefetched pages.
 
-    def _fetched(self, file: InputFile, walk: _Walk) -> Excerpt:
+        A small file is cached as the `FileReader`'s first block, so that its values are at hand
+        too.
+        """
+        return file, 0 if file.size <= _SMALL_FILE_BYTES else scan
+
+    def _fetched(self, file: InputFile, scan: _Scan) -> Pages:
         def read(page: int, length: int = PAGE_BYTES) -> bytes:
             start = page * PAGE_BYTES
             return self._reader.read_once(file, start, min(length, file.size - start))
 
-        key = self._key(file, walk)
+        key = self._key(file, scan)
         if file.size <= _SMALL_FILE_BYTES:
             whole = self._cache.get(key, partial(read, 0, file.size), len)
             starts = range(0, file.size, PAGE_BYTES)
             return {page: whole[at : at + PAGE_BYTES] for page, at in enumerate(starts)}
-        pages = [page for page in walk.pages if page * PAGE_BYTES < file.size]
+        pages = [page for page in scan.pages if page * PAGE_BYTES < file.size]
         return self._cache.get(
             key, lambda: {page: read(page) for page in pages}, lambda got: PAGE_BYTES * len(got)
         )

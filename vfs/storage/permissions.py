@@ -1,4 +1,4 @@
-"""What the modes and ACLs on the way to a file say, whoever asks."""
+"""Judges the modes and ACLs of a file, and of the directories on the way to it."""
 
 import errno
 import os
@@ -14,7 +14,7 @@ REFUSALS = (errno.EACCES, errno.EPERM, errno.ENOENT, errno.ENOTDIR, errno.ELOOP)
 
 
 def is_as_open(path: str, other: str) -> bool:
-    """Whether all who may read `other` are sure to be able to read `path`."""
+    """Return whether all who may read `other` are sure to be able to read `path`."""
     on_the_way, real = walk("/", os.path.abspath(path))
     shared, other = walk("/", os.path.abspath(other))
     return _grants_as_much(real, other, 0o444) and all(
@@ -39,10 +39,10 @@ def _grants_as_much(path: str, other: str, bits: int) -> bool:
 
 
 def nfs4_allows(acl: bytes, is_owner: bool, is_member: bool, wanted: int) -> bool | None:
-    """None if the ACL names users or groups, since only the server knows who those are.
+    """Return whether an NFSv4 ACL grants these rights, or None if it names users or groups.
 
-    A server makes one up from the mode for every file. It speaks only of the owner, the members of
-    the file's group, and everyone.
+    Only the server knows who those are. The ACL that a server derives from a file's mode names only
+    the owner, the file's group and everyone.
     """
     applies = {b"OWNER@": is_owner, b"GROUP@": is_member, b"EVERYONE@": True}
     missing = sum(bits for right, bits in _NFS4_BITS.items() if wanted & right)
@@ -69,8 +69,10 @@ def attribute_of(path: str, name: str) -> bytes:
 
 
 def walk(start: str, path: str, shut: str | None = None, hops: int = 0) -> tuple[set[str], str]:
-    """The directories that are searched on the way from the real directory `start` along `path`,
-    and the real path where it ends. It ends early at the directory `shut`, which isn't touched.
+    """Follow `path` from the real directory `start`, as the kernel would.
+
+    Return the directories that are searched on the way, and the real path at its end. It ends early
+    at the directory `shut`, which isn't touched.
     """
     searched, here = set(), "/" if path.startswith("/") else start
     for name in filter(None, path.split("/")):

@@ -4,8 +4,8 @@ Work says how much memory it needs before it allocates any, and waits until ther
 stage of work has two queues, one for small claims and one for large, each with a share of
 `--memory`. Within a queue, claims are granted in the order of their arrival, so none starves.
 
-A stage may need later stages: a statistic reads slabs, for which chunks are decoded. Waiting in
-that direction can't deadlock. A claim in any other direction is granted at once.
+A stage may need later stages: a statistic reads cache blocks, for which chunks are decoded.
+Waiting in that direction can't deadlock. A claim in any other direction is granted at once.
 """
 
 import threading
@@ -26,7 +26,7 @@ class Stage(IntEnum):
     RENDERING = 0  # a block of a long text
     STATISTIC = 1  # the sums of a reduction, or any other result of long work
     IMAGE = 2  # an assembled image
-    SLAB = 3  # decoded values on their way into the cache
+    BLOCK = 3  # decoded values on their way into the cache
     DECODING = 4  # a chunk as it is stored, and between its filters
 
 

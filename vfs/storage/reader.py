@@ -1,9 +1,9 @@
-"""Reading byte ranges of input files.
+"""Reads byte ranges of input files.
 
-What a local filesystem has in memory is read in the calling thread. Anything else goes through
-the watchdog, which costs two thread hops, so a sequential reader is served from large blocks that
-are fetched ahead of it. Every read is followed by a check that the file is unchanged: a writer
-moves the modification time before it moves the data.
+What a local filesystem has in memory is read on the calling thread. Anything else goes through the
+watchdog, which costs two handovers between threads, so a sequential reader is served from large
+blocks that are fetched ahead of it. Every read is followed by a check that the file is unchanged.
+That suffices because a writer changes the modification time before the data.
 """
 
 import contextlib
@@ -41,7 +41,7 @@ class Prefetcher:
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
-        """Meanwhile, load nothing ahead of the calling thread."""
+        """Load nothing ahead of the calling thread within the `with` block."""
         self._paused.add(thread := threading.get_ident())
         try:
             yield
@@ -53,9 +53,9 @@ class Prefetcher:
         return bool(self._queued)
 
     def share(self, stream: int) -> int:
-        """How many bytes a stream may have ahead, given those that have lately asked too.
+        """Return how many bytes a stream may have loaded ahead, given the other recent streams.
 
-        A whole detector is read as 16 streams or more, which must not push each other out.
+        A whole detector is read as 16 streams or more, which must not evict each other's blocks.
         """
         self._askers.append(stream)
         return self._cache.budget // (2 * len(set(self._askers)))
@@ -71,7 +71,7 @@ class Prefetcher:
             self._queued.discard(key)
 
     def drop(self, key: CacheKey) -> None:
-        """The reader has passed this: free it, and don't load it if that is still to come."""
+        """Free a value that the reader has passed, and cancel its loading if that is queued."""
         self._queued.discard(key)
         self._cache.discard(key)
 
@@ -158,7 +158,7 @@ class FileReader:
         return retrying(file.path, attempt, self._watchdog.timeout)
 
     def read_once(self, file: InputFile, offset: int, length: int) -> bytes:
-        """One attempt, within the timeout. A failed system call is a plain OSError."""
+        """Make one attempt to read, within the timeout. A failed system call is an OSError."""
         self._watchdog.refuse_if_stuck(file.path)
         descriptor = self._open_files.borrow(file)
         # Into a buffer of its own: an abandoned read may finish long after its caller has gone.

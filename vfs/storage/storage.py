@@ -1,4 +1,4 @@
-"""The one door to the input. Nothing above this layer touches an input file by other means."""
+"""`Storage`, through which all higher layers reach the input."""
 
 import errno
 import os
@@ -34,16 +34,17 @@ _STATS_AT_ONCE = 16
 
 
 class Storage:
-    """The input's files with their caches, workers and bounds, shared by the trees of a process.
+    """The input's files with their caches, workers and limits, shared by a process's trees.
 
-    Safe across threads, but not across a fork. Every method may block; failures are `InputError`.
-    It outlives a tree: all that it caches is keyed by a file's identity.
+    It is safe across threads, but not across a fork. Every method may block, and raises
+    `InputError` on failure. It can outlive a tree, because all that it caches is keyed by a file's
+    identity.
     """
 
     def __init__(
         self, options: Options, *, in_process: bool = False, rechecks: Rechecks | None = None
     ) -> None:
-        """`in_process` is for use as a library: no workers, and the process's limits are kept."""
+        """With `in_process`, h5py runs in this process, and its resource limits are left alone."""
         if not in_process:
             linux.raise_descriptor_limit()
         slots = affordable_slots(options.max_open_files)
@@ -94,7 +95,7 @@ class Storage:
         return InputFile.from_stat(path, self.call(path, partial(self._status, path)))
 
     def _status(self, path: str) -> os.stat_result:
-        """A daemon that read from its own mount would keep it, and so itself, alive for ever."""
+        """Stat a path, but refuse a link into our own mount, which would keep it busy for ever."""
         if self.mountpoint:
             if not stat.S_ISLNK((status := os.lstat(path)).st_mode):
                 return status
@@ -103,7 +104,7 @@ class Storage:
         return os.stat(path)
 
     def list_directory(self, path: str) -> dict[str, InputFile | InputError]:
-        """Sorted by name, links followed."""
+        """Return a directory's files, sorted by name, with symbolic links followed."""
         names, known = self.call(path, lambda: _list_directory(path))
         if known is None:
             self._lookahead.slow_directories.add(path)
@@ -137,7 +138,7 @@ class Storage:
         *args: P.args,
         **kwargs: P.kwargs,
     ) -> Iterator[T | InputError]:
-        """The job's result or failure for each file, in order, with all workers at work."""
+        """Yield the job's result or error for each file, in order, using all workers."""
         require_worker_thread()
         self._lookahead.expect(files)
         # In our own process there is one worker: this thread, which may hold h5py's lock.
@@ -152,7 +153,10 @@ class Storage:
         *args: P.args,
         **kwargs: P.kwargs,
     ) -> Iterator[T | InputError]:
-        """Like `run_on_each`, with results kept on disk. They must suit `index_codec`."""
+        """Run a job on each file, and keep the results in the index cache.
+
+        The results must be values that `index_codec` can encode.
+        """
         require_worker_thread()
         if not files or not self.index_cache.keeps_any:
             yield from self.run_on_each(files, job, *args, **kwargs)
@@ -189,7 +193,7 @@ class Storage:
 
 
 def _outcomes(work: Callable[[S], T], items: Sequence[S], threads: int) -> Iterator[T | InputError]:
-    """The result or failure for each item, in order, with so many at work at once."""
+    """Yield the result or error for each item, in order, working on several threads."""
 
     def outcome(item: S) -> T | InputError:
         try:
@@ -215,7 +219,10 @@ def _outcomes(work: Callable[[S], T], items: Sequence[S], threads: int) -> Itera
 
 
 def _list_directory(path: str) -> tuple[list[str], dict[str, InputFile | InputError] | None]:
-    """The names and, on a local filesystem, the entries whose `stat` needs no watchdog."""
+    """Return the names and, on a local filesystem, the status of each regular file.
+
+    Those need no timeout, since `stat` can't block there.
+    """
     fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
     try:
         is_local = instant_read_flags(fd) is not None

@@ -32,7 +32,7 @@ _STEP_SECONDS = 0.25
 
 
 class Rechecks(NamedTuple):
-    """How a file that didn't answer is looked for again, in seconds."""
+    """The timing, in seconds, of the new attempts to read a file that didn't answer."""
 
     every: float = 2
     awaited_for: float = 0.5  # by the request that sets it off, which may be after other files
@@ -53,7 +53,7 @@ class DaemonPool:
         self._unfinished = 0
 
     def submit(self, job: Callable[[], T]) -> Future[T]:
-        """Where the system grants no thread, the caller does the job itself, with no timeout."""
+        """Run a job on a thread. If none can be started, run it here, with no timeout."""
         future: Future[T] = Future()
         if not self.start(partial(_fulfil, future, job)):
             _fulfil(future, job)
@@ -63,7 +63,7 @@ class DaemonPool:
             del future  # no cycle through this frame and the job's exception
 
     def start(self, job: Callable[[], None]) -> bool:
-        """For a job that doesn't raise. False if it is dropped for want of a thread."""
+        """Queue a job that doesn't raise. Return False if no thread can be started for it."""
         with self._lock:
             if self._threads <= self._unfinished and self._threads != self._max_threads:
                 try:
@@ -98,7 +98,7 @@ def _fulfil(future: Future[T], job: Callable[[], T]) -> None:
 
 
 def patiently(timeout: float) -> Iterator[float]:
-    """A timeout in short steps, so that time spent suspended by a scheduler hardly counts."""
+    """Yield a timeout in short steps, so that time spent suspended hardly counts."""
     steps = math.ceil(timeout / _STEP_SECONDS)
     return itertools.repeat(timeout / steps, steps)
 
@@ -122,7 +122,7 @@ class Watchdog:
             raise self.no_answer(path)
 
     def call(self, path: str, call: Callable[[], T]) -> T:
-        """Always starts `call`, so that it can release what it was given."""
+        """Make a call within the timeout. It is always started, so it can release what it holds."""
         future = self.threads.submit(call)
         try:
             for seconds in patiently(self.timeout):
@@ -150,7 +150,7 @@ class Watchdog:
 
 
 def backoff_delays(first: float = 0.125) -> Iterator[float]:
-    """Doubling delays, jittered so that many clients of one server don't return together."""
+    """Yield doubling delays, with jitter so that a server's clients don't return together."""
     ceiling = first
     while True:
         yield random.uniform(ceiling / 2, ceiling)

@@ -1,4 +1,4 @@
-"""One process that runs h5py jobs: both ends of the pipe to it."""
+"""A process that runs h5py jobs, and both ends of the socket to it."""
 
 import contextlib
 import json
@@ -37,7 +37,7 @@ _MAX_MEMORY = 4 * 2**30
 
 
 def _send(channel: socket.socket, message: object) -> None:
-    """A pickle, and then each large array in it straight from its memory."""
+    """Send a pickle, and then each large array in it straight from its memory."""
     arrays: list[memoryview] = []
 
     def stays_in_pickle(buffer: pickle.PickleBuffer) -> bool:
@@ -72,7 +72,7 @@ def _receive(channel: socket.socket) -> Any:
 
 
 def serve() -> None:
-    """The worker's main function. It ends when the other side closes."""
+    """Run jobs until the parent closes the socket. This is the worker's main function."""
     signal.signal(signal.SIGVTALRM, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, _JOB_SIGNALS)
     # A chunk that unpacks without end then fails, instead of taking the machine's memory.
@@ -110,7 +110,7 @@ class WorkerLost(Exception):
 
 
 class Worker:
-    """The parent's end: it starts the process and hands it one job at a time."""
+    """The parent's handle on a worker. It starts the process and gives it one job at a time."""
 
     def __init__(self) -> None:
         self.last_path: str | None = None
@@ -165,7 +165,7 @@ class Worker:
             _send(self._channel, None)
 
     def is_computing(self) -> bool:
-        """As opposed to waiting for storage."""
+        """Return whether the process is running, and not waiting for storage."""
         try:
             with open(f"/proc/{self.process.pid}/stat") as status:
                 return status.read().rpartition(")")[2].split()[0] == "R"
@@ -173,6 +173,6 @@ class Worker:
             return False
 
     def kill(self) -> None:
-        """The process may live on until the system call that it is in returns."""
+        """Kill the process. It may live on until its present system call returns."""
         self.process.kill()
         self._channel.close()

@@ -43,16 +43,16 @@ def worker_count(options: Options, slots: int) -> int:
 
 
 def memory_of_further_workers(count: int) -> int:
-    """It comes out of --memory, so that all processes together keep within the same bound."""
+    """Return the share of --memory that goes to the workers beyond the usual two."""
     return max(0, count - _USUAL_WORKERS) * _WORKER_BYTES
 
 
 class _BlamelessLoss(Exception):
-    """A worker died that was started before its job, so a signal or another file may be why."""
+    """A worker died that was older than its job, so a signal or another file may be the cause."""
 
 
 class LinkedFiles(dict[str, frozenset[str]]):
-    """For a file's path, the other files that jobs on it have met. Most files have no entry."""
+    """Maps a file's path to the other files that jobs on it have opened. Most have none."""
 
     def note(self, path: str, others: frozenset[str]) -> None:
         if others:
@@ -81,17 +81,17 @@ class InProcess:
                 self._open_files.release(SLOTS_PER_WORKER)
 
     def start(self) -> None:
-        """There is nothing to start."""
+        """Do nothing, since there is no worker to start."""
 
     def start_afresh(self, tries_failures_again: bool) -> None:
-        """Nothing is remembered."""
+        """Do nothing, since no file or failure is remembered."""
 
     def close(self) -> None:
-        """Nothing stays open."""
+        """Do nothing, since no file stays open."""
 
 
 class WorkerPool:
-    """Runs jobs in worker processes, and tells what a worker's loss says of the file."""
+    """Runs jobs in worker processes, and decides whether a worker's death is a file's fault."""
 
     def __init__(
         self,
@@ -151,7 +151,7 @@ class WorkerPool:
         return result
 
     def start_afresh(self, tries_failures_again: bool) -> None:
-        """Let go of the files that idle workers hold, and perhaps of the jobs that were fatal."""
+        """Close the files of idle workers, and optionally forget which jobs were fatal."""
         with self._changed:
             if tries_failures_again:
                 self._fatal_jobs.clear()

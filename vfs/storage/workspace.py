@@ -68,7 +68,7 @@ class Workspace:
     @contextlib.contextmanager
     def room_for(self, key: CacheKey, nbytes: int) -> Iterator[None]:
         """Wait until a decoded value of this size may be made and put into the cache."""
-        with self._cache.queues.room(Stage.SLAB, nbytes, key):
+        with self._cache.queues.room(Stage.BLOCK, nbytes, key):
             if nbytes > self.large_bytes and key not in self._cache:
                 self._evict_for(key, nbytes)
             yield

@@ -1,8 +1,8 @@
-"""Whether a user could read a set of input files now, with no mount.
+"""Decides whether a user could read a set of input files now, with no mount.
 
-A path has several steps and a run has thousands of files, so an answer is kept: until anything
-that it rests on changes on this machine, and no longer than it takes a network filesystem to show
-a change made on another.
+A path has several components and a run has thousands of files, so answers are cached. An answer
+lasts until anything that it rests on changes on this machine, and no longer than a network
+filesystem takes to show a change made on another.
 """
 
 import contextlib
@@ -36,7 +36,7 @@ _MAX_WATCHES = 2048
 
 
 class Need(NamedTuple):
-    """A right on a path, as access(2) takes it."""
+    """A right that is needed on a path, as access(2) takes it."""
 
     path: str
     wanted: int
@@ -45,7 +45,7 @@ class Need(NamedTuple):
 
 
 class Gate:
-    """The judge of who may read which input files. Every method may block."""
+    """Decides who may read which input files. Every method may block."""
 
     def __init__(self, storage: Storage, input: str) -> None:
         self._storage = storage
@@ -60,7 +60,7 @@ class Gate:
         return not origin.files or self._answer(key, user, self._needs_of(origin))
 
     def may(self, user: User, path: str, wanted: int) -> bool:
-        """As access(2) would answer the user."""
+        """Return what access(2) would answer the user."""
         return self._answer((user, path, wanted), user, [Need(path, wanted)])
 
     def _needs_of(self, origin: Origin) -> Iterable[Need]:
@@ -90,7 +90,7 @@ class Gate:
         return answer
 
     def _judge(self, user: User, needs: list[Need]) -> tuple[bool, bool]:
-        """The answer, and whether a change to it will be noticed."""
+        """Return whether the user has these rights, and whether a change will be noticed."""
         try:
             needs = [need for need in needs if not need.may_be_gone or os.path.lexists(need.path)]
             walk_to = cache(partial(walk, "/"))
@@ -143,14 +143,14 @@ class _Changes:
         self._lock = threading.Lock()
 
     def count(self) -> int:
-        """Grows whenever something in a watched directory has changed. Never blocks."""
+        """Return a number that grows with each change in a watched directory. This never blocks."""
         with self._lock, contextlib.suppress(BlockingIOError):
             while self._fd >= 0 and os.read(self._fd, 2**16):
                 self._count += 1
         return self._count
 
     def watch(self, directory: str) -> bool:
-        """Whether changes to the directory and its entries will be counted. May block."""
+        """Count the changes in a directory from now on, and return whether that is possible."""
         with self._lock:
             if len(self._watches) >= _MAX_WATCHES:
                 self._reset()
@@ -170,9 +170,10 @@ class _Changes:
 
 
 def refusal(user: User, needs: list[Need]) -> str | None:
-    """Which need the user lacks, and why; None if none.
+    """Return a line that says which right the user lacks, or None if they have all.
 
-    Root lets the kernel decide, which knows every kind of ACL. Others go by modes and ACLs.
+    A daemon run by root lets the kernel decide, which knows every kind of ACL. Any other goes by
+    modes and ACLs.
     """
     answers: list[bool | None] = [None] * len(needs)
     if can_act_for_others():

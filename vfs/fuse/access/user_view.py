@@ -1,8 +1,8 @@
 """The tree as one user may see it.
 
-A directory made from a run's or a set's files has them all in its origin. One that stands for a
-directory of the input has only that, since looking it up indexes nothing, so each of its names is
-judged by what it leads to.
+A directory that is made from a run or a split set has all their files in its origin. One that
+stands for a directory of the input has only that directory, since looking it up indexes nothing. So
+each of its names is judged by the node that it leads to.
 """
 
 import os
@@ -19,7 +19,7 @@ from vfs.tree.snapshot import Snapshot
 
 
 def view_for(gate: Gate, caller: Caller, snapshot: Snapshot) -> "UserView | None":
-    """None for a caller whose groups can't be seen, who gets nothing."""
+    """Return the caller's view, or None if their groups can't be seen and they get nothing."""
     user = user_of_process(caller)
     return UserView(gate, user, snapshot) if user else None
 
@@ -41,7 +41,7 @@ class UserView:
         return all(self._gate.may_read(self._user, origin) for origin in origins)
 
     def names_in(self, directory: Directory) -> Sequence[str]:
-        """Of a directory that the user may read."""
+        """Return the names that the user may see in a directory that they may read."""
         names = directory.names()
         if isinstance(names, LazyNames):  # trains or frames, from the directory's own origin
             return names
@@ -58,7 +58,7 @@ class UserView:
         return is_the_inputs_own and self._gate.may(self._user, first.path, os.F_OK)
 
     def view_of(self, node: File) -> File:
-        """problems.txt, the one volatile file, speaks of files that are in no origin."""
+        """Return the file, or of problems.txt only the lines about files that the user may read."""
         if not node.is_volatile:
             return node
 
@@ -75,7 +75,10 @@ class UserView:
         return filtered
 
     def _may_know_of(self, path: str) -> bool:
-        """A problem of a directory, or of a file that isn't there, may quote any file beside."""
+        """Return whether the user may be told of a problem with this path.
+
+        A problem with a directory, or with a missing file, may quote any file beside it.
+        """
         storage, scratch = self._snapshot.context.storage, self._snapshot.context.options.scratch
         if scratch and path.startswith(
             storage.call(scratch, lambda: os.path.realpath(scratch)) + "/"

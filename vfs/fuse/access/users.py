@@ -39,7 +39,7 @@ class Caller(Protocol):
 
 
 class User(NamedTuple):
-    """Whom a permission is checked for."""
+    """The IDs for which a permission is checked."""
 
     uid: int
     gid: int
@@ -47,12 +47,12 @@ class User(NamedTuple):
 
 
 def is_owner(caller: Caller) -> bool:
-    """Root, or the user whose rights the daemon has: they need no check."""
+    """Return whether the caller is root or the daemon's own user, who need no check."""
     return caller.uid in (0, os.geteuid())
 
 
 def user_of_process(caller: Caller) -> User | None:
-    """None where its groups can't be seen, since a group can forbid as well as allow."""
+    """Return the caller's IDs, or None if its groups, which can also forbid, are hidden."""
     status, uid = _status_of(caller.pid), caller.uid
     if b"%d" % uid not in status.get(b"Uid:", ()):  # the number may be another process's by now
         return None
@@ -64,7 +64,7 @@ def umask_of_process(pid: int) -> int:
 
 
 def is_leaving(pid: int, uid: int) -> bool:
-    """Whether a thread of that user has ended, or has a signal pending that will end it."""
+    """Return whether a thread has ended, or has a signal pending that will end it."""
     status = _status_of(pid)
     if not status or status[b"State:"][0] in b"ZX":
         return os.geteuid() in (0, uid)  # another's process may only be hidden from us
@@ -76,7 +76,7 @@ def is_leaving(pid: int, uid: int) -> bool:
 
 
 def reader_of(name: bytes) -> int:
-    """A process that isn't leaving and has a file of this name open or mapped, or 0."""
+    """Return a live process that has a file of this name open or mapped, or else 0."""
     ends = (b"/" + name, b"/" + name + b" (deleted)")
     for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
         paths = []
@@ -126,7 +126,7 @@ def _become(user: User) -> None:
 
 
 def thread_may(path: str, wanted: int, dir_fd: int = _AT_FDCWD) -> bool | None:
-    """The kernel's answer for the user that this thread acts as; None before Linux 5.8."""
+    """Ask the kernel whether this thread's user has a right. Before Linux 5.8, return None."""
     if not libc.syscall(_FACCESSAT2, dir_fd, os.fsencode(path), wanted, _AT_EACCESS):
         return True
     code = ctypes.get_errno()
@@ -138,7 +138,7 @@ def thread_may(path: str, wanted: int, dir_fd: int = _AT_FDCWD) -> bool | None:
 
 
 def mode_allows(user: User, path: str, wanted: int) -> bool | None:
-    """By the mode and ACL of the file itself, as acl(5) has it. None if only its server knows."""
+    """Judge a right by the file's mode and ACL, or return None if only its server can."""
     status = os.stat(path)
     groups = {user.gid, *user.groups}
     if user.uid == status.st_uid:

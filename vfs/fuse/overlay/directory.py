@@ -31,8 +31,10 @@ def backing_of(status: os.stat_result) -> Backing:
 
 
 class ScratchFd:
-    """A descriptor in the scratch directory. It is closed with its last user, so that no thread
-    is left holding a number that was reused.
+    """A descriptor in the scratch directory.
+
+    It is closed when its last user lets go of it, so that no thread is left with a number that was
+    reused.
     """
 
     def __init__(self, fd: int) -> None:
@@ -47,7 +49,7 @@ class ScratchFd:
         return ScratchFd(os.open(name, flags | os.O_NOFOLLOW, mode, dir_fd=self.fd))
 
     def read(self, offset: int, size: int) -> bytes:
-        """Short only at the end of the file."""
+        """Read a range, which comes short only at the end of the file."""
         data = b""
         while len(data) < size and (
             more := os.pread(self.fd, size - len(data), offset + len(data))
@@ -70,7 +72,7 @@ class ScratchFd:
         os.fsync(readable.fd)
 
     def set_mode(self, mode: int) -> None:
-        """No file gets a set-ID bit. On a directory, set-group-ID only passes its group on."""
+        """Set the mode, with no set-ID bit but a directory's, which only passes its group on."""
         status = os.fstat(self.fd)
         mode &= 0o3777 if stat.S_ISDIR(status.st_mode) else 0o777
         if mode != stat.S_IMODE(status.st_mode):
@@ -92,7 +94,7 @@ class Scratch:
         self.reopen()
 
     def reopen(self) -> None:
-        """The directory may have been removed, or made anew."""
+        """Open the scratch directory anew, since it may have been removed or replaced."""
         path, real = self._given, self.path
         if os.path.realpath(real) != real:
             raise RunfsError(f"--scratch {path}: it now leads elsewhere; unmount, and mount again")
@@ -110,7 +112,7 @@ class Scratch:
 
     @contextlib.contextmanager
     def reading(self, user: User | None, parts: Parts) -> Iterator[ScratchFd]:
-        """A directory, with the thread acting for the user as far as it can."""
+        """Give a directory, with the thread acting for the user as far as the daemon can."""
         can_act = can_act_for_others()
         with acting_as(user if can_act else None):
             here = self.top
@@ -128,17 +130,17 @@ class Scratch:
         return self.reading(user, parts)
 
     def require_writer(self, user: User | None) -> None:
-        """Only root can make files that belong to another user."""
+        """Refuse another user unless the daemon is root, who alone can make files for them."""
         if user and not can_act_for_others():
             raise CallFailed(errno.EACCES)
 
     def require(self, user: User | None, file: ScratchFd, wanted: int) -> None:
-        """Not from within `reading`, where the daemon is root."""
+        """Refuse a user who lacks a right on the file. Don't call this within `reading`."""
         if refusal(user, [Need(file.path, wanted)]) if user else not os.access(file.path, wanted):
             raise CallFailed(errno.EACCES)
 
     def status(self, user: User | None, parts: Parts) -> os.stat_result | None:
-        """None if there is no file, directory or link."""
+        """Return the status of a file, directory or link, or None if there is none."""
         try:
             with self.reading(user, parts[:-1]) as directory:
                 status = os.stat(parts[-1], dir_fd=directory.fd, follow_symlinks=False)
@@ -178,8 +180,11 @@ class Scratch:
             readable = directory.child(".", os.O_RDONLY)
             return os.listdir(readable.fd)
 
-    def names_in_counterpart(self, user: User | None, parts: Parts) -> list[str]:
-        """For one who may list the tree's directory, it is enough to be able to enter."""
+    def names_in_matching(self, user: User | None, parts: Parts) -> list[str]:
+        """List the scratch directory that matches a directory of the tree.
+
+        A user who may list the tree's directory only needs the right to enter this one.
+        """
         with self.reading(user, parts) as found:
             directory = found
         if os.fstat(directory.fd).st_uid not in (os.geteuid(), os.fstat(self.top.fd).st_uid):
@@ -189,7 +194,10 @@ class Scratch:
         return os.listdir(readable.fd)
 
     def may_write_in(self, user: User | None, parts: Parts) -> bool:
-        """For a directory of the tree, which need not have its counterpart yet."""
+        """Return whether the user may write in a directory of the tree.
+
+        Its matching scratch directory need not exist yet.
+        """
         try:
             self.require_writer(user)
             try:
@@ -204,10 +212,11 @@ class Scratch:
             return False
         return True
 
-    def make_counterparts(self, user: User | None, parts: Parts) -> None:
-        """Of the tree's directories. They belong to no one user, so they copy the top's rights.
+    def make_matching_directories(self, user: User | None, parts: Parts) -> None:
+        """Create the scratch directories that match a path of the tree's directories.
 
-        In a shared mount only their owner may list them, as their names are the input's.
+        They belong to no one user, so they copy the rights of the top. In a shared mount only their
+        owner may list them, since their names would reveal the input's.
         """
         withheld = _LISTABLE_BY_OTHERS if self._is_shared else 0
         here, top = self.top, os.fstat(self.top.fd)
@@ -238,14 +247,14 @@ class Scratch:
 
 
 def check_changeable(file: ScratchFd) -> None:
-    """A file's second name may be outside the directory, even in the input."""
+    """Refuse to change a file with a second hard link, which may even be in the input."""
     status = os.fstat(file.fd)
     if status.st_nlink > 1 and not stat.S_ISDIR(status.st_mode):
         raise CallFailed(errno.EPERM)
 
 
 def _is_within(path: str, outer: str) -> bool:
-    """By inode, so that a bind mount is seen through."""
+    """Return whether a path is inside another. Comparing inodes sees through bind mounts."""
     for ancestor in (Path(path), *Path(path).parents):
         with contextlib.suppress(OSError):
             if ancestor.samefile(outer):

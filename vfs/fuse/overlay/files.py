@@ -20,7 +20,7 @@ from vfs.fuse.filesystem import BRIEF_SECONDS, CallFailed, Opened
 from vfs.fuse.inodes import Backing, Inode
 from vfs.fuse.overlay.directory import ScratchFd, backing_of, check_changeable
 from vfs.fuse.overlay.drafts import draft_in
-from vfs.fuse.overlay.lookup import GONE, Overlay, passing_errors_on, scratch_key, user_of
+from vfs.fuse.overlay.lookup import GONE, Overlay, passing_errors_on, scratch_hash, user_of
 from vfs.storage.blocking import CHECK_SECONDS, require_worker_thread, stop_if_abandoned
 from vfs.tree.nodes import Node
 
@@ -30,7 +30,7 @@ _SPARE_DESCRIPTORS = 256
 
 
 class Changes(NamedTuple):
-    """What `setattr` is to set. None and -1 leave an attribute alone."""
+    """The attributes that `setattr` is to set. None and -1 leave one alone."""
 
     size: int | None
     mode: int | None
@@ -52,14 +52,14 @@ class _Handle:
 
 
 class OverlayFiles:
-    """The calls on files, in front of the filesystem's."""
+    """Handles the calls on scratch files, and passes the rest on to the filesystem."""
 
     def __init__(self, overlay: Overlay) -> None:
         self.overlay = overlay
         self.handles: dict[int, _Handle] = {}
         self._filesystem, self._scratch = overlay.filesystem, overlay.scratch
         self._inodes = overlay.inodes
-        self._taken_over: dict[Backing, int] = {}  # with the key that the unlisted file had
+        self._taken_over: dict[Backing, int] = {}  # with the hash that the unlisted file had
         self._busy: set[Inode] = set()
         self._freed = threading.Condition()
         # Programs' scratch files must leave descriptors for the input.
@@ -106,7 +106,7 @@ class OverlayFiles:
                 with self._turn_at(inode):  # mapped pages come several at once
                     file = ours.file or self._take_over(inode, ours, self._content_of(handle), None)
             except BaseException:
-                inode.is_spoilt = True
+                inode.is_dirty = True
                 raise
         with passing_errors_on():
             if ours.cut_short_at == offset:
@@ -117,13 +117,13 @@ class OverlayFiles:
         return written
 
     def flush(self, handle: int) -> None:
-        """A network filesystem reports a failed write when a descriptor is closed."""
+        """Close a duplicate descriptor, so that a network filesystem reports failed writes."""
         if file := self._file_of(handle):
             with passing_errors_on():
                 os.close(os.dup(file.fd))
 
     def fsync(self, handle: int, is_data_only: bool) -> None:
-        """Also report a write that was cut short: of mapped pages, the kernel ignores that."""
+        """Sync the file. Report a short write too, which the kernel ignores for mapped pages."""
         if file := self._file_of(handle):
             with passing_errors_on():
                 (os.fdatasync if is_data_only else os.fsync)(file.fd)
@@ -178,18 +178,24 @@ class OverlayFiles:
 
         If it took an unlisted file's inode, that goes back, unless another file has the name now.
         """
-        inode, key = self._inodes.with_key(scratch_key(backing)), self._taken_over.pop(backing, 0)
-        self._inodes.unassign(scratch_key(backing))
+        inode, inode_hash = (
+            self._inodes.with_hash(scratch_hash(backing)),
+            self._taken_over.pop(backing, 0),
+        )
+        self._inodes.unassign(scratch_hash(backing))
         if inode and not (self._opened(backing) or self.overlay.is_kept_for_repeat(backing)):
-            if key and not is_replaced and not self._inodes.with_key(key):
-                inode.size, inode.is_sized, inode.is_spoilt = None, False, True
-                inode.key, inode.backing = key, None
+            if inode_hash and not is_replaced and not self._inodes.with_hash(inode_hash):
+                inode.size, inode.is_sized, inode.is_dirty = None, False, True
+                inode.inode_hash, inode.backing = inode_hash, None
             else:
-                inode.key, inode.backing = 0, GONE  # its filesystem will use the number again
+                inode.inode_hash, inode.backing = (
+                    0,
+                    GONE,
+                )  # its filesystem will use the number again
 
     @contextlib.contextmanager
     def _turn_at(self, inode: Inode) -> Iterator[None]:
-        """Nobody opens a file while it is being copied."""
+        """Hold an inode's lock, so that nobody opens a file while it is being copied."""
         with self._freed:
             while inode in self._busy:
                 require_worker_thread()
@@ -211,7 +217,7 @@ class OverlayFiles:
         return self._filesystem.files[handle].content
 
     def _sharing(self, inode: Inode) -> list[int]:
-        """The handles of a file of the tree."""
+        """Return the handles with which a file of the tree is open."""
         files = self._filesystem.files.copy() if inode.was_opened else {}
         return [handle for handle, file in files.items() if file.inode is inode]
 
@@ -219,7 +225,7 @@ class OverlayFiles:
         return next((h.file for h in list(self.handles.values()) if h.backing == backing), None)
 
     def _reach(self, inode: Inode, caller: Caller) -> ScratchFd:
-        """An open file may have no name left."""
+        """Return a descriptor of a scratch file, which may be open but have no name left."""
         if file := self._opened(inode.backing):
             return file
         with self.overlay.by_path():
@@ -253,8 +259,8 @@ class OverlayFiles:
             raise CallFailed(errno.EPERM)
         if not self.overlay.access(inode.number, os.W_OK, caller):
             raise CallFailed(errno.EACCES)
-        file, key = self._filesystem.file_to_open(inode, caller)
-        if key != inode.key:
+        file, inode_hash = self._filesystem.file_to_open(inode, caller)
+        if inode_hash != inode.inode_hash:
             raise CallFailed(errno.ESTALE)
         self._take_over(inode, _Handle(user, umask_of_process(caller.pid)), file.content(), length)
 
@@ -272,7 +278,7 @@ class OverlayFiles:
         *parents, name = inode.parts
         with contextlib.ExitStack() as cleanup:
             with self.overlay.by_path():
-                self._scratch.make_counterparts(user, tuple(parents))
+                self._scratch.make_matching_directories(user, tuple(parents))
                 draft = cleanup.enter_context(draft_in(self._scratch, tuple(parents)))
                 with self._scratch.writing(user, tuple(parents)) as directory:
                     file = directory.child(draft, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
@@ -293,10 +299,10 @@ class OverlayFiles:
         self.note_gone(backing)  # if its last owner was removed behind our back
         for handle in handles:
             handle.file, handle.backing = file, backing
-        self._taken_over[backing] = inode.key
-        self._inodes.unassign(inode.key)
-        self._inodes.assign(scratch_key(backing), inode.number)
-        inode.key, inode.backing = scratch_key(backing), backing
+        self._taken_over[backing] = inode.inode_hash
+        self._inodes.unassign(inode.inode_hash)
+        self._inodes.assign(scratch_hash(backing), inode.number)
+        inode.inode_hash, inode.backing = scratch_hash(backing), backing
 
 
 def _set_attributes(file: ScratchFd, changes: Changes) -> None:

@@ -23,7 +23,7 @@ from vfs.base.errors import InputError
 from vfs.base.problems import Problem
 from vfs.fuse.access.users import Caller, User, is_owner, user_of_process
 from vfs.fuse.filesystem import CallFailed, Filesystem
-from vfs.fuse.inodes import Backing, Entry, Inode, Nodes
+from vfs.fuse.inodes import Backing, Inode, Nodes, Reply
 from vfs.fuse.listings import Listing
 from vfs.fuse.overlay.directory import Scratch, ScratchFd, backing_of
 from vfs.fuse.overlay.drafts import is_draft_or_marker, remove_dead_drafts
@@ -54,7 +54,7 @@ class _Repeat(NamedTuple):
 
 
 class Overlay:
-    """The calls that go by names and change nothing, in front of the filesystem's."""
+    """Handles the calls that go by names and change nothing, in front of the filesystem."""
 
     def __init__(self, filesystem: Filesystem, scratch: Scratch) -> None:
         self.filesystem = filesystem
@@ -68,22 +68,22 @@ class Overlay:
         self._repeats: dict[int, _Repeat] = {}  # by the caller's thread
         remove_dead_drafts(scratch)
 
-    def lookup(self, parent: int, name: bytes, caller: Caller) -> Entry:
+    def lookup(self, parent: int, name: bytes, caller: Caller) -> Reply:
         nodes, directory = self.filesystem.nodes, self.inodes.records[parent]
         node, is_fixed, status = self.meaning(nodes, directory, name, caller)
         if status and self._repeats and not stat.S_ISDIR(status.st_mode):
             status = self._keep_for_repeat(directory, name, caller, status, node is not None)
         if status:
-            return scratch_entry(directory, name, status)
+            return scratch_reply(directory, name, status)
         if node is None:
             self._repeats.pop(caller.pid, None)
         if self.removed.get((caller.pid, parent, name), 0) > time.monotonic():
             node = None
         viewer = 0 if is_fixed or is_owner(caller) else caller.uid
-        entry = self.filesystem.entry(nodes, directory, name, node, caller, viewer)
+        reply = self.filesystem.reply(nodes, directory, name, node, caller, viewer)
         if not is_fixed:
-            entry.seconds = 0
-        return entry
+            reply.seconds = 0
+        return reply
 
     def readlink(self, number: int, caller: Caller) -> str:
         inode = self.inodes.records[number]
@@ -114,7 +114,7 @@ class Overlay:
             return self.scratch.may_write_in(user_of(caller), parts)
 
     def statfs(self, caller: Caller) -> os.statvfs_result:
-        """Programs ask before they write, so this is the scratch directory's room."""
+        """Report the scratch directory's free space, which programs ask for before they write."""
         with passing_errors_on():
             return os.statvfs(self.scratch.top.fd)
 
@@ -124,14 +124,14 @@ class Overlay:
         return handle
 
     def reopen(self) -> None:
-        """For a refresh. Raises `RunfsError`."""
+        """Open the scratch directory anew for a refresh, or raise `RunfsError`."""
         with self.by_path():
             self.scratch.reopen()
         self._hidden.clear()
 
     @contextlib.contextmanager
     def by_path(self) -> Iterator[None]:
-        """From reading a record's path until the call on it is made, no rename comes between."""
+        """Keep renames out, from when an inode's path is read until the call on it is made."""
         with passing_errors_on():
             if not self._paths.acquire(timeout=self._timeout):
                 raise CallFailed(errno.EIO)
@@ -195,17 +195,17 @@ class Overlay:
         except CallFailed as error:
             if parent.backing or error.errno not in (errno.EACCES, errno.EPERM):
                 raise
-            status = None  # a closed counterpart must not shut the tree's own files away
+            status = None  # a closed scratch directory must not shut the tree's own files away
         if node and status and not self._may_stand_in(parent, name, status, caller):
             status = None
         return Meaning(node, False, status)
 
     def status(self, user: User | None, parent: Inode, name: bytes) -> os.stat_result | None:
-        """Of a scratch file. If it was moved behind our back, its record follows it."""
+        """Return a scratch file's status. If it was moved outside the mount, update its inode."""
         with self.by_path():
             status = self.scratch.status(user, (*parent.parts, os.fsdecode(name)))
-            inode = self.inodes.with_key(scratch_key(backing_of(status))) if status else None
-            if inode and inode not in parent.lineage():
+            inode = self.inodes.with_hash(scratch_hash(backing_of(status))) if status else None
+            if inode and inode not in parent.ancestry():
                 inode.parent, inode.name = parent, name
         return status
 
@@ -219,7 +219,7 @@ class Overlay:
         of_tree = self.filesystem.names_in(inode, caller)
         try:
             with self.by_path():
-                names = self.scratch.names_in_counterpart(user, inode.parts)
+                names = self.scratch.names_in_matching(user, inode.parts)
         except CallFailed as error:
             if error.errno not in REFUSALS:
                 raise
@@ -228,7 +228,7 @@ class Overlay:
         return _MergedNames(of_tree, own) if own else of_tree
 
     def _is_shown(self, nodes: Nodes, parent: Inode, name: bytes, caller: Caller) -> bool:
-        """Whether a name in a counterpart is a scratch file to the caller."""
+        """Return whether the caller sees a scratch file that lies in a directory of the tree."""
         node = nodes.find(parent, name)
         if node is None:
             is_ours = is_draft_or_marker(os.fsdecode(name))
@@ -263,7 +263,7 @@ class Overlay:
         return not inode.parent or self._stays(nodes, inode.parent, inode.name, nodes.at(inode))
 
     def _stays(self, nodes: Nodes, parent: Inode, name: bytes, node: Node | None) -> bool:
-        """Whether it is a directory or a listed file."""
+        """Return whether the node is a directory or a listed file, which nothing can replace."""
         if isinstance(node, Directory) or self.filesystem.is_control(parent, name):
             return True
 
@@ -275,12 +275,12 @@ class Overlay:
         def weigh(names: Collection[str]) -> int:
             return 0 if isinstance(names, LazyNames) else _BYTES_PER_NAME * len(names)
 
-        cache, key = nodes.snapshot.context.cache, ("listed", nodes, parent.key)
+        cache, key = nodes.snapshot.context.cache, ("listed", nodes, parent.inode_hash)
         return _is_among(os.fsdecode(name), cache.get(key, listed, weigh, pinned=True))
 
 
 class _MergedNames(LazyNames):
-    """The tree's names in a directory, and the scratch files that are its `own`."""
+    """The tree's names in a directory, together with the scratch files in `own`."""
 
     def __init__(self, of_tree: Sequence[str], own: set[str]) -> None:
         # A long listing of the tree stays unexpanded, with the scratch files after it.
@@ -300,25 +300,25 @@ class _MergedListing(Listing):
         super().__init__(inode, opener, overlay.names_in)
         self._overlay = overlay
 
-    def _entry(
+    def _reply(
         self, nodes: Nodes, directory: Directory | None, text: str, seconds: float
-    ) -> Entry | None:
+    ) -> Reply | None:
         if not (isinstance(self.names, _MergedNames) and text in self.names.own):
-            return super()._entry(nodes, directory, text, seconds)
+            return super()._reply(nodes, directory, text, seconds)
         status = self._overlay.status(None, self.inode, name := os.fsencode(text))
-        return scratch_entry(self.inode, name, status) if status else None
+        return scratch_reply(self.inode, name, status) if status else None
 
 
-def scratch_key(backing: Backing) -> int:
+def scratch_hash(backing: Backing) -> int:
     return hash(("scratch", backing))
 
 
-def scratch_entry(parent: Inode, name: bytes, status: os.stat_result) -> Entry:
-    return Entry(parent, name, scratch_key(backing_of(status)), status, status.st_size)
+def scratch_reply(parent: Inode, name: bytes, status: os.stat_result) -> Reply:
+    return Reply(parent, name, scratch_hash(backing_of(status)), status, status.st_size)
 
 
 def user_of(caller: Caller) -> User | None:
-    """None for those who have the daemon's own rights."""
+    """Return the user to act for, or None for a caller with the daemon's own rights."""
     if is_owner(caller):
         return None
     if (user := user_of_process(caller)) is None:
@@ -328,7 +328,7 @@ def user_of(caller: Caller) -> User | None:
 
 @contextlib.contextmanager
 def passing_errors_on() -> Iterator[None]:
-    """For calls on the scratch directory, which block. What its filesystem says is the answer."""
+    """Make calls on the scratch directory, which block, and give their errno to the program."""
     require_worker_thread()
     try:
         yield

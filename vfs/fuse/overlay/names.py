@@ -9,16 +9,16 @@ from collections.abc import Callable, Iterator
 
 from vfs.fuse.access.users import Caller, User
 from vfs.fuse.filesystem import CallFailed, Opened
-from vfs.fuse.inodes import Entry, Inode, Name
+from vfs.fuse.inodes import Inode, Name, Reply
 from vfs.fuse.overlay.directory import ScratchFd, backing_of
 from vfs.fuse.overlay.files import OverlayFiles
-from vfs.fuse.overlay.lookup import Meaning, scratch_entry, scratch_key, user_of
+from vfs.fuse.overlay.lookup import Meaning, scratch_hash, scratch_reply, user_of
 
 _REMOVED_SECONDS = 2
 
 
 class OverlayNames:
-    """The calls that change a directory."""
+    """Handles the calls that change a directory."""
 
     def __init__(self, files: OverlayFiles) -> None:
         self._files = files
@@ -28,7 +28,7 @@ class OverlayNames:
 
     def create(
         self, parent: int, name: bytes, mode: int, flags: int, caller: Caller
-    ) -> tuple[Opened, Entry]:
+    ) -> tuple[Opened, Reply]:
         self._files.check_room()
 
         def make(directory: ScratchFd, text: str) -> ScratchFd:
@@ -43,9 +43,9 @@ class OverlayNames:
 
         file, status = self._make(parent, name, caller, make)
         opened = self._files.hand_out(user_of(caller), file, backing_of(status))
-        return opened, scratch_entry(self._inodes.records[parent], name, status)
+        return opened, scratch_reply(self._inodes.records[parent], name, status)
 
-    def mkdir(self, parent: int, name: bytes, mode: int, caller: Caller) -> Entry:
+    def mkdir(self, parent: int, name: bytes, mode: int, caller: Caller) -> Reply:
         def make(directory: ScratchFd, text: str) -> ScratchFd:
             os.mkdir(text, mode & 0o1777, dir_fd=directory.fd)
             made = directory.child(text, os.O_PATH | os.O_DIRECTORY)
@@ -53,9 +53,9 @@ class OverlayNames:
             return made
 
         _, status = self._make(parent, name, caller, make)
-        return scratch_entry(self._inodes.records[parent], name, status)
+        return scratch_reply(self._inodes.records[parent], name, status)
 
-    def symlink(self, parent: int, name: bytes, target: bytes, caller: Caller) -> Entry:
+    def symlink(self, parent: int, name: bytes, target: bytes, caller: Caller) -> Reply:
         inode = self._inodes.records[parent]
 
         def make(directory: ScratchFd, text: str) -> ScratchFd:
@@ -63,10 +63,10 @@ class OverlayNames:
             os.symlink(target, text, dir_fd=directory.fd)
             return directory.child(text, os.O_PATH)
 
-        return scratch_entry(inode, name, self._make(parent, name, caller, make)[1])
+        return scratch_reply(inode, name, self._make(parent, name, caller, make)[1])
 
     def remove(self, parent: int, name: bytes, call: Callable[..., None], caller: Caller) -> None:
-        """`call` is `os.unlink` or `os.rmdir`."""
+        """Remove a name with `call`, which is `os.unlink` or `os.rmdir`."""
         inode, user = self._inodes.records[parent], user_of(caller)
         node, _, status = self._changeable(inode, name, caller)
         if status is None and node is None:
@@ -95,7 +95,7 @@ class OverlayNames:
                 origin = found
             with self._directory_for_new_name(target, user) as directory:
                 os.rename(old[1], new[1], src_dir_fd=origin.fd, dst_dir_fd=directory.fd)
-            if inode := self._inodes.with_key(scratch_key(backing_of(moved))):
+            if inode := self._inodes.with_hash(scratch_hash(backing_of(moved))):
                 inode.parent, inode.name = target, new[1]
             self._overlay.removed.pop((caller.pid, *new), None)
             if replaced:
@@ -119,7 +119,7 @@ class OverlayNames:
     @contextlib.contextmanager
     def _directory_for_new_name(self, parent: Inode, user: User | None) -> Iterator[ScratchFd]:
         if not parent.backing:
-            self._scratch.make_counterparts(user, parent.parts)
+            self._scratch.make_matching_directories(user, parent.parts)
         with self._scratch.writing(user, parent.parts) as directory:
             yield directory
 
@@ -138,6 +138,9 @@ class OverlayNames:
 
 
 def _undo_own_umask(made: ScratchFd, mode: int) -> None:
-    """The kernel has applied the caller's. Some filesystems keep no modes."""
+    """Set the mode that was asked for, to which the kernel has applied the caller's umask.
+
+    Some filesystems keep no modes.
+    """
     with contextlib.suppress(PermissionError):
         made.set_mode(mode)

@@ -1,4 +1,4 @@
-"""pyfuse3's requests, passed to the filesystem: at once if they can be, else on a thread."""
+"""Passes pyfuse3's requests to the filesystem: at once if possible, and else on a thread."""
 
 import contextlib
 import errno
@@ -16,7 +16,7 @@ from pyfuse3 import EntryAttributes, FileHandleT, FileInfo, FileNameT, FUSEError
 from vfs.base.errors import InputError
 from vfs.fuse.access.users import Caller
 from vfs.fuse.filesystem import BRIEF_SECONDS, CallFailed, Filesystem, Opened
-from vfs.fuse.inodes import Entry, Inode
+from vfs.fuse.inodes import Inode, Reply
 from vfs.fuse.status import Status, WaitingCaller
 from vfs.fuse.transport.replies import ReplyBuffer
 from vfs.fuse.transport.request_loop import RequestLoop
@@ -32,7 +32,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 Self = TypeVar("Self", bound="Operations")
 
-_ENTRIES_PER_THREAD_HOP = 24  # about what one reply holds
+_NAMES_PER_THREAD_HOP = 24  # about what one reply holds
 _DOTS = 2  # the kernel's first two positions in a directory are . and ..
 # Given, with no time to live, while a size isn't worked out. Too large rather than too small: if
 # the kernel ever relied on it, a read would still end at the true end.
@@ -65,9 +65,7 @@ def guarded(
 
 
 class Operations(pyfuse3.Operations):
-    """The requests that change nothing. With --scratch, the overlay's two parts stand in front of
-    the filesystem.
-    """
+    """Handles the requests that change nothing. With --scratch, they go through the overlay."""
 
     supports_dot_lookup = False
 
@@ -89,11 +87,11 @@ class Operations(pyfuse3.Operations):
 
     @guarded
     async def lookup(self, parent_inode: int, name: bytes, ctx: RequestContext) -> EntryAttributes:
-        entry = await self._run(ctx, self._paths.lookup, parent_inode, name, ctx)
-        if entry.node is not None:
-            return self._tell(entry)
+        reply = await self._run(ctx, self._paths.lookup, parent_inode, name, ctx)
+        if reply.node is not None:
+            return self._tell(reply)
         missing = EntryAttributes()
-        missing.entry_timeout = entry.seconds if entry.epoch == self._filesystem.nodes.epoch else 0
+        missing.entry_timeout = reply.seconds if reply.epoch == self._filesystem.nodes.epoch else 0
         return missing
 
     async def forget(self, inode_list: Sequence[tuple[int, int]]) -> None:
@@ -171,8 +169,8 @@ class Operations(pyfuse3.Operations):
             pyfuse3.readdir_reply(token, FileNameT(b"." * (position + 1)), attributes, position + 1)
         start = max(start_id - _DOTS, 0) if start_id else -1
 
-        def readdir() -> list[tuple[int, Entry]]:
-            return list(islice(self._filesystem.readdir(fh, start), _ENTRIES_PER_THREAD_HOP))
+        def readdir() -> list[tuple[int, Reply]]:
+            return list(islice(self._filesystem.readdir(fh, start), _NAMES_PER_THREAD_HOP))
 
         try:
             self._list(token, self._filesystem.readdir(fh, start))
@@ -233,31 +231,31 @@ class Operations(pyfuse3.Operations):
         self.status.report(error, request)
         return errno.EIO
 
-    def _list(self, token: pyfuse3.ReaddirToken, entries: Iterable[tuple[int, Entry]]) -> None:
+    def _list(self, token: pyfuse3.ReaddirToken, entries: Iterable[tuple[int, Reply]]) -> None:
         inodes, epoch = self._inodes, self._filesystem.nodes.epoch
         attributes = EntryAttributes()
         last: Origin | None = None
-        for position, entry in entries:
-            inode, node = inodes.for_entry(entry), entry.node
-            seconds = entry.seconds if entry.epoch == epoch else 0, self._keep_seconds
+        for position, reply in entries:
+            inode, node = inodes.for_reply(reply), reply.node
+            seconds = reply.seconds if reply.epoch == epoch else 0, self._keep_seconds
             # Neighbours mostly come from one input file, and then differ only in these.
             origin = node.origin if isinstance(node, File) and not node.is_volatile else None
             if origin is last is not None:
-                _set_size(attributes, inode.number, entry.size, seconds)
+                _set_size(attributes, inode.number, reply.size, seconds)
             else:
-                attributes = attributes_of(inode.number, node, entry.size, seconds)
+                attributes = attributes_of(inode.number, node, reply.size, seconds)
                 last = origin
             after = _DOTS + position + 1
-            if not pyfuse3.readdir_reply(token, FileNameT(entry.name), attributes, after):
+            if not pyfuse3.readdir_reply(token, FileNameT(reply.name), attributes, after):
                 return
-            inodes.remember(inode, entry)
+            inodes.remember(inode, reply)
 
-    def _tell(self, entry: Entry) -> EntryAttributes:
-        inode = self._inodes.for_entry(entry)
-        self._inodes.remember(inode, entry)
-        is_current = entry.epoch == self._filesystem.nodes.epoch
-        seconds = entry.seconds if is_current else 0, self._keep_seconds
-        return attributes_of(inode.number, entry.node, entry.size, seconds)
+    def _tell(self, reply: Reply) -> EntryAttributes:
+        inode = self._inodes.for_reply(reply)
+        self._inodes.remember(inode, reply)
+        is_current = reply.epoch == self._filesystem.nodes.epoch
+        seconds = reply.seconds if is_current else 0, self._keep_seconds
+        return attributes_of(inode.number, reply.node, reply.size, seconds)
 
 
 def file_info(opened: Opened) -> FileInfo:
@@ -271,8 +269,8 @@ def attributes_of(
     found.st_blksize = _BLOCK_SIZE
     _set_size(found, number, size, seconds)
     if node is None:
-        # No type, as a guess could make `find` pass over a directory. The kernel lists such an
-        # entry, takes none of its attributes, and forgets it at once; `stat` then gives the error.
+        # No type, as a guess could make `find` pass over a directory. The kernel lists such a
+        # name, takes none of its attributes, and forgets it at once; `stat` then gives the error.
         found.st_mode = pyfuse3.ModeT(0)
     elif isinstance(node, os.stat_result):
         found.attr_timeout = BRIEF_SECONDS

@@ -1,4 +1,4 @@
-"""Mounting a tree and serving it until it is unmounted or the process is told to stop."""
+"""Mounts a tree, and serves it until it is unmounted or the process is told to stop."""
 
 import contextlib
 import os
@@ -70,7 +70,7 @@ def _is_mounted(device: str, _half_second: int) -> bool:
 def _operations_for(
     tree: LiveTree, loop: RequestLoop, kernel: KernelCache, mountpoint: str
 ) -> Operations:
-    """A plain mount pays nothing for what it doesn't use, not even the import."""
+    """Return the request handlers. A plain mount imports neither the overlay nor the checks."""
     input, context, access = tree.current.input, tree.current.context, None
     options = context.options
     if options.allow_other:
@@ -113,8 +113,10 @@ def _mount(operations: Operations, mountpoint: str, options: set[str]) -> None:
 
 @contextlib.contextmanager
 def _captured_output() -> Iterator[Callable[[], str]]:
-    """libfuse gives its reasons only on stderr. And the fusermount3 that stays to clean up must
-    not inherit our pipes, or whoever reads them would wait until the unmount.
+    """Capture stdout and stderr, and give a function that returns what was written.
+
+    libfuse gives its reasons only on stderr. And the fusermount3 that stays to clean up must not
+    inherit our pipes, or whoever reads them would wait until the unmount.
     """
     capture = linux.memfd_create("libfuse")
     saved = {fd: os.dup(fd) for fd in (1, 2)}

@@ -14,7 +14,7 @@ from vfs.fuse.transport.request_loop import RequestLoop
 
 
 class WritingOperations(Operations):
-    """The requests that change something, passed to the overlay."""
+    """Passes the requests that change something to the overlay."""
 
     def __init__(self, files: OverlayFiles, loop: RequestLoop) -> None:
         super().__init__(files.overlay.filesystem, loop, files)
@@ -66,10 +66,10 @@ class WritingOperations(Operations):
     async def create(
         self, parent_inode: int, name: bytes, mode: int, flags: int, ctx: RequestContext
     ) -> tuple[FileInfo, EntryAttributes]:
-        opened, entry = await self._run(
+        opened, reply = await self._run(
             ctx, self._names.create, parent_inode, name, mode, flags, ctx
         )
-        return file_info(opened), self._tell(entry)
+        return file_info(opened), self._tell(reply)
 
     @guarded
     async def mknod(
@@ -91,8 +91,8 @@ class WritingOperations(Operations):
     async def symlink(
         self, parent_inode: int, name: bytes, target: bytes, ctx: RequestContext
     ) -> EntryAttributes:
-        entry = await self._run(ctx, self._names.symlink, parent_inode, name, target, ctx)
-        return self._tell(entry)
+        reply = await self._run(ctx, self._names.symlink, parent_inode, name, target, ctx)
+        return self._tell(reply)
 
     async def link(
         self, inode: int, new_parent_inode: int, new_name: bytes, ctx: RequestContext

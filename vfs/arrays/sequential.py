@@ -1,12 +1,12 @@
-"""Reading byte ranges of a chunked dataset, whatever the shape of its chunks.
+"""Reads byte ranges of a chunked dataset, whatever the shape of its chunks.
 
-A *band* is the smallest run of whole chunks that is consecutive in the flattened array. What is
-cached and read ahead is a *slab*, a range of the flattened array:
+A *chunk row* is the smallest set of whole chunks that is consecutive in the flattened array. What
+is cached and read ahead is a *cache block*, a range of the flattened array. It is one of these:
 
-- a chunk, where each is a band by itself and isn't small;
-- else a band, or several small ones, put together from their chunks;
-- or as many planes of a band as half of the cache holds, so that each chunk is decoded a few times
-  and not once for every plane.
+- a chunk, where each chunk is a chunk row by itself and isn't small;
+- else a chunk row, or several small ones, put together from their chunks;
+- or as many planes of a chunk row as half of the cache holds, so that each chunk is decoded a few
+  times and not once for every plane.
 """
 
 from collections.abc import Hashable
@@ -27,39 +27,39 @@ from vfs.storage.cache import CacheKey
 
 _BYTES_AHEAD_PER_THREAD = 2 * 2**20
 _REORDER_BYTES = 2 * 2**20
-_TRACKED_SLABS = 256
+_TRACKED_BLOCKS = 256
 
 
 class _Cuts:
-    """The flattened array cut into boxes of one shape, none of which lies across two bands."""
+    """Cuts the flattened array into boxes of one shape, each within one chunk row."""
 
-    def __init__(self, array: Array, box: Shape, band: Shape) -> None:
+    def __init__(self, array: Array, box: Shape, chunk_row: Shape) -> None:
         extent = array.shape
         axis = max((a for a, n in enumerate(extent) if box[a] != n), default=0)
         step = prod(extent[axis + 1 :]) * array.dtype.itemsize
         self.nbytes = box[axis] * step
-        self._cell = max(box[axis], band[axis]) * step
-        self._row = extent[axis] * step
-        self._per_row = -(-self._row // self.nbytes)
+        self._cell = max(box[axis], chunk_row[axis]) * step
+        self._line = extent[axis] * step
+        self._per_line = -(-self._line // self.nbytes)
 
     def around(self, offset: int) -> tuple[int, int]:
-        in_row = offset % self._row
-        in_cell = in_row % self._cell
+        in_line = offset % self._line
+        in_cell = in_line % self._cell
         start = offset - in_cell % self.nbytes
         return start, min(
-            start + self.nbytes, offset - in_cell + self._cell, offset - in_row + self._row
+            start + self.nbytes, offset - in_cell + self._cell, offset - in_line + self._line
         )
 
     def number(self, offset: int) -> int:
-        """Where the boxes are bands."""
-        row, in_row = divmod(offset, self._row)
-        return row * self._per_row + in_row // self.nbytes
+        """Return the number of the box at this offset. The boxes must be chunk rows."""
+        line, in_line = divmod(offset, self._line)
+        return line * self._per_line + in_line // self.nbytes
 
 
-class BandReader(Array):
-    """Chunks as an array that is quick to read in order: slabs are decoded ahead of the reader.
+class SequentialReader(Array):
+    """A chunked array that decodes cache blocks ahead of a sequential reader.
 
-    What it notes of its readers is unlocked: a race between them can only cost time.
+    It tracks its readers without a lock, since a race between them can only cost time.
     """
 
     def __init__(self, chunks: Chunks) -> None:
@@ -68,58 +68,60 @@ class BandReader(Array):
         self._storage = storage = chunks.storage
         chunk, extent, budget = chunks.chunk, self.shape, storage.cache.budget
         self._axis = axis = next((a for a, n in enumerate(chunk) if n > 1), len(chunk) - 1)
-        band = chunk[: axis + 1] + extent[axis + 1 :]
-        self._bands = _Cuts(self, band, band)
-        self._chunks_are_bands = chunk == band
+        chunk_row = chunk[: axis + 1] + extent[axis + 1 :]
+        self._chunk_rows = _Cuts(self, chunk_row, chunk_row)
+        self._chunks_are_chunk_rows = chunk == chunk_row
         is_small = chunks.chunk_bytes < SMALL_CHUNK_BYTES
-        self._slabs_are_chunks = self._chunks_are_bands and (not is_small or prod(chunks.grid) == 1)
-        self._skips_cache = self._chunks_are_bands and chunks.is_plain and not is_small
-        slab = band if self._slabs_are_chunks else self._slab_shape(band)
-        self._slabs = _Cuts(self, slab, band)
-        self._chunks_per_slab = prod(map(len, chunks.touched((0,) * len(slab), slab)))
-        self._is_large = self._slabs.nbytes > storage.workspace.large_bytes
-        self._is_one_slab, self._first_key = self._slabs.nbytes >= self.nbytes, self._key(0)
+        self._blocks_are_chunks = self._chunks_are_chunk_rows and (
+            not is_small or prod(chunks.grid) == 1
+        )
+        self._skips_cache = self._chunks_are_chunk_rows and chunks.is_plain and not is_small
+        block = chunk_row if self._blocks_are_chunks else self._block_shape(chunk_row)
+        self._blocks = _Cuts(self, block, chunk_row)
+        self._chunks_per_block = prod(map(len, chunks.touched((0,) * len(block), block)))
+        self._is_large = self._blocks.nbytes > storage.workspace.large_bytes
+        self._is_one_block, self._first_key = self._blocks.nbytes >= self.nbytes, self._key(0)
         self._max_ahead = min(
-            storage.threads * max(_BYTES_AHEAD_PER_THREAD, 4 * self._slabs.nbytes), budget // 4
+            storage.threads * max(_BYTES_AHEAD_PER_THREAD, 4 * self._blocks.nbytes), budget // 4
         )
         is_stored = isinstance(chunks, StoredChunks)
         if is_small and is_stored and not (chunks.is_plain or chunks.are_joinable):
             self._max_ahead = 0  # their time goes to Python, so threads would only contend
-        self._touches: dict[Hashable, float] = {}  # of single chunks, by slab or band
-        self._streak_bytes = self._streak_end = self._streak_slab = 0
+        self._touches: dict[Hashable, float] = {}  # of single chunks, by block or chunk row
+        self._streak_bytes = self._streak_end = self._streak_block = 0
         self._requested_until = self._dropped_until = self._last_row = 0
 
-    def _slab_shape(self, band: Shape) -> Shape:
+    def _block_shape(self, chunk_row: Shape) -> Shape:
         chunks, budget = self._chunks, self._storage.cache.budget
-        band = tuple(map(min, band, self.shape))
-        if prod(band) * self.dtype.itemsize <= budget // 2:
+        chunk_row = tuple(map(min, chunk_row, self.shape))
+        if prod(chunk_row) * self.dtype.itemsize <= budget // 2:
             count = min(min(BATCH_BYTES, budget // 8) // chunks.chunk_bytes, BATCH_CHUNKS)
             counts = leading_block(chunks.grid, max(count, prod(chunks.grid[self._axis + 1 :])))
             return tuple(
                 min(c * n, most)
                 for c, n, most in zip(counts, chunks.chunk, self.shape, strict=True)
             )
-        most = leading_block(band, budget // 2 // self.dtype.itemsize)
-        # The same number of slabs, of even size.
-        return tuple(-(-n // -(-n // step)) for n, step in zip(band, most, strict=True))
+        most = leading_block(chunk_row, budget // 2 // self.dtype.itemsize)
+        # The same number of blocks, of even size.
+        return tuple(-(-n // -(-n // step)) for n, step in zip(chunk_row, most, strict=True))
 
     def read_into(self, offset: int, out: memoryview) -> None:
         chunks = self._chunks
         if self._skips_cache and isinstance(chunks, StoredChunks):
             self._read_plain(chunks, offset, out)
             return
-        if self._is_one_slab and (values := self._storage.cache.peek(self._first_key)) is not None:
+        if self._is_one_block and (values := self._storage.cache.peek(self._first_key)) is not None:
             out[:] = values[offset : offset + len(out)]
             return
         self._read_ahead(offset, offset + len(out))
         while out:
-            length = self._read_in_slab(offset, out)
+            length = self._read_in_block(offset, out)
             offset, out = offset + length, out[length:]
 
     def read_view(self, offset: int, buffer: memoryview) -> memoryview:
-        start, stop = self._slabs.around(offset)
+        start, stop = self._blocks.around(offset)
         end = offset + len(buffer)
-        # A view of a large slab would keep all of it in memory after its eviction.
+        # A view of a large block would keep all of it in memory after its eviction.
         if end <= stop and not (self._skips_cache or self._is_large):
             values: memoryview | None = self._storage.cache.peek(self._key(start))
             if values is not None:
@@ -127,73 +129,76 @@ class BandReader(Array):
                 return values[offset - start : end - start]
         return super().read_view(offset, buffer)
 
-    def _read_in_slab(self, offset: int, out: memoryview) -> int:
-        """Read up to the slab's end at most, and say how much."""
+    def _read_in_block(self, offset: int, out: memoryview) -> int:
+        """Read up to the end of one cache block at most, and return the number of bytes."""
         cache = self._storage.cache
-        start, stop = self._slabs.around(offset)
+        start, stop = self._blocks.around(offset)
         out, key = out[: stop - offset], self._key(start)
         values, first = cache.peek(key), start
         if values is None and self._is_large:
-            first, _ = self._excerpt(start, offset)
+            first, _ = self._part_to_keep(start, offset)
             values = cache.peek((key, first))
         if values is None:
-            values, first = self._missing_slab(start, stop, offset, out), start
+            values, first = self._missing_block(start, stop, offset, out), start
         if values is None:
             return len(out)
         piece = values[offset - first : offset - first + len(out)]
         out[: len(piece)] = piece
         return len(piece)
 
-    def _missing_slab(self, start: int, stop: int, at: int, out: memoryview) -> memoryview | None:
-        """The slab; or None, with `out` filled by a shorter way."""
+    def _missing_block(self, start: int, stop: int, at: int, out: memoryview) -> memoryview | None:
+        """Load and return a cache block, or fill `out` in a cheaper way and return None."""
         chunks, key = self._chunks, self._key(start)
         is_coming = key in self._storage.cache
-        if self._slabs_are_chunks:
+        if self._blocks_are_chunks:
             if is_coming or len(out) < chunks.chunk_bytes:
-                return self._slab(start, stop, at)
+                return self._block(start, stop, at)
             # A reader that takes all of a chunk has no use for a copy in the cache.
             if not chunks.is_quick(1):
                 require_worker_thread()
             self._storage.decoders.drop(key)
-            chunks.load_into(self._slabs.number(start), out)
+            chunks.load_into(self._blocks.number(start), out)
             return None
         # A few small reads are served from their own chunks.
-        if is_coming or self._count(start, self._touched(at, out)) > 4 + self._chunks_per_slab // 8:
+        if (
+            is_coming
+            or self._count(start, self._touched(at, out)) > 4 + self._chunks_per_block // 8
+        ):
             try:
-                return self._slab(start, stop, at)
+                return self._block(start, stop, at)
             except InputError as error:
                 if not error.is_damage:
                     raise
-                self._touches[start] = -np.inf  # so that sound chunks stay readable
+                self._touches[start] = -np.inf  # so that valid chunks stay readable
         self._read_chunks(at, out)
         return None
 
     def _key(self, start: int) -> CacheKey:
-        return self._chunks.key(self._slabs.number(start) if self._slabs_are_chunks else (start,))
+        return self._chunks.key(self._blocks.number(start) if self._blocks_are_chunks else (start,))
 
-    def _slab(self, start: int, stop: int, wanted: int) -> memoryview:
+    def _block(self, start: int, stop: int, wanted: int) -> memoryview:
         cache, key = self._storage.cache, self._key(start)
         load = partial(self._load, start, stop)
         if not self._is_large or key in cache:
-            is_quick = self._chunks.is_quick(self._chunks_per_slab)
-            return self._chunks.through_cache(key, load, self._slabs.nbytes, is_quick)
-        with self._storage.workspace.room_for(key, self._slabs.nbytes):
+            is_quick = self._chunks.is_quick(self._chunks_per_block)
+            return self._chunks.through_cache(key, load, self._blocks.nbytes, is_quick)
+        with self._storage.workspace.room_for(key, self._blocks.nbytes):
             values = cache.get(key, load, len)
-            # The next large slab may evict this one. Its reader then has this much to go on.
-            first, last = self._excerpt(start, wanted)
+            # The next large block may evict this one. Its reader then has this much to go on.
+            first, last = self._part_to_keep(start, wanted)
             cache.get(
                 (key, first), lambda: np.array(values[first - start : last - start]).data, len
             )
         return values
 
-    def _excerpt(self, start: int, offset: int) -> tuple[int, int]:
-        length = min(self._storage.cache.budget // 16, self._slabs.nbytes // 4)
+    def _part_to_keep(self, start: int, offset: int) -> tuple[int, int]:
+        length = min(self._storage.cache.budget // 16, self._blocks.nbytes // 4)
         first = offset - (offset - start) % length
         return first, first + length
 
     def _load(self, start: int, stop: int) -> memoryview:
-        if self._slabs_are_chunks:
-            return self._chunks.load(self._slabs.number(start))
+        if self._blocks_are_chunks:
+            return self._chunks.load(self._blocks.number(start))
         ((corner, shape),) = self._boxes(start, stop)
         self._chunks.assemble(corner, values := np.empty(shape, self.dtype))
         self._touches.pop(start, None)
@@ -204,35 +209,35 @@ class BandReader(Array):
         return list(boxes_of_range(self.shape, start // itemsize, -(-stop // itemsize)))
 
     def _touched(self, offset: int, out: memoryview) -> int:
-        if self._chunks_are_bands:
+        if self._chunks_are_chunk_rows:
             return len(out) // self._chunks.chunk_bytes + 1
         boxes = self._boxes(offset, offset + len(out))
         return sum(prod(map(len, self._chunks.touched(*box))) for box in boxes)
 
     def _count(self, where: Hashable, touches: int) -> float:
-        if len(self._touches) > _TRACKED_SLABS:
+        if len(self._touches) > _TRACKED_BLOCKS:
             self._touches = {}
         self._touches[where] = total = self._touches.get(where, 0) + touches
         return total
 
     def _read_chunks(self, offset: int, out: memoryview) -> None:
-        if not self._chunks_are_bands:
+        if not self._chunks_are_chunk_rows:
             self._chunks.read_into(offset, out)
             return
         while out:
-            start, stop = self._bands.around(offset)
+            start, stop = self._chunk_rows.around(offset)
             length = min(len(out), stop - offset)
-            values = self._chunks.decoded(self._bands.number(start))
+            values = self._chunks.decoded(self._chunk_rows.number(start))
             out[:length] = values[offset - start : offset - start + length]
             offset, out = offset + length, out[length:]
 
     def _read_plain(self, chunks: StoredChunks, offset: int, out: memoryview) -> None:
-        """Past the cache, with one read for the chunks that lie together in the file."""
+        """Read uncompressed chunks past the cache, with one read for those that are adjacent."""
         done = pending = place = 0  # `out[pending:done]` is still to be read, from `place`
         while done < len(out):
-            start, stop = self._bands.around(offset + done)
+            start, stop = self._chunk_rows.around(offset + done)
             length = min(len(out) - done, stop - offset - done)
-            found = chunks.plain_offset(self._bands.number(start))
+            found = chunks.plain_offset(self._chunk_rows.number(start))
             here = None if found is None else found + offset + done - start
             if here != place + done - pending:
                 if pending < done:
@@ -246,29 +251,29 @@ class BandReader(Array):
             chunks.read_file(place, out[pending:done])
 
     def _read_ahead(self, start: int, end: int) -> None:
-        slabs, decoders = self._slabs, self._storage.decoders
-        slab, slab_end = slabs.around(end - 1)
+        blocks, decoders = self._blocks, self._storage.decoders
+        block, block_end = blocks.around(end - 1)
         # The kernel's read-ahead requests can arrive a little out of order, or twice.
         slack = min(2 * (end - start), _REORDER_BYTES)
         if not self._streak_end - _REORDER_BYTES <= start <= self._streak_end + slack:
-            self._streak_bytes, self._streak_end, self._streak_slab = end - start, end, slab
-            self._requested_until, self._dropped_until = 0, slabs.around(start)[0]
+            self._streak_bytes, self._streak_end, self._streak_block = end - start, end, block
+            self._requested_until, self._dropped_until = 0, blocks.around(start)[0]
             return
         self._streak_bytes += max(0, end - max(start, self._streak_end))
         self._streak_end = max(self._streak_end, end)
-        if slab <= self._streak_slab or self._streak_bytes <= slabs.nbytes:
+        if block <= self._streak_block or self._streak_bytes <= blocks.nbytes:
             return
-        self._streak_slab = slab
-        share = max(decoders.share(id(self)), slabs.nbytes)
-        ahead = min(self._streak_bytes, self._max_ahead, share) // slabs.nbytes * slabs.nbytes
-        at = max(slab_end, self._requested_until)
-        while at < min(slab_end + ahead, self.nbytes):
-            _, stop = slabs.around(at)
-            decoders.request(self._key(at), partial(self._slab, at, stop, at))
+        self._streak_block = block
+        share = max(decoders.share(id(self)), blocks.nbytes)
+        ahead = min(self._streak_bytes, self._max_ahead, share) // blocks.nbytes * blocks.nbytes
+        at = max(block_end, self._requested_until)
+        while at < min(block_end + ahead, self.nbytes):
+            _, stop = blocks.around(at)
+            decoders.request(self._key(at), partial(self._block, at, stop, at))
             at = self._requested_until = stop
         # Dropping what was passed lets its memory be used again while the CPU has it cached.
-        behind = min(start, slab - 2 * slabs.nbytes) - _REORDER_BYTES
-        while (at := self._dropped_until) < behind and (stop := slabs.around(at)[1]) <= behind:
+        behind = min(start, block - 2 * blocks.nbytes) - _REORDER_BYTES
+        while (at := self._dropped_until) < behind and (stop := blocks.around(at)[1]) <= behind:
             decoders.drop(self._key(at))
             self._dropped_until = stop
 
@@ -280,23 +285,23 @@ class BandReader(Array):
             return
         chunks, axis = self._chunks, self._axis
         split = next((a for a, n in enumerate(out.shape) if n > 1), len(corner) - 1)
-        band = (corner[:axis], corner[axis] // chunks.chunk[axis])
-        # Thin boxes in a band that the cache can't hold would each decode their chunks anew.
-        is_thin = self._slabs.nbytes < self._bands.nbytes and (
+        chunk_row = (corner[:axis], corner[axis] // chunks.chunk[axis])
+        # Thin boxes in a chunk row that the cache can't hold would each decode their chunks anew.
+        is_thin = self._blocks.nbytes < self._chunk_rows.nbytes and (
             4 * prod(out.shape[: axis + 1]) <= chunks.chunk[axis]
         )
         is_consecutive = out.shape[split + 1 :] == self.shape[split + 1 :]
-        if is_consecutive or (is_thin and self._count(band, 0) > self._chunks_per_slab):
+        if is_consecutive or (is_thin and self._count(chunk_row, 0) > self._chunks_per_block):
             super().read_box(corner, out)
             return
         self._read_boxes_ahead(corner, out.shape)
         before = chunks.loads
         chunks.read_box(corner, out)
         if is_thin:
-            self._count(band, chunks.loads - before)
+            self._count(chunk_row, chunks.loads - before)
 
     def _read_boxes_ahead(self, corner: Shape, shape: Shape) -> None:
-        """For the same region of one entry after another."""
+        """Decode ahead of a reader that takes the same region of one entry after another."""
         chunks = self._chunks
         if chunks.is_plain or chunks.chunk_bytes < SMALL_CHUNK_BYTES:
             return
