@@ -106,10 +106,11 @@ class Chunks(Boxed):
             return found
         if is_quick:
             return cache.get(key, load, len, quick=True)
-        if nbytes <= _SOON_DECODED_BYTES:
-            found = cache.await_briefly(key)
-        if found is not None:
-            return found
+        soon: memoryview | None = (
+            cache.await_briefly(key) if nbytes <= _SOON_DECODED_BYTES else None
+        )
+        if soon is not None:
+            return soon
         with self.storage.workspace.room_for(key, nbytes):
             return cache.get(key, load, len)
 
