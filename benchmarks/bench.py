@@ -121,7 +121,7 @@ class Bench:
 
 
 def verify(what: object, found: ArrayLike, expected: ArrayLike) -> None:
-    if not np.array_equal(found, expected):
+    if not np.array_equal(found, expected, equal_nan=np.asarray(expected).dtype.kind == "f"):
         raise RunfsError(f"{what}: wrong values, so no figure is given")
 
 

@@ -82,16 +82,16 @@ def _totals_of(run: DetectorRun) -> Values:
     return np.concatenate([train[:, *_REGION].sum((1, 2), "f8") for train in _trains(run)])
 
 
-def _timed(bench: Bench, what: str, work: Callable[[], Values], expected: Values) -> float:
+def timed(bench: Bench, what: str, work: Callable[[], Values], expected: Values) -> float:
     found: list[Values] = []
     seconds = bench.seconds(lambda: found.append(work()))
     verify(what, found[0], expected)
     return seconds
 
 
-def _through_mount(bench: Bench, directory: Path, path: str, expected: Values) -> float:
+def through_mount(bench: Bench, directory: Path, path: str, expected: Values) -> float:
     with runfs_mount(directory) as mount:
-        return _timed(bench, path, lambda: np.load(mount.path / path), expected)
+        return timed(bench, path, lambda: np.load(mount.path / path), expected)
 
 
 def _against_extra_data(
@@ -101,11 +101,11 @@ def _against_extra_data(
 
     def theirs() -> float:
         with collection.from_paths(sorted(map(str, directory.iterdir()))) as opened:
-            return _timed(
+            return timed(
                 bench, "EXtra-data", lambda: script(opened[module_name(0), IMAGE_KEY]), expected
             )
 
-    return bench.race(partial(_through_mount, bench, directory, path, expected), theirs)
+    return bench.race(partial(through_mount, bench, directory, path, expected), theirs)
 
 
 def _key_text(run: DetectorRun) -> str:
@@ -154,8 +154,8 @@ def plane(bench: Bench) -> Iterator[Row]:
             return np.asarray(file["cube"][:, :, 32])
 
     times = bench.race(
-        partial(_through_mount, bench, directory, _PLANE_PATH, expected),
-        partial(_timed, bench, "h5py", script, expected),
+        partial(through_mount, bench, directory, _PLANE_PATH, expected),
+        partial(timed, bench, "h5py", script, expected),
     )
     work = f"a plane across a chunked cube of {size_text(4 * cube.edge**3)}"
     yield Row(work, "h5py, no mount", "s", *times, at_most(1.5))
