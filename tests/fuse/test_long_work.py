@@ -27,15 +27,15 @@ def work(*_):
             advance(1)
 
 def slow_content(self):
-    if self.format.extension == "txt":
+    if self.format.ending == ".txt":
         work()
     made = content(self)
-    if self.format.extension == "raw":
+    if self.format.ending == ".raw":
         made.read_into = work
     return made
 
 ArrayFile.content = slow_content
-ArrayFile.size = lambda self: work() if self.format.extension == "txt" else size(self)
+ArrayFile.size = lambda self: work() if self.format.ending == ".txt" else size(self)
 sys.exit(main())
 """
 
