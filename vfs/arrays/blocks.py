@@ -22,6 +22,7 @@ from vfs.storage.blocking import require_worker_thread
 
 MAX_CELLS = 2_000_000  # pieces that the blocks of one dataset cut each other into
 _MAX_PIECES_WITHOUT_THREAD = 128
+FILLER = -1
 
 
 class Block(NamedTuple):
@@ -56,11 +57,21 @@ class _Slabs(NamedTuple):
 class Tiling:
     """A set of blocks that lie within `shape` and cover it.
 
-    Making one raises `Hole`, `Overlap` or `BadData`.
+    Making one raises `Hole`, `Overlap` or `BadData`. With `allow_holes`, a block of the source
+    `FILLER` shows wherever no other does.
     """
 
-    def __init__(self, shape: Shape, blocks: Sequence[Block], *, later_wins: bool = False) -> None:
+    def __init__(
+        self,
+        shape: Shape,
+        blocks: Sequence[Block],
+        *,
+        later_wins: bool = False,
+        allow_holes: bool = False,
+    ) -> None:
         self.shape = shape
+        self.has_holes = False
+        self._filler = Block(FILLER, (0,) * len(shape), shape) if allow_holes else None
         self.blocks = [block for block in blocks if prod(block.shape)]
         self.cells = 0
         self._later_wins = later_wins
@@ -71,7 +82,10 @@ class Tiling:
         axis = len(at)
         corner = at + (0,) * (len(self.shape) - axis)
         if not blocks:
-            raise Hole(corner)
+            if self._filler is None:
+                raise Hole(corner)
+            self.has_holes = True
+            return self._filler
         if all(block.shape[axis:] == self.shape[axis:] for block in blocks):
             if len(blocks) > 1 and not self._later_wins:
                 raise Overlap(corner, blocks[0], blocks[1])

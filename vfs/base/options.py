@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields
+from itertools import zip_longest
 from typing import Any
 
 from vfs.base.errors import UsageError
@@ -109,6 +110,12 @@ def _word(text: str) -> str:
     return "tif" if word == "tiff" else word
 
 
+def _overlaps(text: str) -> str:
+    if text not in ("name", "mtime", "time", "keep"):
+        raise ValueError("choose from name, mtime, time, keep")
+    return text
+
+
 def _list_word(text: str) -> str:
     if _word(text) not in LISTS:
         raise ValueError(f"choose from {', '.join(LISTS)}")
@@ -195,13 +202,27 @@ class Options:
         (), "PATTERN", _text,
         "merge the files that match, with {} for the number of the part: 'out.h5_{}'")
     split: tuple[str, ...] = _option(
-        (), "DATASETGLOB:AXIS", _text, "join these datasets of the parts along this axis")
+        (), "GLOB:RULE", _text,
+        "what to do with these datasets, or attributes (PATH@NAME), of the parts: an axis to join "
+        "along, sum, first or drop")
+    place: tuple[str, ...] = _option(
+        (), "GLOB:START,...", _text,
+        "put each part's block of these datasets at this corner; each START is a formula of the "
+        "part's numbers: 'rho:j0,i0'")
+    ghosts: tuple[str, ...] = _option(
+        (), "GLOB:N,...", _text, "cut so many cells from both ends of each axis before --place")
+    part_count: str | None = _option(
+        None, "FORMULA", _text, "how many parts a set must have, such as 64 or 'NXPE*NYPE'")
     series: tuple[str, ...] = _option(
         (), "PATTERN", _text,
-        "join the files that match along time, with {} for the number: 'stats.{}.nc'")
-    time: str | None = _option(
-        None, "DATASET", _text,
-        "read a series' times from this dataset; where files overlap, the later one is used")
+        "join the files that match along time, with {} for the number or date: 'stats.{}.nc'")
+    time: tuple[str, ...] = _option(  # one for each series, and empty where none was given
+        (), "DATASET", _text,
+        "what tells the time in the --series before it (a netCDF file's own time)")
+    overlaps: str | None = _option(
+        None, "HOW", _overlaps,
+        "where the times of a series overlap, what tells the job that ran last: name, mtime or "
+        "time; or keep all rows (the name, if nothing speaks against it)")
     max_open_files: int = _option(
         128, "N", _count(4, 1_000_000),
         "keep at most N input files open at once (default: 128)")
@@ -257,6 +278,7 @@ OPTIONS = {f.name: Option(f.name, *f.metadata["option"]) for f in fields(Options
 def parse_options(settings: Iterable[tuple[str, str | None]]) -> Options:
     """Parse (name, text) pairs, in the order given. A switch needs no text."""
     values: dict[str, Any] = {}
+    series, times = None, {}  # each --time belongs to the --series before it
     for given_name, text in settings:
         option = OPTIONS.get(given_name.replace("-", "_"))
         if option is None:
@@ -270,10 +292,17 @@ def parse_options(settings: Iterable[tuple[str, str | None]]) -> Options:
             ]
         except ValueError as error:
             raise UsageError(f"{option.flag} {text!r}: {error}") from None
-        if option.repeatable:
+        if option.name == "series":
+            series = text
+        if option.name == "time":
+            times[series] = text
+        elif option.repeatable:
             values[option.name] = tuple(dict.fromkeys([*values.get(option.name, ()), *parsed]))
         else:
             values[option.name] = parsed[0]
+    if times:  # one that comes before every series holds for those that have none
+        default = times.get(None, "")
+        values["time"] = tuple(times.get(each, default) for each in values.get("series", [None]))
     return Options(**values)
 
 
@@ -296,7 +325,19 @@ def options_from_keywords(keywords: Mapping[str, object]) -> Options:
         one = isinstance(value, str) or (isinstance(value, range) and value.step == 1)
         several = value if isinstance(value, Iterable) and not one else [value]
         settings += [(name, _as_text(item)) for item in several if item is not None]
-    return parse_options(settings)
+    series, times = ([text for name, text in settings if name == n] for n in ("series", "time"))
+    if len(times) > 1 and len(times) != len(series):
+        raise UsageError("time: give one for all series, or a list with one for each")
+    others = [setting for setting in settings if setting[0] not in ("series", "time")]
+    if len(times) == 1:
+        return parse_options([*others, ("time", times[0]), *_series_settings(series, ())])
+    return parse_options([*others, *_series_settings(series, times)])
+
+
+def _series_settings(series: Iterable[str], times: Iterable[str]) -> list[tuple[str, str]]:
+    """Return the setting of each series, followed by that of its time."""
+    pairs = (zip(("series", "time"), pair, strict=True) for pair in zip_longest(series, times))
+    return [(name, text) for pair in pairs for name, text in pair if text]
 
 
 def settings_of(options: Options) -> list[tuple[str, str | None]]:
@@ -305,7 +346,9 @@ def settings_of(options: Options) -> list[tuple[str, str | None]]:
     defaults = Options()
     for name, option in OPTIONS.items():
         value = getattr(options, name)
-        if value != getattr(defaults, name):
+        if name == "series":
+            settings += _series_settings(options.series, options.time)
+        elif name != "time" and value != getattr(defaults, name):
             several = value if option.repeatable else [value]
             settings += [(name, _as_text(item) if option.metavar else None) for item in several]
     return settings

@@ -62,6 +62,9 @@ def _continues(name: str, item: str) -> bool:
     """Return whether an item is another value of the option before it, as in `format=npy,txt`."""
     if name == "list":
         return item in LISTS
+    if name in ("place", "ghosts"):
+        other = item.partition("=")[0]
+        return not (is_generic(other) or other.replace("-", "_") in OPTIONS)
     if name == "format" and item.strip():
         from vfs.tree.names import ENDINGS  # imported late, because it loads numpy
 

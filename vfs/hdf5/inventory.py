@@ -18,7 +18,7 @@ from vfs.base.limits import MAX_NESTING
 from vfs.base.spec import ArraySpec
 from vfs.hdf5.filters import check_chunk_sizes
 from vfs.hdf5.links import LinkPolicy
-from vfs.hdf5.skeleton import BARE_DIMENSION
+from vfs.hdf5.skeleton import BARE_DIMENSION, MAX_SKELETON_BYTES, SCALE_LISTS
 from vfs.hdf5.types import (
     attribute_names,
     decoded,
@@ -35,7 +35,11 @@ from vfs.storage.index_codec import decode, encode
 
 MAX_COMPARED_BYTES = 64 * 2**10
 MAX_OBJECTS_PER_PART = 50_000  # so that a plan fits the default memory budget
-_MAX_NUMBERS = 64
+MAX_NUMBERS = 64
+_MAX_TEXT_BYTES = 256
+
+# The (path, attribute) pairs by which a file is recognised; see `first_marked`.
+Marks = tuple[tuple[str, str], ...]
 
 GROUP, DATASET, TYPE, SOFT_LINK, EXTERNAL_LINK, HARD_LINK = (
     "group",
@@ -52,6 +56,12 @@ class Value(NamedTuple):
 
     digest: bytes | None = None  # None if it is too large to compare, or unreadable
     numbers: tuple[Any, ...] | None = None  # flat, if it is a few plain numbers
+    number_type: str = ""  # such as f4
+    text: str | None = None  # if it is one short string
+
+    def plain(self) -> NDArray[Any] | str | None:
+        """Return the numbers as an array of their own type, or the text."""
+        return self.text if self.numbers is None else np.array(self.numbers, self.number_type)
 
 
 class Item(NamedTuple):
@@ -61,7 +71,7 @@ class Item(NamedTuple):
     attributes: tuple[tuple[str, Value], ...] = ()
     target: tuple[str, ...] = ()  # of a link: a path, after a file if it is external
     shape: Shape = ()  # (0,) for a null dataspace
-    stored_type: bytes = b""  # equal for equal types
+    stored_type: bytes = b""  # HDF5's encoding of it; empty where `spec` says all
     type_name: str = ""
     itemsize: int = 0
     spec: ArraySpec | None = None  # None if no plain format can hold it
@@ -72,13 +82,33 @@ class Item(NamedTuple):
     is_bare_dimension: bool = False  # netCDF's stand-in for a dimension that has no coordinate
     is_unlimited: bool = False  # of a scale
     offset: int | None = None  # in the file, of values that lie there just as numpy has them
+    stride: int = 0  # the bytes from one entry to the next, if other data lies between them
+    is_classic: bool = False  # of a classic netCDF file
 
     def attribute(self, name: str) -> Value | None:
-        return next((value for key, value in self.attributes if key == name), None)
+        for key, value in self.attributes:
+            if key == name:
+                return value
+        return None
+
+    def text(self, attribute: str) -> str:
+        """Return the text of an attribute, or "" if it is missing or no short text."""
+        value = self.attribute(attribute)
+        return (value and value.text) or ""
+
+    def of_type(self, spec: ArraySpec) -> "Item":
+        """Return this item with a shape and a type that no HDF5 file gave it."""
+        return self._replace(
+            shape=spec.shape,
+            spec=spec,
+            stored_type=b"",
+            type_name=str(spec.dtype),
+            itemsize=spec.dtype.itemsize,
+        )
 
 
 def take_inventory(file: H5) -> dict[str, Item]:
-    """Every link by its path, parents first, in the order of creation where that is kept."""
+    """Return every object by its path: parents first, and in the order of creation if known."""
     items: dict[str, Item] = {}
     first_paths: dict[H5, str] = {}
     pending, has_sure_addresses = ["/"], not file.userblock_size
@@ -111,6 +141,8 @@ def take_inventory(file: H5) -> dict[str, Item]:
 
 
 def _add_scales(file: H5, items: dict[str, Item], paths: dict[H5, str]) -> None:
+    """Fill in each dataset's dimension scales. `paths` has each object's path by its address."""
+
     def path_of(reference: H5) -> str:
         return paths[h5py.h5g.get_objinfo(h5py.h5r.dereference(reference, file.id)).objno]
 
@@ -148,7 +180,7 @@ def _add_scales(file: H5, items: dict[str, Item], paths: dict[H5, str]) -> None:
 
 
 def packed_inventory(file: H5, set_name: str) -> bytes:
-    """For the index cache, which keeps the sets of a directory apart by `set_name`."""
+    """Return the inventory as compressed lines. `set_name` keeps sets apart in the index cache."""
     return zlib.compress(b"\n".join(map(_line, take_inventory(file).items())), 1)
 
 
@@ -158,7 +190,7 @@ def _line(entry: tuple[str, Item]) -> bytes:
 
 
 def unpack_inventory(packed: bytes, known: dict[bytes, tuple[str, Item]]) -> dict[str, Item]:
-    """Most objects are alike in all parts. Through `known`, each is decoded and kept once."""
+    """Decode a packed inventory. Objects that are alike in several parts are shared in `known`."""
     lines = zlib.decompress(packed).split(b"\n")
     known.update((line, decode(json.loads(line))) for line in lines if line not in known)
     return dict(known[line] for line in lines)
@@ -193,7 +225,7 @@ def _dataset(dataset: H5, has_sure_addresses: bool) -> Item:
     value, offset, nbytes = Value(), None, prod(shape) * stored.get_size()
     if not is_elsewhere and nbytes <= MAX_COMPARED_BYTES:
         value = _read(dataset, shape, partial(_read_whole, dataset, creation))
-    # Not of single values, which are then alike in all parts, wherever they lie.
+    # Single values get no offset, so that their items are equal in all parts.
     is_contiguous = not is_elsewhere and creation.get_layout() == h5py.h5d.CONTIGUOUS
     if is_contiguous and spec and prod(shape) > 1:
         is_plain = is_stored_as_numpy(dataset) and dataset.get_storage_size() == nbytes
@@ -222,12 +254,14 @@ def _read_whole(dataset: H5, creation: H5, values: NDArray[Any], memory_type: H5
 def _attributes(holder: H5) -> tuple[tuple[str, Value], ...]:
     found = []
     for name in attribute_names(holder):
+        if decoded(name) in SCALE_LISTS:  # `_add_scales` reads what is needed of these
+            found.append((decoded(name), Value()))
+            continue
         attribute = h5py.h5a.open(holder, name)
         shape, value = attribute.shape, Value()
-        if (
-            shape is not None
-            and prod(shape) * attribute.get_type().get_size() <= MAX_COMPARED_BYTES
-        ):
+        if shape is None:  # netCDF's empty text
+            value = value_of(np.array(b""))
+        elif prod(shape) * attribute.get_type().get_size() <= MAX_SKELETON_BYTES:
             value = _read(attribute, shape, attribute.read)
         found.append((decoded(name), value))
     return tuple(found)
@@ -242,29 +276,38 @@ def _read(source: H5, shape: Shape, read_into: Callable[[NDArray[Any], H5], None
         reraise_unless_damage(error)
         note_other_file()  # a filter may be installed later, so this result must not be kept
         return Value()  # whoever reads these values gets the error; the others don't need them
-    return _value(source, values)
-
-
-def _value(source: H5, values: NDArray[Any]) -> Value:
-    numbers = None
     try:
         dtype = source.dtype
     except (TypeError, ValueError):
         dtype = values.dtype
     if not dtype.hasobject and dtype.itemsize == values.itemsize:
         values = values.reshape(-1).view(dtype.base)
-        if dtype.kind in "iuf" and dtype.itemsize <= 8 and values.size <= _MAX_NUMBERS:
-            numbers = tuple(values.tolist())
-    data = values.tobytes()
+    return value_of(values)
+
+
+def value_of(values: NDArray[Any]) -> Value:
+    """Sum values up for comparison. Byte order and the way that text is stored don't count."""
+    dtype, values = values.dtype, values.reshape(-1)
+    if values.size == 1 and isinstance(values[0], bytes):
+        data = values[0].rstrip(b"\0")
+        return Value(_digest(data), text=decoded(data) if len(data) <= _MAX_TEXT_BYTES else None)
     if dtype.hasobject or dtype.names:  # addresses and padding are no part of a value
         with np.printoptions(threshold=sys.maxsize, floatmode="unique"):
-            data = repr(values.tolist()).encode()
-    return Value(hashlib.blake2b(data, digest_size=12).digest(), numbers)
+            return Value(_digest(repr(values.tolist()).encode()))
+    digest = _digest(values.astype(dtype.newbyteorder("<"), copy=False).tobytes())
+    if dtype.kind in "iuf" and dtype.itemsize <= 8 and values.size <= MAX_NUMBERS:
+        return Value(digest, tuple(values.tolist()), dtype.str[1:])
+    return Value(digest)
 
 
-def first_marked(file: H5, choices: Sequence[Sequence[tuple[str, str]]]) -> int | None:
-    """The first choice of which the file has every (path, attribute). In a path, `*` ends it and
-    is a group's first member; an attribute is a glob, or empty for the object alone.
+def _digest(data: bytes) -> bytes:
+    return hashlib.blake2b(data, digest_size=12).digest()
+
+
+def first_marked(file: H5, choices: Sequence[Marks]) -> int | None:
+    """Return the position of the first choice of which the file has every (path, attribute).
+
+    A path may end in `*`, which is a group's first member. An attribute is a glob, or empty.
     """
     return next((i for i, marks in enumerate(choices) if all(_has(file, *m) for m in marks)), None)
 

@@ -28,7 +28,7 @@ Attributes = Mapping[str, Any]
 
 
 class Skeleton(NamedTuple):
-    """The file is text, hole, text, …, text; a hole takes the values of the dataset named."""
+    """A file's metadata bytes (`texts`), and the holes between them: each a dataset and a size."""
 
     texts: list[bytes]
     holes: list[tuple[str, int]]
@@ -59,7 +59,7 @@ class Draft:
             raise BadData(f"{what} pass the limit of {MAX_SKELETON_BYTES} bytes")
 
     def allocate_holes(self) -> list[tuple[int, int, str]]:
-        """The start, the size and the dataset of each hole, in order."""
+        """Give each large dataset its place. Return the start, size and path of each, in order."""
         h5py.h5f.flush(self.file)
         self.check_size()
         # The holes start on a later page than the structure, which then reads whatever befalls an
@@ -90,7 +90,10 @@ def write_skeleton(creation: H5, create_objects: Callable[[Draft], None]) -> Ske
 
 
 def creation_list(kind: H5, *, attribute_order: bool = False, link_order: bool = False) -> H5:
-    """Keeping the order of attributes brings the newer header, which holds those of any size."""
+    """Return creation properties with no timestamps.
+
+    Keeping the order of attributes brings the newer object header, which holds those of any size.
+    """
     creation = h5py.h5p.create(kind)
     creation.set_obj_track_times(False)
     tracked = h5py.h5p.CRT_ORDER_TRACKED | h5py.h5p.CRT_ORDER_INDEXED
@@ -102,7 +105,7 @@ def creation_list(kind: H5, *, attribute_order: bool = False, link_order: bool =
 
 
 def naming(path: str) -> H5:
-    """The properties of a new link."""
+    """Return the properties of a new link, which say whether its name is UTF-8."""
     properties = h5py.h5p.create(h5py.h5p.LINK_CREATE)
     if not path.isascii():
         properties.set_char_encoding(h5py.h5t.CSET_UTF8)
@@ -125,7 +128,7 @@ class NewGroup(NamedTuple):
 
 
 class NewDataset(NamedTuple):
-    """`data` is an `Array`, which isn't copied, or a small value such as an attribute can have.
+    """A dataset to be declared. `data` is an `Array`, which isn't copied, or a small value.
 
     `scales` has, for each axis, the path of its dimension scale, or None. A dataset that others
     name there, or that has `is_scale`, is a dimension scale: to netCDF, a coordinate.
@@ -144,7 +147,7 @@ class NewDimension(NamedTuple):
 
 
 class NewLink(NamedTuple):
-    """The target of a hard link is declared before it."""
+    """A link to be declared. The target of a hard link must be declared before it."""
 
     target: str
     is_hard: bool = False
@@ -152,10 +155,11 @@ class NewLink(NamedTuple):
 
 NewObject = NewGroup | NewDataset | NewDimension | NewLink
 BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable."
+SCALE_LISTS = ("DIMENSION_LIST", "REFERENCE_LIST")  # the attributes that attach dimension scales
 
 
 def declare(objects: Mapping[str, NewObject]) -> Skeleton:
-    """The job for objects by their absolute paths. An `ArraySpec` as data leaves a hole."""
+    """Write the skeleton of objects, given by absolute path. An `ArraySpec` leaves a hole."""
     creation = creation_list(h5py.h5p.FILE_CREATE, attribute_order=True, link_order=True)
     return write_skeleton(creation, partial(_create_declared, objects))
 
@@ -195,7 +199,7 @@ def _create(draft: Draft, path: str, new: NewObject) -> None:
             h5py.h5d.create(file, name, h5py.h5t.IEEE_F32BE, space, creation, naming(path))
             return
         data = new.data if isinstance(new.data, ArraySpec) else _as_array(new.data)
-        stored, space = _type_of(data.dtype), h5py.h5s.create_simple(data.shape)
+        stored, space = hdf5_type(data.dtype), h5py.h5s.create_simple(data.shape)
         is_hole = isinstance(data, ArraySpec)
         dataset = draft.create_dataset(path, stored, space, creation, is_hole=is_hole)
         if not is_hole and all(data.shape):
@@ -209,37 +213,58 @@ def _own_attributes(objects: Mapping[str, NewObject]) -> dict[str, Attributes]:
 
 
 def _scale_attributes(file: H5, objects: Mapping[str, NewObject]) -> dict[str, Attributes]:
-    """As HDF5's own calls write them, but those take time in the square of a scale's users."""
+    """Return the attributes that mark the declared dimension scales, and that attach them."""
+    attached = {
+        path: [(scale,) if scale else () for scale in new.scales]
+        for path, new in objects.items()
+        if isinstance(new, NewDataset) and any(new.scales) and list(new.scales) != [path]
+    }
+    found = scale_lists(file, attached)
+    for path, new in objects.items():
+        if isinstance(new, NewDimension):
+            name = bare_dimension_name(new.length)
+        elif isinstance(new, NewDataset) and (
+            new.is_scale or list(new.scales) == [path] or "REFERENCE_LIST" in found.get(path, ())
+        ):
+            name = posixpath.basename(path)
+        else:
+            continue
+        found[path] = {"CLASS": b"DIMENSION_SCALE", "NAME": encoded(name), **found.get(path, {})}
+    return found
+
+
+def bare_dimension_name(length: int) -> str:
+    """Return the NAME attribute by which netCDF knows a dimension that has no coordinate."""
+    return f"{BARE_DIMENSION}{length:10}"
+
+
+def scale_lists(file: H5, scales: Mapping[str, Sequence[Sequence[str]]]) -> dict[str, Attributes]:
+    """Return the attributes that attach each dataset's axes to their dimension scales.
+
+    HDF5's own calls write the same, but take time in the square of a scale's users.
+    """
 
     def reference(path: str) -> H5:
         return h5py.h5r.create(file, encoded(path), h5py.h5r.OBJECT)
 
     found: dict[str, Attributes] = {}
     users: dict[str, list[tuple[H5, int]]] = {}
-    for path, new in objects.items():
-        if isinstance(new, NewDimension) or (isinstance(new, NewDataset) and new.is_scale):
-            users.setdefault(path, [])
-        elif isinstance(new, NewDataset) and any(new.scales) and list(new.scales) != [path]:
-            lists = np.empty(len(new.scales), h5py.vlen_dtype(h5py.ref_dtype))
-            for axis, scale in enumerate(new.scales):
-                lists[axis] = np.array([reference(scale)] if scale else [], h5py.ref_dtype)
-                if scale:
-                    users.setdefault(scale, []).append((reference(path), axis))
-            found[path] = {"DIMENSION_LIST": lists}
-        elif isinstance(new, NewDataset) and any(new.scales):
-            users.setdefault(path, [])
+    for path, axes in scales.items():
+        lists = np.empty(len(axes), h5py.vlen_dtype(h5py.ref_dtype))
+        for axis, on_axis in enumerate(axes):
+            lists[axis] = np.array([reference(scale) for scale in on_axis], h5py.ref_dtype)
+            for scale in on_axis:
+                users.setdefault(scale, []).append((reference(path), axis))
+        found[path] = {"DIMENSION_LIST": lists}
     record = np.dtype([("dataset", h5py.ref_dtype), ("dimension", "i4")])
-    for path, attached in users.items():
-        new, name = objects[path], posixpath.basename(path)
-        name = f"{BARE_DIMENSION}{new.length:10}" if isinstance(new, NewDimension) else name
-        marks = {"CLASS": b"DIMENSION_SCALE", "NAME": encoded(name)}
-        found[path] = marks | ({"REFERENCE_LIST": np.array(attached, record)} if attached else {})
-    return found
+    return found | {
+        path: {"REFERENCE_LIST": np.array(each, record)} for path, each in users.items()
+    }
 
 
 def write_attribute(holder: H5, name: bytes, value: Any) -> None:
     values = _as_array(value)
-    stored = _type_of(values.dtype)
+    stored = hdf5_type(values.dtype)
     if isinstance(value, bytes):
         stored.set_strpad(h5py.h5t.STR_NULLTERM)
     made = h5py.h5a.create(holder, name, stored, h5py.h5s.create_simple(values.shape))
@@ -248,7 +273,7 @@ def write_attribute(holder: H5, name: bytes, value: Any) -> None:
 
 
 def _as_array(value: Any) -> NDArray[Any]:
-    """`str` is UTF-8 of variable length, and `bytes` is text of fixed length, as in h5py."""
+    """Convert a value as h5py does: `str` to UTF-8 of variable length, `bytes` to fixed length."""
     if isinstance(value, bytes):
         return np.array(value, f"S{len(value) + 1}")
     values = np.array(value, order="C")
@@ -259,5 +284,5 @@ def _as_array(value: Any) -> NDArray[Any]:
     return np.array(texts, h5py.string_dtype()).reshape(values.shape)
 
 
-def _type_of(dtype: np.dtype[Any]) -> H5:
+def hdf5_type(dtype: np.dtype[Any]) -> H5:
     return h5py.h5t.py_create(dtype, logical=True)

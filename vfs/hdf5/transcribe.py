@@ -6,7 +6,8 @@ Values that hold addresses (variable length, references) can't fill a hole, so t
 import contextlib
 import ctypes
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from math import prod
 from typing import Any, NamedTuple
 
@@ -16,10 +17,13 @@ from numpy.typing import NDArray
 from vfs.base.errors import BadData, InputError
 from vfs.hdf5 import inventory
 from vfs.hdf5.skeleton import (
+    Attributes,
     Draft,
     Skeleton,
     creation_list,
+    hdf5_type,
     naming,
+    scale_lists,
     write_attribute,
     write_skeleton,
 )
@@ -51,7 +55,17 @@ _LARGE_ATTRIBUTE_BYTES = 32 * 2**10
 
 _MAX_CHUNK_BYTES = 2**26
 
-Edit = tuple[int, ...] | str | None  # an attribute's new numbers or text, or None to leave it out
+
+@dataclass(frozen=True)
+class CopyFrom:
+    """An order to copy an attribute from the object of the same path in this file."""
+
+    file: InputFile
+
+
+# What becomes of an attribute: new numbers in its own type and shape, new text, an array that is
+# written as it is, the file to copy it from, or None to leave it out.
+Edit = tuple[int | float, ...] | str | NDArray[Any] | CopyFrom | None
 
 
 class CopiedBox(NamedTuple):
@@ -64,28 +78,34 @@ class CopiedBox(NamedTuple):
 
 
 class ObjectSpec(NamedTuple):
-    """One link of the merged file. Its type and attributes are those at `path` in `template`."""
+    """One object of the merged file. Its type and attributes are those at `path` in `template`.
+
+    With no template, `dtype` and `edits` say all.
+    """
 
     path: str
     kind: str
-    template: InputFile
+    template: InputFile | None
     target: tuple[str, ...]
     edits: Mapping[str, Edit]
     shape: Shape | None  # None: as in the template
     pieces: Sequence[CopiedBox]  # only needed if the values hold addresses
-    is_unlimited: bool = False  # which is how netCDF knows the dimension of its records
+    is_unlimited: bool  # which is how netCDF knows the dimension of its records
+    dtype: np.dtype[Any] | None  # None: as in the template
+    scales: Sequence[Sequence[str]]  # the dimension scales to attach to each axis
 
 
-def transcribe(file: H5, home: InputFile, specs: Sequence[ObjectSpec]) -> Skeleton:
+def transcribe(file: H5, home: InputFile | None, specs: Sequence[ObjectSpec]) -> Skeleton:
+    """Write the skeleton of these objects. `file` is the open `home`, if any part is HDF5."""
     with contextlib.closing(_Sources(file, home)) as sources:
         creation = _creation_like(h5py.h5p.FILE_CREATE, sources.object(specs[0]))
         return write_skeleton(creation, lambda draft: Copier(draft, sources, specs).copy())
 
 
 class _Sources:
-    """The job's own file and one other at a time, which is a worker's share of open files."""
+    """Opens the parts: the job's own file and one other, which is a worker's share of files."""
 
-    def __init__(self, file: H5, home: InputFile) -> None:
+    def __init__(self, file: H5, home: InputFile | None) -> None:
         self._home = {home: file}
         self._other: tuple[InputFile, H5] | None = None
         self.current = home
@@ -100,6 +120,9 @@ class _Sources:
         return self._home[file].id if file in self._home else self._other and self._other[1].id
 
     def object(self, spec: ObjectSpec) -> H5:
+        """Open the object that `spec` is a copy of. Return None if it has no template."""
+        if spec.template is None:
+            return None
         return h5py.h5o.open(self.open(spec.template), encoded(spec.path))
 
     def close(self) -> None:
@@ -117,21 +140,30 @@ class Copier:
         self._sources = sources
         self._specs = specs
         self._named_types: dict[str, H5] = {}
+        self._scale_lists: dict[str, Attributes] = {}
         # Each path of the merged file, and whether its values change their places.
         self._is_moved = {spec.path: spec.shape is not None for spec in specs}
 
     def copy(self) -> None:
         # In three passes, since datasets use named types, and references name any object.
-        for step in (self._commit_type, self._create, self._fill):
-            for spec in self._specs:
-                try:
-                    step(spec)
-                except InputError:
-                    raise
-                except DAMAGE as error:
-                    reraise_unless_damage(error)
-                    cause, file = f"{spec.path}: {damage_cause(error)}", self._sources.current
-                    raise InputError(file.path, cause, system_errno(error)) from None
+        self._for_each(self._commit_type)
+        self._for_each(self._create)
+        scales = {spec.path: spec.scales for spec in self._specs if spec.scales}
+        self._scale_lists = scale_lists(self._draft.file, scales)
+        self._for_each(self._fill)
+
+    def _for_each(self, step: Callable[[ObjectSpec], None]) -> None:
+        for spec in self._specs:
+            try:
+                step(spec)
+            except InputError:
+                raise
+            except DAMAGE as error:
+                reraise_unless_damage(error)
+                cause, file = f"{spec.path}: {damage_cause(error)}", self._sources.current
+                if file is None:
+                    raise BadData(cause) from None
+                raise InputError(file.path, cause, system_errno(error)) from None
 
     def _commit_type(self, spec: ObjectSpec) -> None:
         if spec.kind == inventory.TYPE:
@@ -152,7 +184,8 @@ class Copier:
         elif spec.kind == inventory.DATASET:
             original = self._sources.object(spec)
             creation = _creation_like(h5py.h5p.DATASET_CREATE, original)
-            stored, space = self._type_like(original), _space_like(original, spec.shape)
+            stored = self._type_like(original) if spec.dtype is None else hdf5_type(spec.dtype)
+            space = _space_like(original, spec.shape)
             if spec.is_unlimited and (space.shape[0] * stored.get_size() <= _MAX_CHUNK_BYTES):
                 creation.set_chunk((max(space.shape[0], 1),))  # one chunk can be a hole too
                 space = h5py.h5s.create_simple(space.shape, (h5py.h5s.UNLIMITED,))
@@ -167,14 +200,18 @@ class Copier:
             return
         made = h5py.h5o.open(self._draft.file, encoded(spec.path))
         original = self._sources.object(spec)
-        edits = {encoded(name): edit for name, edit in spec.edits.items()}
-        for name in attribute_names(original):
-            if name not in edits:
-                self._copy_attribute(h5py.h5a.open(original, name), made)
-            elif isinstance(edit := edits[name], str):
-                write_attribute(made, name, encoded(edit))
+        changes = {**spec.edits, **self._scale_lists.get(spec.path, {})}
+        edits = {encoded(name): edit for name, edit in changes.items()}
+        own = [] if original is None else attribute_names(original)
+        for name in dict.fromkeys([*own, *edits]):
+            edit = edits.get(name, spec.template and CopyFrom(spec.template))
+            if isinstance(edit, CopyFrom):
+                holder = h5py.h5o.open(self._sources.open(edit.file), encoded(spec.path))
+                self._copy_attribute(h5py.h5a.open(holder, name), made)
+            elif isinstance(edit, tuple):
+                _write_numbers(h5py.h5a.open(self._sources.object(spec), name), made, edit)
             elif edit is not None:
-                _write_numbers(h5py.h5a.open(original, name), made, edit)
+                write_attribute(made, name, encoded(edit) if isinstance(edit, str) else edit)
         if spec.kind == inventory.DATASET and points_elsewhere(made.get_type()):
             for piece in spec.pieces:
                 part = h5py.h5o.open(self._sources.open(piece.file), encoded(spec.path))
@@ -208,7 +245,9 @@ class Copier:
             shape = tuple(np.minimum(block, extent - start).tolist())
             source, target = original.get_space(), made.get_space()
             if original.shape:
-                source.select_hyperslab(tuple(start + piece.start), shape)
+                own = slice(-original.rank, None)  # the merge may have added a first axis
+                source.select_hyperslab(tuple(start + piece.start)[own], shape[own])
+            if made.shape:
                 target.select_hyperslab(tuple(start + piece.corner), shape)
             with _buffer_for(original, shape) as (values, memory_type):
                 original.read(h5py.h5s.create_simple(shape), source, values, memory_type)
@@ -246,6 +285,10 @@ def _interim_name(spec: ObjectSpec) -> bytes:
 
 
 def _creation_like(kind: H5, original: H5) -> H5:
+    """Return creation properties that keep the order of what `original`, or netCDF, keeps."""
+    if original is None:
+        is_dataset = kind == h5py.h5p.DATASET_CREATE
+        return creation_list(kind, attribute_order=True, link_order=not is_dataset)
     attributes = (h5py.h5a.open(original, name) for name in attribute_names(original))
     sizes = (h5py.h5a.get_info(attribute).data_size for attribute in attributes)
     is_group = isinstance(original, h5py.h5g.GroupID)
@@ -258,14 +301,16 @@ def _creation_like(kind: H5, original: H5) -> H5:
 
 
 def _space_like(original: H5, shape: Shape | None = None) -> H5:
+    if shape is not None and (original is None or (shape and original.shape is not None)):
+        return h5py.h5s.create_simple(shape)
     kind = original.get_space().get_simple_extent_type()
     if kind != h5py.h5s.SIMPLE:
         return h5py.h5s.create(kind)
-    return h5py.h5s.create_simple(shape or original.shape)
+    return h5py.h5s.create_simple(original.shape)
 
 
-def _write_numbers(original: H5, holder: H5, numbers: tuple[int, ...]) -> None:
-    """In the attribute's own type and shape, or in a 64-bit type if they don't fit."""
+def _write_numbers(original: H5, holder: H5, numbers: tuple[int | float, ...]) -> None:
+    """Write new numbers in the attribute's own type and shape, or in 64 bits if they need that."""
     dtype, stored = original.dtype, portable_type(original.get_type())
     if dtype.kind in "iu" and max(numbers) > np.iinfo(dtype).max:
         dtype = np.dtype(f"{dtype.str[:2]}8")
@@ -276,7 +321,9 @@ def _write_numbers(original: H5, holder: H5, numbers: tuple[int, ...]) -> None:
 
 @contextlib.contextmanager
 def _buffer_for(source: H5, shape: Shape) -> Iterator[tuple[NDArray[Any], H5]]:
-    """HDF5's own form where that will do, since h5py garbles big-endian lists of varying length
+    """Lend a buffer for values of `source`, with the type to read and write them as.
+
+    It has HDF5's own form where that will do, since h5py garbles big-endian lists of varying length
     and takes text that was never set for empty text.
     """
     stored = source.get_type()

@@ -1,8 +1,8 @@
 """What the names and paths of files tell, with no look inside them."""
 
-import os
 import re
 from collections.abc import Collection
+from itertools import dropwhile
 from typing import NamedTuple
 
 from vfs.base.errors import UsageError
@@ -29,6 +29,9 @@ _RUN_PATHS = (
     re.compile(rf"/{_CLASS}/{_PROPOSAL}/r(?P<run>\d+)$", re.ASCII),
 )
 _PLACEHOLDER = re.compile(r"\{(?P<first>[01]?)(?::0?[0-9]*d?)?\}")
+_RANK = "[0-9]{1,9}"
+# A number, or a date, time or range: 0001-12, 2000-01-24_12:00:00, 0001-01-01_00.00.00, 1990m01d05.
+_DATE = "[0-9]{1,18}(?:[-_:Tmd][0-9]{1,18}(?:[-_:Tmdh.][0-9]{1,18})*?)??"
 
 
 def is_named_as_hdf5(name: str) -> bool:
@@ -36,13 +39,13 @@ def is_named_as_hdf5(name: str) -> bool:
 
 
 def may_be_hdf5(name: str) -> bool:
-    """Whether a listing should look inside the file to tell."""
+    """Return whether a listing should look inside the file, to see if it is HDF5 or netCDF."""
     name = name.removesuffix(SECOND_NAME)
     return is_named_as_hdf5(name) or _PERHAPS_HDF5.fullmatch(name) is not None
 
 
 def is_named_as_data(name: str) -> bool:
-    """As a run's file or a part of a set may be."""
+    """Return whether a run's file, or a part of a set, could have this name."""
     return _DATA_NAME.fullmatch(name) is not None
 
 
@@ -55,20 +58,20 @@ def is_named_as_run(name: str) -> bool:
 
 
 def series_of(name: str) -> str | None:
-    """What the sequence files of one aggregator have in common."""
+    """Return the start of the name, which all sequence files of one aggregator share."""
     match = _FILE_NAME.fullmatch(name)
     return name[: match.end("aggregator")] if match else None
 
 
 def may_be_run_file(name: str) -> bool:
-    """Any HDF5 file, except hidden ones (`._*`) and overviews, which only repeat the others."""
+    """Return whether this names an HDF5 file that is neither hidden nor an overview of others."""
     stem, _, extension = name.lower().rpartition(".")
     is_overview = stem == "overview" or stem.endswith("-overview")
     return extension in ("h5", "hdf5") and not name.startswith(".") and not is_overview
 
 
 def is_clutter(name: str, run_files: Collection[str]) -> bool:
-    """What only repeats other files: macOS's companions, overviews, backups of run files."""
+    """Return whether a file only repeats others: macOS's companion, an overview or a backup."""
     if name.startswith("._"):
         return True
     if not (run_files and (match := _UP_TO_HDF5_EXTENSION.match(name))):
@@ -84,7 +87,7 @@ def file_facts(name: str) -> dict[str, str | int | None]:
 
 
 def directory_facts(*spellings: str) -> dict[str, str | int | None]:
-    """From the first spelling of a run directory's path that follows the facility's pattern."""
+    """Return what a run directory's path tells, by its first spelling in the facility's pattern."""
     matches = (pattern.search(path) for path in spellings for pattern in _RUN_PATHS)
     match = next(filter(None, matches), None)
     facts = {name: match[name] if match else None for name in _RUN_PATHS[0].groupindex}
@@ -96,26 +99,43 @@ def _with_numbers(facts: dict[str, str | None], *numeric: str) -> dict[str, str 
 
 
 class Naming(NamedTuple):
-    """How the files of a set are named, and the number of the first."""
+    """How the files of a set are named, and the number of the first.
 
-    pattern: re.Pattern[str]
+    A pattern's group `number` is what {} stands for. `head` and `tail` make the merged name.
+    """
+
+    pattern: re.Pattern[str]  # of a file's own name
     first: int = 0
+    directories: tuple[re.Pattern[str], ...] = ()  # on the way to it, if they have a {}
 
 
 def parse_parts(text: str, flag: str = "--parts") -> Naming:
-    """A pattern that the user gave, with {} for the number."""
-    name = os.path.basename(text)
-    places = list(_PLACEHOLDER.finditer(name))
-    if len(places) != 1:
+    """Parse the pattern of --parts or --series. Directories count from the first that has a {}."""
+    *above, name = text.split("/")
+    directories = [*dropwhile(lambda each: not _PLACEHOLDER.search(each), filter(None, above))]
+    counts = [len(_PLACEHOLDER.findall(each)) for each in (*directories, name)]
+    if max(counts) != 1 or not name:
         raise UsageError(
             f"{flag} {text!r}: put one {{}} for the number in the file's name, as in 'out.h5_{{}}'"
         )
-    head, tail = name[: places[0].start()], name[places[0].end() :]
+    number = _RANK if flag == "--parts" else _DATE
+    first = int(_PLACEHOLDER.findall(text)[-1] or 0)
+    return Naming(_pattern(name, number), first, tuple(_pattern(d, number) for d in directories))
+
+
+def _pattern(name: str, number: str) -> re.Pattern[str]:
+    def literal(text: str) -> str:
+        return re.escape(text).replace(r"\*", ".*")
+
+    place = _PLACEHOLDER.search(name)
+    if place is None:
+        return re.compile(f"(?P<head>{literal(name)})")
+    head, tail = name[: place.start()], name[place.end() :]
     # The separator goes with the number: out.h5_3 and out.3.h5 both merge into out.h5.
     stem = head.rstrip("._-")
-    head, gap, tail = (
-        re.escape(each).replace(r"\*", ".*?") for each in (stem, head[len(stem) :], tail)
+    gap = "(?<![0-9])" if head.endswith("*") else re.escape(head[len(stem) :])
+    # A * takes all that it can, apart from the digits of the number.
+    end = "(?![0-9])" if tail.startswith("*") else ""
+    return re.compile(
+        f"(?P<head>{literal(stem)}){gap}(?P<number>{number}){end}(?P<tail>{literal(tail)})"
     )
-    digits = 9 if flag == "--parts" else 18  # a series may be numbered by date and time
-    pattern = rf"(?P<head>{head}){gap}(?P<number>[0-9]{{1,{digits}}})(?P<tail>{tail})"
-    return Naming(re.compile(pattern), int(places[0]["first"] or 0))

@@ -1,4 +1,4 @@
-"""What the first bytes of a file tell: whether it is HDF5, and whether a writer has it open."""
+"""What the first bytes of a file tell: its format, and whether a writer has it open."""
 
 from collections.abc import Callable
 from functools import partial
@@ -19,11 +19,14 @@ from vfs.storage.storage import Storage
 
 T = TypeVar("T")
 
+CLASSIC_NETCDF = "classic netCDF"
 _SIGNATURES = {
     b"\x89HDF\r\n\x1a\n": "HDF5",
     # NeXus files and others come in these formats too, under the same extensions.
     b"\x0e\x03\x13\x01": "HDF4",
-    b"CDF": "classic netCDF",
+    b"CDF\x01": CLASSIC_NETCDF,
+    b"CDF\x02": CLASSIC_NETCDF,
+    b"CDF\x05": CLASSIC_NETCDF,
     b"<?xml": "XML",
 }
 
@@ -38,12 +41,13 @@ class Head(NamedTuple):
 
 
 def head_of(storage: Storage, file: InputFile) -> Head:
+    """Return what a file's first bytes say. The answer is kept in the memory cache."""
     look = partial(_read_head, storage, file._replace(checkpoints=()))
     return storage.cache.get((file, "head"), look, lambda _: 0, pinned=True)
 
 
 def as_growing(storage: Storage, file: InputFile) -> InputFile:
-    """A SWMR file as HDF5 jobs must be given it."""
+    """Return a SWMR file with the checkpoints that let HDF5 jobs read it while it grows."""
     take = partial(storage.run, file._replace(checkpoints=()), take_checkpoints)
     return file._replace(
         checkpoints=storage.cache.get((file, "checkpoints"), take, len, pinned=True)
@@ -51,7 +55,7 @@ def as_growing(storage: Storage, file: InputFile) -> InputFile:
 
 
 def failed_for_swmr(storage: Storage, file: InputFile, error: InputError) -> bool:
-    """Whether a job that failed so is to be run again on the file `as_growing`."""
+    """Return whether a job failed only because a SWMR writer has the file; see `as_growing`."""
     has_changed = isinstance(error, InputChanged)
     if not (error.is_damage or has_changed):
         return False
@@ -62,7 +66,7 @@ def failed_for_swmr(storage: Storage, file: InputFile, error: InputError) -> boo
 def run_even_if_growing(
     storage: Storage, file: InputFile, job: Callable[..., T], *args: Any
 ) -> tuple[InputFile, T]:
-    """The file as later jobs must be given it, and this job's result."""
+    """Run a job, in SWMR mode if need be. Return the file to give later jobs, and the result."""
     try:
         return file, storage.run(file, job, *args)
     except InputError as error:
@@ -100,6 +104,8 @@ def _read_head(storage: Storage, file: InputFile) -> Head:
             is_open = bool(marks & OPEN_FOR_WRITING)
             return Head(found, is_open, is_swmr, not is_open and seen in storage.cache)
         if found == "HDF5":
+            return Head(found)
+        if found == CLASSIC_NETCDF and not offset:
             return Head(found)
         first = first if offset else found
         offset = max(512, 2 * offset)  # HDF5's follows a user block, which may hold anything

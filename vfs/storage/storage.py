@@ -146,6 +146,15 @@ class Storage:
             lambda file: self.run(file, job, *args, **kwargs), files, self.workers.size
         )
 
+    def read_each(
+        self, files: Sequence[InputFile], read: Callable[[InputFile], T]
+    ) -> Iterator[T | InputError]:
+        """Yield what `read` gives for each file, or its failure. It needs no worker process."""
+        require_worker_thread()
+        slow = self._lookahead.slow_directories
+        is_slow = any(os.path.dirname(file.path) in slow for file in files[:1])
+        return _outcomes(read, files, _STATS_AT_ONCE if is_slow else 1)
+
     def index_each(
         self,
         files: Sequence[InputFile],

@@ -186,10 +186,13 @@ def test_particles_are_compared_with_np(tmp_path, path, rows):
         with h5py.File(tmp_path / f"restart.h5_{rank}", "r+") as file:
             file["scalars/Np"] = [120.0]
     with reading(tmp_path) as tree:
+        lost = f"restart.h5_2: part 2 is missing: /{path} has 77 rows in all parts together, but Np"
+        assert [lost in each for each in tree.problems()] == [True] * (rows == 7)
+        assert tree.exists("restart.h5") == (rows == 50)
+    with reading(tmp_path, part_count=2) as tree:
         joined = np.concatenate([counting((70, 3)), counting((rows, 3), start=1)])
         assert np.array_equal(tree.array(f"restart.h5.d/{path}"), joined)
-        warning = f"/{path} has 77 rows in all parts together, but Np is 120;"
-        assert [warning in each for each in tree.problems()] == [True] * (rows == 7)
+        assert tree.problems() == []
 
 
 @pytest.mark.parametrize(
@@ -240,14 +243,23 @@ def test_rank_without_planes_is_needed_for_its_other_data(tmp_path, path, shape,
 
 
 @pytest.mark.parametrize(
-    ("planes", "is_doubtful"), [((2, 2, 2), True), ((3, 3, 2), False), ((4, 3, 3), False)]
+    ("planes", "said"),
+    [
+        ((2, 2, 2), "part 3 is missing: /final_density has 6 of the box's 10 planes"),
+        ((4, 4, 4), "would go unnoticed"),
+        ((3, 3, 2), None),
+        ((4, 3, 3), None),
+    ],
 )
-def test_output_field_of_unknown_size_is_reported(tmp_path, planes, is_doubtful):
+def test_output_field_is_compared_with_the_box(tmp_path, planes, said):
     write_ares(tmp_path, 3)
     add_to_each_rank(tmp_path, "final_density", [(count, 8, 8) for count in planes])
     with reading(tmp_path) as tree:
-        assert len(tree.array("restart.h5.d/final_density")) == sum(planes)
-        assert ["would go unnoticed" in each for each in tree.problems()] == [True] * is_doubtful
+        assert [said in each for each in tree.problems()] == [True] * bool(said)
+        if sum(planes) == 6:
+            assert not tree.exists("restart.h5")
+        else:
+            assert len(tree.array("restart.h5.d/final_density")) == sum(planes)
 
 
 @pytest.mark.parametrize("is_truncated", [False, True])

@@ -91,6 +91,10 @@ def test_dedalus_3_equals_what_dedalus_gathered(tmp_path):
                     assert [s.name for s in ours.values()] == [s.name for s in theirs.values()]
         assert tree.problems() == []
     command = [need_program("h5diff"), "-c", "--exclude-path", "/scales/wall_time"]
+    with h5py.File(gathered) as whole:  # each scale lists its users, in any order
+        command += [
+            word for n in whole["scales"] for word in ("--exclude-attribute", f"/scales/{n}")
+        ]
     result = subprocess.run([*command, merged, gathered], capture_output=True, timeout=60)
     assert (result.returncode, result.stdout) == (0, b"")
 
@@ -224,24 +228,13 @@ def test_parts_and_split_options(tmp_path, pattern, name_of, first, merged):
         with h5py.File(tmp_path / name_of.format(first + rank), "w") as file:
             file.update({path: values[..., rank : rank + 1] for path, values in whole.items()})
             file["rank"] = rank
-    with reading(tmp_path, parts=pattern, split=["fields/*:1", "/ids:-1"]) as tree:
+    with reading(tmp_path, parts=pattern, split=["fields/*:1", "/ids:-1", "rank:first"]) as tree:
         assert_merged(tree, merged, whole | {"rank": np.int64(0)})
         assert json.loads(tree.read(f"{merged}.json"))["datasets"]["/rank"]["differs_by_rank"]
         assert tree.problems() == []
     with reading(tmp_path) as tree:
         assert merged not in tree.names()
         assert f"{name_of.format(1)}.d" in tree.names()
-
-
-def test_array_that_no_split_names_is_reported(tmp_path):
-    for rank in range(2):
-        with h5py.File(tmp_path / f"out.h5_{rank}", "w") as file:
-            file["rho"] = counting((8, 64, 64), start=rank)
-            file["vx"] = counting((8, 64, 64), start=rank)
-            file.update({"ids": counting((50,), start=rank), "axis": counting((50,))})
-    with reading(tmp_path, parts="out.h5_{}", split="rho:0") as tree:
-        ids, vx = tree.problems()
-        assert "/ids differs by rank" in ids and "/vx may differ by rank" in vx
 
 
 @pytest.mark.parametrize("numbers", [(0, 1, 2), (1, 2), (7,)])

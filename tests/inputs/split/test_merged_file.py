@@ -96,7 +96,8 @@ def test_h5dump_shows_the_same_as_for_an_unsplit_file(everything):
         command = [need_program("h5dump"), name]
         text = subprocess.run(command, cwd=everything, capture_output=True, timeout=60, check=True)
         # Without the file's name, and the addresses that references show.
-        words = text.stdout.split()[2:]
+        # HDF5's versions differ in the type with which a scale lists its users' axes.
+        words = text.stdout.replace(b'U32LE "dimension"', b'I32LE "dimension"').split()[2:]
         after = zip([b"", *words], words, strict=False)
         return [
             w

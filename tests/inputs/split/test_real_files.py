@@ -98,16 +98,19 @@ def test_catalogue_with_the_counters_of_arepo_and_a_wrong_total(tmp_path):
         assert "Ngroups_Total is 12, but the parts have 11 rows" in tree.problems()[0]
 
 
-def test_catalogue_by_split_warns_of_its_counters_and_its_empty_part(tmp_path):
+def test_catalogue_by_split_needs_rules_for_its_counters(tmp_path):
     directory = shutil.copytree(DATA / "gadget4/groups_002", tmp_path / "groups")
     options = {"parts": "fof_subhalo_tab_002.{}.hdf5", "split": ["Group:0", "Subhalo:0"]}
     with reading(directory, **options) as tree:
-        assert len(tree.array("fof_subhalo_tab_002.hdf5.d/Subhalo/SubhaloLen")) == 12
-        empty, counters = tree.problems()
-        assert "002.1.hdf5: warning: it lacks /Group/" in empty and "no rows" in empty
+        [problem] = tree.problems()
+        assert "--split Header@Nsubhalos_ThisFile:sum" in problem
+    options["split"].append("Header@*_ThisFile:sum")
+    with reading(directory, **options) as tree, tree.hdf5("fof_subhalo_tab_002.hdf5") as merged:
         assert (
-            "attributes differ by rank" in counters and "Nsubhalos_ThisFile of /Header" in counters
+            len(merged["Subhalo/SubhaloLen"]) == merged["Header"].attrs["Nsubhalos_ThisFile"] == 12
         )
+        [empty] = tree.problems()
+        assert "002.1.hdf5: warning: it lacks /Group/" in empty and "no rows" in empty
     with h5py.File(directory / "fof_subhalo_tab_002.2.hdf5", "r+") as file:
         del file["Group/GroupLen"]
     with reading(directory, **options) as tree:

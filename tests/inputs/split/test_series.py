@@ -72,7 +72,10 @@ def test_random_history_cut_across_ranks_gives_what_survived(tmp_path, seed):
         "x": range(6),
     }
     ranks = {"parts": "out.*.h5_{}", "split": ["u:1", "across:0", "x:0"]}
-    with reading(tmp_path, **SERIES, **ranks) as tree, tree.hdf5("out.h5") as merged:
+    with (
+        reading(tmp_path, **SERIES, **ranks, overlaps="name") as tree,
+        tree.hdf5("out.h5") as merged,
+    ):
         for name, values in whole.items():
             assert merged[name][()].tolist() == np.array(values).tolist()
             np.testing.assert_array_equal(tree.array(f"out.h5.d/{name}"), values)
@@ -80,9 +83,7 @@ def test_random_history_cut_across_ranks_gives_what_survived(tmp_path, seed):
         assert [row["kept"] + row["dropped"] for row in rows] == [len(t) for _, t in files]
         kept = [job for (job, _), row in zip(files, rows, strict=True) for _ in range(row["kept"])]
         assert kept == jobs.tolist()
-        problems = [line for line in tree.problems() if "--parts" not in line]
-        is_anew = sum(len(times) for job, times in files if job < jobs[0]) > 1
-        assert ["starts over" in line for line in problems] == [True] * is_anew
+        assert [line for line in tree.problems() if "--parts" not in line] == []
 
 
 def test_job_that_went_back_past_a_whole_file(tmp_path):
@@ -104,12 +105,14 @@ def test_without_scales_split_names_what_follows_time(tmp_path):
     for number, times in enumerate([[0, 1, 2], [2, 3, 4]]):
         write_job(tmp_path / f"out.{number}.h5", times, job=number, scales=False)
     with reading(tmp_path, **SERIES, split=["u:0", "across:-1", "job:0"]) as tree:
+        assert (
+            "between the files: /note. These options would settle it: --split note:0;"
+            in tree.problems()[0]
+        )
+    with reading(tmp_path, **SERIES, split=["across:-1", "x:first", "*:0"]) as tree:
         assert tree.array("out.h5.d/across")[0].tolist() == [0, 100, 200.1, 300.1, 400.1]
-        [warning] = tree.problems()
-        assert "aren't joined differ between the files (/note); out.h5 has the first" in warning
-    with reading(tmp_path, **SERIES) as tree:
-        assert "no --split names one; out.h5 is not merged" in tree.problems()[0]
-    with reading(tmp_path, series="out.{}.h5", split=["time:0", "u:0"]) as tree:
+        assert tree.problems() == []
+    with reading(tmp_path, series="out.{}.h5", split=["time:0", "u:0", "*:drop"]) as tree:
         assert tree.array("out.h5.d/time").tolist() == [0, 1, 2, 2, 3, 4]
         assert [row["first_row"] for row in tree.json("out.h5.json")["rows"]] == [0, 3]
 
@@ -124,8 +127,11 @@ def test_without_scales_a_series_of_merges_goes_by_the_first_axis(tmp_path):
         assert tree.array("out.h5.d/z").tolist() == [7, 8] and tree.problems() == []
 
 
-@pytest.mark.parametrize(("time", "rows"), [("t", [0, 2, 3]), (None, [0, 1, 2, 3])])
-def test_netcdf_series(tmp_path, time, rows):
+@pytest.mark.parametrize(
+    ("options", "rows"),
+    [({"time": "t"}, [0, 2, 3]), ({}, [0, 2, 3]), ({"overlaps": "keep"}, [0, 1, 2, 3])],
+)
+def test_netcdf_series(tmp_path, options, rows):
     jobs = [ocean(0), ocean(1)]
     for day, job in zip((20240229120000, 20240301000000), jobs, strict=True):
         write_netcdf(tmp_path / f"stats.{day}.nc", job)
@@ -136,7 +142,7 @@ def test_netcdf_series(tmp_path, time, rows):
         )
         for name, (axes, values) in jobs[0].items()
     }
-    with reading(tmp_path, series="stats.{}.nc", time=time) as tree:
+    with reading(tmp_path, series="stats.{}.nc", **options) as tree:
         (tmp_path / "copy").write_bytes(tree.read("stats.nc"))
         assert tree.problems() == []
     assert_netcdf_holds(tmp_path / "copy", whole)
@@ -207,14 +213,16 @@ def three_jobs(directory):
     ("damage", "cause"),
     [
         (change("u", counting((3, 7))), "/u has the shape (3, 7), which doesn't fit (3, 6)"),
-        (change("u", counting((3, 6), "f4")), "/u has the type float32"),
+        (change("u", counting((3, 6), "c8")), "/u has the type complex64"),
         (change("u", counting((9, 6))), "/u has 9 rows but /time has 3"),
-        (change("x", counting((6,), start=1)), "the grid /x has other values than in out.0.h5"),
-        (change("x", counting((7,))), "another shape"),
+        (change("x", counting((6,), start=1)), "differs between the files: /x (1.0, 2.0"),
+        (change("x", counting((7,))), "/x (the shape (7,) here, (6,) in out.0.h5)"),
         (change("time", [3.0, 5.0, 4.0]), "/time steps back from 5.0 to 4.0 in row 2"),
         (change("time", [3.0, np.nan, 5.0]), "/time is no number in row 1"),
-        (lambda path: set_attribute(path, "time", "units", "s"), "attribute units of /time"),
-        (lambda path: set_attribute(path, "u", "scale_factor", 2), "attribute scale_factor of /u"),
+        (
+            lambda path: set_attribute(path, "time", "units", "s"),
+            "/time@units ('s' in out.1.h5, missing in",
+        ),
         (lambda path: os.truncate(path, 900), "truncated"),
     ],
 )
@@ -233,27 +241,27 @@ def test_large_grids_are_compared_too(tmp_path):
         with h5py.File(tmp_path / f"out.{number}.h5", "w") as file:
             file.update(time=[number], u=np.zeros((1, 10_000)), x=counting((10_000,), start=number))
     with reading(tmp_path, **SERIES, split="u:0") as tree:
-        assert "the grid /x has other values" in tree.problems()[0]
+        assert "differs between the files: /x." in tree.problems()[0]
 
 
-def without_note(path):
-    with h5py.File(path, "r+") as file:
-        del file["note"]
-
-
-@pytest.mark.parametrize(
-    ("damage", "cause", "times"),
-    [
-        (os.remove, "out.2.h5: warning: /time jumps from 2.0 to 6.0", [0, 1, 2, 6, 7, 8]),
-        (without_note, "/note: out.1.h5 lacks it; it is left out of out.h5", range(9)),
-    ],
-)
-def test_warnings(tmp_path, damage, cause, times):
+def test_gap_in_time_gets_a_warning(tmp_path):
     three_jobs(tmp_path)
-    damage(tmp_path / "out.1.h5")
+    os.remove(tmp_path / "out.1.h5")
     with reading(tmp_path, **SERIES) as tree:
         [warning] = tree.problems()
-        assert cause in warning and tree.array("out.h5.d/time").tolist() == list(times)
+        assert "out.2.h5: warning: /time jumps from 2.0 to 6.0" in warning
+        assert tree.array("out.h5.d/time").tolist() == [0, 1, 2, 6, 7, 8]
+
+
+def test_datasets_that_a_file_lacks_are_missing_there(tmp_path):
+    three_jobs(tmp_path)
+    with h5py.File(tmp_path / "out.1.h5", "r+") as file:
+        del file["note"], file["across"]
+    with reading(tmp_path, **SERIES) as tree, tree.hdf5("out.h5") as merged:
+        assert merged["note"][2:7].tolist() == [b"2.0", b"", b"", b"", b"6.0"]
+        for across in merged["across"], tree.array("out.h5.d/across"):
+            np.testing.assert_array_equal(across[0, 2:7], [200, np.nan, np.nan, np.nan, 600])
+        assert tree.problems() == []
 
 
 def test_write_that_a_killed_job_left_half_done_is_dropped(tmp_path):
@@ -346,13 +354,17 @@ def test_rows_that_a_killed_job_never_filled_are_dropped(tmp_path, kind, fill):
         assert ["has its fill value from row" in line for line in tree.problems()] == [True] * 3
 
 
-def test_jobs_that_each_count_from_zero_get_a_warning(tmp_path):
-    for number in range(3):
-        write_job(tmp_path / f"out.{number}.h5", [0, 1], job=number)
+@pytest.mark.parametrize("times", [[0], [0, 1]])
+def test_jobs_that_each_count_from_zero_need_a_choice(tmp_path, times):
+    for number in range(2):
+        write_job(tmp_path / f"out.{number}.h5", times, job=number)
     with reading(tmp_path, **SERIES) as tree:
-        [warning] = tree.problems()
-        assert "out.2.h5: warning: /time starts over at 0.0; out.h5 has no row of any" in warning
-        assert tree.array("out.h5.d/job").tolist() == [2, 2]
+        [problem] = tree.problems()
+        assert "out.1.h5: /time starts over at 0.0" in problem and "--overlaps keep" in problem
+        assert not tree.exists("out.h5")
+    for choice, jobs in ("keep", [0, 1]), ("name", [1]):
+        with reading(tmp_path, **SERIES, overlaps=choice) as tree:
+            assert tree.array("out.h5.d/job").tolist() == np.repeat(jobs, len(times)).tolist()
 
 
 def test_contiguous_members_are_read_without_asking_hdf5_again(tmp_path, monkeypatch):

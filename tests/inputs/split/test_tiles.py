@@ -33,7 +33,9 @@ def with_land(whole, land):
     whole = {name: (axes, values.copy()) for name, (axes, values) in whole.items()}
     for y, x in (tile_boxes()[number] for number in land):
         for name in ("lon", "ssh", "temp"):
-            whole[name][1][..., slice(*y), slice(*x)] = MISSING if name == "temp" else 0
+            values = whole[name][1]
+            fill = MISSING if name == "temp" else netCDF4.default_fillvals[values.dtype.str[1:]]
+            values[..., slice(*y), slice(*x)] = fill
     return whole
 
 
@@ -45,14 +47,14 @@ def test_nemo(tmp_path, layout):
     whole = ocean() | {"y": ("yx", counting((9, 11), "f4", 7))}
     write_nemo(tmp_path / "restart", whole, **layout)
     whole = with_land(whole, land := layout.get("land", ()))
-    whole["y"][1][whole["lon"][1] == 0] = 0
+    whole["y"][1][whole["lon"][1] > 1e36] = netCDF4.default_fillvals["f4"]
     with reading(tmp_path) as tree:
         assert {"restart.nc", "restart.nc.d", "restart_0001.nc", "restart_0001.nc.d"} <= {
             *tree.names()
         }
         assert_netcdf_holds(copy := saved(tree, "restart.nc", tmp_path), whole)
         np.testing.assert_array_equal(tree.array("restart.nc.d/temp"), whole["temp"][1])
-        assert ("no tile" in tree.json("restart.nc.d/temp.json")["rule"]) == bool(land)
+        assert ("no part has it" in tree.json("restart.nc.d/temp.json")["rule"]) == bool(land)
         assert tree.problems() == []
     with netCDF4.Dataset(copy) as file:
         assert file.__dict__ == {"file_name": "restart.nc", "title": "sea"}
@@ -120,19 +122,15 @@ def test_fault_of_a_tile_is_one_problem(tmp_path, part, damage, cause):
         assert "a.nc is not merged" in problem and "a.nc" not in tree.names()
 
 
-def test_classic_tiles_get_a_line_and_other_numbered_files_none(tmp_path):
-    write_nemo(tmp_path / "old", ocean(), format="NETCDF3_64BIT_OFFSET")
-    write_fms(tmp_path / "mom.nc", ocean(), format="NETCDF3_CLASSIC")
+@pytest.mark.parametrize("format", ["NETCDF4", "NETCDF3_CLASSIC"])
+def test_other_numbered_files_are_no_tiles(tmp_path, format):
     for number in range(2):
-        write_netcdf(tmp_path / f"day_{number:04}.nc", ocean())
-        write_netcdf(tmp_path / f"whole_{number:04}.nc", ocean(), DOMAIN_number_total=1)
-        write_netcdf(tmp_path / f"plain_{number:04}.nc", ocean(), format="NETCDF3_CLASSIC")
+        write_netcdf(tmp_path / f"day_{number:04}.nc", ocean(), format=format)
+        write_netcdf(tmp_path / f"whole_{number:04}.nc", ocean(), (), format, DOMAIN_number_total=1)
+    (tmp_path / "logs").mkdir()
     with reading(tmp_path) as tree:
-        mom, nemo = tree.problems()
-        assert "mom.nc.0000: warning: it is classic netCDF" in mom and "no old.nc" in nemo
         assert not [name for name in tree.names() if name.endswith(".json")]
-    with reading(tmp_path, series="plain_{}.nc", time="t") as tree:
-        assert "plain_0000.nc: it is classic netCDF" in tree.problems()[-1]
+        assert tree.problems() == []
 
 
 def test_real_file_of_the_merged_name_gets_a_second_name(tmp_path):

@@ -1,10 +1,11 @@
 """A whole set as one HDF5 file, as arrays, and as a description."""
 
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
-from math import prod
 from typing import Any
+
+import numpy as np
 
 from vfs.arrays.array import Array
 from vfs.arrays.declared import FilledSkeleton
@@ -12,8 +13,13 @@ from vfs.base.errors import InputError
 from vfs.base.limits import MAX_LINK_HOPS
 from vfs.hdf5 import inventory
 from vfs.hdf5.skeleton import Skeleton
-from vfs.hdf5.transcribe import CopiedBox, ObjectSpec, transcribe
+from vfs.hdf5.transcribe import CopyFrom, Edit, ObjectSpec, transcribe
+from vfs.hdf5.values import to_json
+from vfs.inputs.context import Context
 from vfs.inputs.datasets import dataset_metadata, link_to_group, stored_section, with_sibling_mask
+from vfs.inputs.readers.netcdf3 import header_of
+from vfs.inputs.readers.reader import CLASSIC, netcdf4_attributes, reader_of
+from vfs.inputs.split.dimensions import is_bookkeeping, is_scale
 from vfs.inputs.split.entry import MergedObject
 from vfs.inputs.split.plan import MergePlan
 from vfs.inputs.split.sets import SplitSet
@@ -27,6 +33,8 @@ _LINKS_WITHIN = (inventory.SOFT_LINK, inventory.HARD_LINK)
 
 
 def merged_file(split: SplitSet) -> FilledSkeleton:
+    """Return the bytes of the merged HDF5 file."""
+
     def make() -> FilledSkeleton:
         plan = split.plan()
 
@@ -39,34 +47,50 @@ def merged_file(split: SplitSet) -> FilledSkeleton:
 
 
 def _skeleton(split: SplitSet, plan: MergePlan) -> Skeleton:
-    specs = [
-        ObjectSpec(
-            path,
-            entry.item.kind,
-            entry.template,
-            entry.item.target,
-            entry.edits,
-            # A growing file may by now have more rows than the plan.
-            None if entry.is_copied and entry.template.checkpoints is None else entry.shape,
-            _pieces(entry),
-            entry.is_unlimited,
-        )
-        for path, entry in plan.entries.items()
-    ]
-    home = specs[0].template
+    storage = split.context.storage
     try:
-        return split.context.storage.run(home, transcribe, home, specs)
+        specs = [_object_spec(split.context, plan, entry) for entry in plan.entries.values()]
+        home = next((spec.template for spec in specs if spec.template), None)
+        if home is None:
+            return storage.run_without_file(split.path, transcribe, None, None, specs)
+        return storage.run(home, transcribe, home, specs)
     except InputError as error:
         split.report(error)
         raise
 
 
-def _pieces(entry: MergedObject) -> list[CopiedBox]:
-    spec = entry.item.spec
-    is_mapped = spec and not spec.has_variable_text
-    if entry.item.kind != inventory.DATASET or is_mapped or not prod(entry.shape):
-        return []
-    return list(entry.pieces())
+def _object_spec(context: Context, plan: MergePlan, entry: MergedObject) -> ObjectSpec:
+    item, template = entry.item, entry.template
+    edits = entry.edits
+    if template and item.is_classic:  # HDF5 can't copy from it
+        edits, template = dict.fromkeys(dict(item.attributes), CopyFrom(template)) | edits, None
+    edits = {name: _readable(context, entry.path, name, edit) for name, edit in edits.items()}
+    # A growing file may by now have more rows than the plan.
+    is_as_in_template = entry.is_copied and template and template.checkpoints is None
+    is_dataset, spec = item.kind == inventory.DATASET, item.spec
+    has_addresses = is_dataset and (spec is None or spec.has_variable_text) and all(item.shape)
+    # netCDF's readers fail on a dataset of which only some axes have scales, so none is added.
+    is_attached = all(item.scales) or item.attribute("DIMENSION_LIST")
+    scales = item.scales if is_attached and not is_scale(entry.path, item) else ()
+    return ObjectSpec(
+        entry.path,
+        item.kind,
+        template,
+        item.target,
+        {"REFERENCE_LIST": None, **edits} if is_scale(entry.path, item) else edits,
+        None if is_as_in_template else item.shape,
+        list(entry.boxes()) if has_addresses else [],
+        plan.is_netcdf and item.is_unlimited,
+        spec.dtype if spec and not item.stored_type else None,
+        [[scale for scale in axis if scale in plan.entries] for axis in scales],
+    )
+
+
+def _readable(context: Context, path: str, name: str, edit: Edit) -> Edit:
+    """Replace an order to copy an attribute from a classic file by the attribute's values."""
+    if isinstance(edit, CopyFrom) and reader_of(context.storage, edit.file) is CLASSIC:
+        return netcdf4_attributes(header_of(context.storage, edit.file))[path][name].values()
+    return edit
 
 
 def merged_group(split: SplitSet, path: str = "/") -> Group:
@@ -107,7 +131,7 @@ def _merged_dataset(split: SplitSet, plan: MergePlan, path: str) -> Variable:
     array = entry.array(split.context)
 
     def boundaries() -> FileBoundaries:
-        blocks = entry.placement.tiling.blocks if entry.placement else []
+        blocks = entry.tiling.blocks if entry.tiling else []
         starts = sorted({0, *array.shape[:1], *(b.corner[0] for b in blocks if b.corner)})
         return FileBoundaries(starts, [split.origin] * max(1, len(starts) - 1))
 
@@ -124,7 +148,7 @@ def _merged_dataset(split: SplitSet, plan: MergePlan, path: str) -> Variable:
 
 
 def _resolve(plan: MergePlan, link: str) -> str | None:
-    """The path of the object that a path leads to, past links."""
+    """Return the path of the object that a path leads to, past any links."""
     here, pending, hops = "/", link.split("/")[::-1], 0
     while pending:
         if (name := pending.pop()) in ("", "."):
@@ -142,6 +166,7 @@ def _resolve(plan: MergePlan, link: str) -> str | None:
 
 
 def describe_set(split: SplitSet) -> dict[str, Any]:
+    """Return the content of NAME.json."""
     described = split.summary()
     if not described["whole"]:
         return described | {"parts": [file.name for file in split.files]}
@@ -154,7 +179,7 @@ def describe_set(split: SplitSet) -> dict[str, Any]:
         }
 
     return described | {
-        "parts": [file.name for file in plan.files.values()],
+        "parts": list(plan.files.values()),
         "left_out": split.left_out,
         **plan.facts,
         "datasets": of_kind(inventory.DATASET),
@@ -168,34 +193,49 @@ def _describe_one(split: SplitSet, path: str) -> dict[str, Any]:
 
 
 def _describe(split: SplitSet, plan: MergePlan, paths: Sequence[str]) -> dict[str, dict[str, Any]]:
+    context = split.context
     by_file: dict[InputFile, list[str]] = {}
     for path in paths:
-        by_file.setdefault(plan.entries[path].template, []).append(path)
-    attributes: dict[str, dict[str, Any]] = {}
-    for file, some in by_file.items():
-        job = inventory.attributes_of_each
-        attributes |= split.context.storage.run(file, job, some, split.context.policy)
+        entry = plan.entries[path]
+        lenders = [edit.file for edit in entry.edits.values() if isinstance(edit, CopyFrom)]
+        for source in {entry.template, *lenders}:
+            if source:
+                by_file.setdefault(source, []).append(path)
+    stored = {
+        file: reader_of(context.storage, file).attributes(context, file, some)
+        for file, some in by_file.items()
+    }
     unit = "file" if split.family.is_series else "rank"
-    return {path: _describe_entry(plan.entries[path], attributes[path], unit) for path in paths}
+    return {path: _describe_entry(plan.entries[path], stored, unit) for path in paths}
 
 
-def _describe_entry(entry: MergedObject, attributes: dict[str, Any], unit: str) -> dict[str, Any]:
+def _describe_entry(
+    entry: MergedObject, stored: Mapping[InputFile, Mapping[str, dict[str, Any]]], unit: str
+) -> dict[str, Any]:
+    """Describe one object. `stored` has the attributes of the parts' objects, ready for JSON."""
     described: dict[str, Any] = {}
-    if entry.item.kind == inventory.DATASET:
-        spec = entry.item.spec
-        inner_axes = spec.shape[len(entry.item.shape) :] if spec else ()
-        dtype = type_name(spec) if spec else entry.item.type_name
-        described = {"shape": entry.shape + inner_axes, "dtype": dtype, "rule": entry.rule}
+    item = entry.item
+    if item.kind == inventory.DATASET:
+        shape = item.spec.shape if item.spec else item.shape
+        dtype = type_name(item.spec) if item.spec else item.type_name
+        described = {"shape": shape, "dtype": dtype, "rule": entry.rule}
         if entry.differs is not False:
             described[f"differs_by_{unit}"] = entry.differs or "not compared"
+    attributes = dict(stored[entry.template][entry.path]) if entry.template else {}
+    corrected = []
     for name, edit in entry.edits.items():
         if edit is None:
             attributes.pop(name, None)
+        elif isinstance(edit, CopyFrom):
+            attributes[name] = stored[edit.file][entry.path].get(name)
         else:
-            is_whole = isinstance(edit, str) or isinstance(attributes.get(name), list)
-            attributes[name] = edit if is_whole else edit[0]
-    described["attributes"] = attributes
-    if corrected := [name for name, edit in entry.edits.items() if edit is not None]:
+            is_scalar = isinstance(edit, tuple) and not isinstance(attributes.get(name), list)
+            values = np.array(edit) if isinstance(edit, tuple) else edit
+            attributes[name] = to_json(values[0] if is_scalar else values)
+            corrected.append(name)
+    described["attributes"] = {n: v for n, v in attributes.items() if not is_bookkeeping(item, n)}
+    corrected = [name for name in corrected if name in described["attributes"]]
+    if corrected:
         described["attributes_corrected"] = corrected
     if entry.differing_attributes:
         described[f"attributes_that_differ_by_{unit}"] = entry.differing_attributes

@@ -1,89 +1,148 @@
 """A merge plan says what a merged file holds, and where each value comes from."""
 
 import posixpath
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
-from functools import partial
-from itertools import accumulate
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from vfs.arrays.array import Array, Shape
 from vfs.arrays.blocks import Block, Hole, Overlap, Tiling
 from vfs.base.errors import BadData, InputError
 from vfs.base.limits import MAX_ARRAY_BYTES
-from vfs.base.paths import is_within
 from vfs.hdf5.inventory import DATASET, EXTERNAL_LINK, HARD_LINK, Item, Value
 from vfs.hdf5.transcribe import Edit
-from vfs.inputs.split.entry import FILLER, Cut, InMemory, MergedObject, Placement
-from vfs.inputs.split.parts import Part, Parts, item_in, odd_one_out
+from vfs.inputs.split.arrays import InMemory
+from vfs.inputs.split.conversion import ENCODING, Conversion, conversion_of, with_fill_value
+from vfs.inputs.split.entry import Layout, MergedObject, Placement
+from vfs.inputs.split.parts import Part, Parts, odd_one_out
+from vfs.inputs.split.rules import DROP, action_for
+from vfs.inputs.split.time_units import bounded_times, time_shifts
 from vfs.storage.input_file import InputFile
 
 MAX_OBJECTS = 100_000  # so that a plan fits the default memory budget
-_MAX_OFFSETS = 100_000
+_MAX_OFFSETS = 20_000  # that are remembered; past that, each file's metadata is asked again
+
+
+class Box(NamedTuple):
+    """A box within an array."""
+
+    start: Shape
+    shape: Shape
+
+
+class Piece(NamedTuple):
+    """A box of a part's dataset, and the corner at which the merged dataset has it."""
+
+    part: Part
+    take: Box  # in a stack of snapshots, it has the new first axis too
+    put: Shape
+
+
+def all_of(part: Part, path: str, put: Shape) -> Piece:
+    """Return the piece that is a part's whole dataset."""
+    shape = part.item(path).shape
+    return Piece(part, Box((0,) * len(shape), shape), put)
 
 
 class MergePlan:
-    """Every object of every part, at first each from the first part that has it. A family then
-    says which datasets are joined or placed. Faults in the set are `InputError`.
+    """The objects of a merged file, at first each from the first part that has it.
+
+    A family then says which datasets are joined or placed. Faults in the set are `InputError`.
     """
 
-    def __init__(self, found: Parts, parts: Sequence[Part], template: Part | None = None) -> None:
-        """`template` is a file that is no part, and whose objects come first."""
-        everyone = [template, *parts] if template else parts
-        self.files = {part.number: part.file for part in parts}
+    def __init__(
+        self,
+        found: Parts,
+        parts: Sequence[Part],
+        master: Part | None = None,
+        needed: Collection[str] = (),
+    ) -> None:
+        """`master` is a file that is no part, and whose objects come first.
+
+        What --split drops is left out, unless it is `needed`.
+        """
+        self.files = {part.number: part.name for part in parts}
         self.entries: dict[str, MergedObject] = {}
         self.names_in: dict[str, list[str]] = {}  # each group's, once the plan is finished
         self.facts: dict[str, Any] = {}  # a family's own, for the set's description
-        self._found = found
-        self._parts = parts
-        self._template = template
-        self._sources = {part.number: part.merged or part.file for part in everyone}
+        self.is_netcdf = parts[0].is_netcdf
+        # The rest is needed only until the plan is finished.
+        self.found = found
+        self.parts = parts
+        self.joined: dict[str, int] = {}  # the axis of each dataset that is joined
+        self.settled: set[tuple[str, str]] = set()  # the attributes that may differ, by path
+        # For suggestions: the flags and values that gave each dataset its rule.
+        self.options_of: dict[str, list[tuple[str, str]]] = {}
+        self._master = master
         self._owners: dict[str, Part] = {}
         self._holders: dict[str, list[Part]] = {}
-        self._offsets = 0
-        self._placements: dict[object, Placement] = {}
-        for part in everyone:
-            for path, item in part.items.items():
-                if (owner := self._owners.setdefault(path, part)) is part:
-                    self.entries[path], self._holders[path] = part.entry(path), []
-                first = owner.items[path]
-                if (item.kind, item.target) != (first.kind, first.target):
-                    raise part.fault(
-                        f"{path} is {_kind(item)} here but {_kind(first)} in {owner.file.name}"
-                    )
-                if part is not template:
-                    self._holders[path].append(part)
-            if len(self.entries) > MAX_OBJECTS:
-                raise part.fault(f"with it, the merge is past the limit of {MAX_OBJECTS} objects")
+        self._layouts: dict[Hashable, Layout] = {}
+        self._stored_items: dict[Item, Item] = {}
+        self._bounded_times = bounded_times(parts[0])
+        for part in [master, *parts] if master else parts:
+            self._add_objects_of(part)
+        self._drop_by_rules(needed)
+
+    def _add_objects_of(self, part: Part) -> None:
+        for path, item in part.items.items():
+            owner = self._owners.setdefault(path, part)
+            if owner is part:
+                self.entries[path], self._holders[path] = part.entry(path), []
+            first = owner.items[path]
+            if (item.kind, item.target) != (first.kind, first.target):
+                raise part.fault(f"{path} is {_kind(item)} here but {_kind(first)} in {owner.name}")
+            if part is not self._master:
+                self._holders[path].append(part)
+        if len(self.entries) > MAX_OBJECTS:
+            raise part.fault(f"with it, the merge is past the limit of {MAX_OBJECTS} objects")
+
+    def _drop_by_rules(self, needed: Collection[str]) -> None:
+        """Leave out what --split drops, but keep the groups and dimensions of all that stays."""
+        rules = self.found.rules
+        if not any(rule.action == DROP for rule in rules.splits):
+            return
+        kept = {"/"}
+        for path, entry in self.entries.items():
+            is_placed = any(place.fits(path, entry.item) for place in rules.places)
+            if path in needed or is_placed or action_for(path, entry.item, rules.splits) != DROP:
+                for each in (path, *(scale for axis in entry.item.scales for scale in axis)):
+                    while each not in kept:
+                        kept.add(each)
+                        each = posixpath.dirname(each)
+        self.drop(self.entries.keys() - kept)
 
     @property
     def nbytes(self) -> int:
-        tilings = [each.tiling for each in self._placements.values()]
-        cells = sum(tiling.cells + len(tiling.blocks) for tiling in tilings)
-        computed = (entry.computed for entry in self.entries.values())
-        held = sum(each.nbytes for each in computed if isinstance(each, InMemory))
-        return (
-            held + 1500 * len(self.entries) + 200 * cells + 100 * (len(self.files) + self._offsets)
-        )
+        """The memory that a finished plan takes."""
+        return self._nbytes
 
     def datasets(self, below: str = "/") -> Iterator[tuple[str, Item]]:
+        """Yield each dataset's path, and its item in the first part that has it."""
         for path in list(self.entries):
-            if (item := self._owners[path].items[path]).kind == DATASET and path.startswith(below):
+            item = self._owners[path].items[path] if path in self._owners else None
+            if item and item.kind == DATASET and path.startswith(below):
                 yield path, item
 
     def holders(self, path: str) -> list[Part]:
-        """The parts that have this object."""
-        return self._holders[path]
+        """Return the parts that have this object."""
+        return self._holders.get(path, [])
 
-    def shapes_differ(self, path: str) -> bool:
-        return len({part.items[path].shape for part in self._holders[path]}) > 1
+    def rivals(self, path: str) -> list[Part]:
+        """Return the parts that must agree on an object: none, if a master file has it."""
+        return [] if self._owners.get(path) is self._master else self._holders[path]
+
+    def owner(self, path: str) -> Part:
+        """Return the part that an object is taken from. A new object counts as the first part's."""
+        return self._owners.get(path, self.parts[0])
 
     def join_rows(self, path: str, counter: str, rows_in: Callable[[Part], int]) -> None:
-        """Along the first axis, of which the attribute `counter` tells each part's length."""
-        holders = [part for part in self._parts if rows_in(part) or path in part.items]
+        """Join along the first axis, whose length in each part the attribute `counter` tells."""
+        holders = [part for part in self.parts if rows_in(part) or path in part.items]
         for part in holders:
-            if (shape := item_in(part, path).shape)[:1] != (rows_in(part),):
+            shape = part.item(path).shape
+            if shape[:1] != (rows_in(part),):
                 raise part.fault(f"{path} has the shape {shape}, but {counter} is {rows_in(part)}")
         self.join(path, 0, holders)
 
@@ -94,226 +153,234 @@ class MergePlan:
         among: Sequence[Part] | None = None,
         rows: Mapping[int, int] | None = None,
     ) -> Shape:
-        """End to end along an axis, in the order of the parts, each of which must have it.
+        """Join a dataset end to end along an axis, in the order of the parts. Return its shape.
 
-        `rows` tells, by their numbers, of parts that give only so many of their first rows.
+        `rows` gives, by its number, the room that each part gets. A longer dataset is cut; one that
+        is shorter or absent leaves a hole. Without `rows`, every part must have the dataset.
         """
-        parts = self._parts if among is None else among
-        shapes, cuts = [], {}
+        parts = self.parts if among is None else among
+        pieces, total = [], 0
         for part in parts:
-            shape = stored = item_in(part, path).shape
+            if rows is not None and path not in part.items:
+                total += rows[part.number]
+                continue
+            shape = part.item(path).shape
             if len(shape) <= axis:
                 raise part.fault(f"{path} has the shape {shape}, with no axis {axis} to join along")
-            if rows and rows[part.number] < shape[axis]:
-                shape = (*shape[:axis], rows[part.number], *shape[axis + 1 :])
-                cuts[part.number] = Cut((0,) * len(shape), shape, stored)
-            shapes.append(shape)
-        filled = [(p, s) for p, s in zip(parts, shapes, strict=True) if s[axis]]
-        filled = filled or [(parts[0], shapes[0])]
-        odd, usual = odd_one_out([shape[:axis] + shape[axis + 1 :] for _, shape in filled])
-        other, model = filled[usual]
-        if odd is not None:
-            part, shape = filled[odd]
-            raise part.fault(
-                f"{path} has the shape {shape}, which doesn't fit {model} in {other.file.name}"
-            )
-        *starts, total = accumulate((shape[axis] for _, shape in filled), initial=0)
-        corners = [tuple(n if a == axis else 0 for a in range(len(model))) for n in starts]
-        whole = (*model[:axis], total, *model[axis + 1 :])
-        placed = [(part, corner) for (part, _), corner in zip(filled, corners, strict=True)]
+            room = shape[axis] if rows is None else rows[part.number]
+            origin = (0,) * len(shape)
+            take = Box(origin, _with(shape, axis, min(room, shape[axis])))
+            pieces.append(Piece(part, take, _with(origin, axis, total)))
+            total += room
+        pieces = [piece for piece in pieces if piece.take.shape[axis]] or pieces[:1]
+        whole = _with(self._common_shape(path, pieces, axis), axis, total)
         rule = f"joined along axis {axis}, in the order of the parts"
-        self.place(path, whole, placed, rule, cuts=cuts)
+        self.place(path, whole, pieces, rule, allow_holes=rows is not None)
+        self.joined[path] = axis
         return whole
+
+    def stack(self, path: str) -> None:
+        """Give a dataset a new first axis, with one entry for each part."""
+        pieces = []
+        for row, part in enumerate(self.parts):
+            if path in part.items:
+                origin, shape = all_of(part, path, ()).take
+                pieces.append(Piece(part, Box((0, *origin), (1, *shape)), (row, *origin)))
+        whole = _with(self._common_shape(path, pieces, 0), 0, len(self.parts))
+        self.place(path, whole, pieces, "stacked along a new first axis", allow_holes=True)
+
+    def _common_shape(self, path: str, pieces: Sequence[Piece], axis: int) -> Shape:
+        """Return the shape of pieces that must be alike on all axes but one."""
+        odd, usual = odd_one_out([_with(piece.take.shape, axis, 0) for piece in pieces])
+        if odd is not None:
+            part, other = pieces[odd].part, pieces[usual].part
+            raise part.fault(
+                f"{path} has the shape {part.items[path].shape}, which doesn't fit "
+                f"{other.items[path].shape} in {other.name}"
+            )
+        return pieces[usual].take.shape
+
+    def pad(self, path: str, shape: Shape) -> None:
+        """Lengthen a dataset, as it now is, with missing values."""
+        entry = self.entries[path]
+        alone = self.owner(path)._replace(items={path: entry.item}, merged={path: entry})
+        self.entries[path] = alone.entry(path)
+        layout = self._layout(path, shape, [all_of(alone, path, (0,) * len(shape))], False, True)
+        rule = entry.rule or "from the first part"
+        self._set_blocks(path, layout, [alone], Conversion(), rule)
 
     def place(
         self,
         path: str,
         shape: Shape,
-        corners: Sequence[tuple[Part, Shape]],
+        pieces: Sequence[Piece],
         rule: str,
         *,
-        cuts: Mapping[int, Cut] | None = None,
         later_wins: bool = False,
-        fill: bytes | None = None,
+        allow_holes: bool = False,
     ) -> None:
-        """Each part's dataset, or its cut, at its corner. Only `fill` allows holes."""
-        entry, cuts = self.entries[path], cuts or {}
-        parts = [part for part, _ in corners]
-        blocks = [
-            Block(p.number, corner, (cuts.get(p.number) or item_in(p, path)).shape)
-            for p, corner in corners
-        ]
-        for part, block in zip(parts, blocks, strict=True):
-            ends = list(map(sum, zip(block.corner, block.shape, strict=False)))
-            fits = len(block.corner) == len(block.shape) == len(shape)
-            if not fits or any(end > length for end, length in zip(ends, shape, strict=True)):
-                raise part.fault(
-                    f"{path}: its block of {block.shape} at {block.corner} lies outside {shape}"
-                )
-        if parts:
-            self._take_type(path, parts)
-        if prod(max(length, 1) for length in shape) * entry.item.itemsize > MAX_ARRAY_BYTES:
-            raise InputError(entry.template.path, f"{path}: {shape} is past the limit on size")
-        key = (shape, *blocks, *cuts.items(), later_wins)
-        if key not in self._placements:
+        """Make a dataset of this shape out of pieces. Their packing and units are made alike."""
+        for part, (_, size), put in pieces:
+            fits = len(put) == len(size) == len(shape)
+            if not fits or any(a + n > end for a, n, end in zip(put, size, shape, strict=True)):
+                raise part.fault(f"{path}: its block of {size} at {put} lies outside {shape}")
+            refuse_if_elsewhere(part, path)
+        parts = [piece.part for piece in pieces]
+        owner = self._owners[path]
+        if owner is self._master:
+            conversion_of(path, [owner, *parts], {}, may_change_type=False)
+        elif owner is not parts[0]:  # the owner has no rows, and so its type says nothing
+            self._owners[path], self.entries[path] = parts[0], parts[0].entry(path)
+        conversion = self.conversion(path, parts)
+        key = (shape, later_wins, allow_holes, *((part.number, *box) for part, *box in pieces))
+        if key not in self._layouts:
+            self._layouts[key] = self._layout(path, shape, pieces, later_wins, allow_holes)
+        self._set_blocks(path, self._layouts[key], parts, conversion, rule)
+
+    def conversion(self, path: str, parts: Sequence[Part]) -> Conversion:
+        """Return how these parts' values of a dataset are brought to one type, packing and unit."""
+        times = self._bounded_times.get(path)
+        if times not in self._holders or any(times not in part.items for part in parts):
+            times = path
+        shifts = time_shifts(times, self._holders[times] or parts)
+        return conversion_of(path, parts, shifts, may_change_type=self.found.is_series)
+
+    def _set_blocks(
+        self, path: str, layout: Layout, parts: Sequence[Part], conversion: Conversion, rule: str
+    ) -> None:
+        entry, tiling, fill = self.entries[path], layout.tiling, b""
+        if tiling.has_holes:
             try:
-                tiling = self._tile(path, shape, blocks, later_wins)
-            except Incomplete:
-                if fill is None:
-                    raise
-                tiling = self._tile(path, shape, [_filler(shape), *blocks], later_wins=True)
-            self._placements[key] = Placement(tiling, self._sources, cuts)
-        entry.placement, entry.rule, entry.computed = self._placements[key], rule, None
-        entry.fill, entry.offsets = fill or b"", {}
-        if self._offsets + len(parts) <= _MAX_OFFSETS:
-            settled = (
-                part for part in parts if part.merged is None and part.file.checkpoints is None
-            )
-            entry.offsets = {p.number: at for p in settled if (at := p.items[path].offset)}
-            self._offsets += len(entry.offsets)
+                conversion, fill = with_fill_value(
+                    entry.item, conversion, len(parts), self.is_netcdf
+                )
+            except BadData as cause:
+                remedy = f"--split {path[1:]}:drop leaves it out"
+                raise parts[0].fault(f"{path} has gaps, and {cause}; {remedy}") from None
+        item, spec = entry.item, entry.item.spec
+        if spec:
+            spec = spec._replace(shape=tiling.shape + spec.shape[len(item.shape) :])
+            if conversion.dtype is not None:
+                spec = spec._replace(dtype=conversion.dtype)
+                item = item.of_type(spec)
+        if prod(max(length, 1) for length in tiling.shape) * item.itemsize > MAX_ARRAY_BYTES:
+            raise parts[0].fault(f"{path}: {tiling.shape} is past the limit on size")
+        entry.item = item._replace(shape=tiling.shape, spec=spec, value=Value(), is_elsewhere=False)
+        stored = self._as_stored([part.items[path] for part in parts])
+        entry.values = Placement(layout, stored, conversion.converters, fill)
+        notes = [rule, conversion.note, "missing where no part has it" if tiling.has_holes else ""]
+        entry.rule = "; ".join(filter(None, notes))
+        self.settled.update((path, name) for name in ENCODING)
+        for name, edit in conversion.edits.items():
+            self.set_attribute(path, name, edit)
 
-    def pad(self, path: str, shape: Shape, fill: bytes) -> None:
-        """Lengthen a dataset as it now is."""
-        entry = self.entries[path]
-        blocks = [_filler(shape), Block(0, (0,) * len(shape), entry.shape)]
-        tiling = self._tile(path, shape, blocks, later_wins=True)
-        placement = Placement(tiling, {0: {path: entry}}, {})
-        rule = "; ".join(filter(None, (entry.rule, "records that were never written are filled")))
-        self.entries[path] = replace(entry, placement=placement, fill=fill, rule=rule)
+    def _as_stored(self, items: Sequence[Item]) -> list[Item]:
+        """Return only what reading needs of these items. Equal ones are kept once."""
+        reduced: dict[int, Item] = {}
+        for item in items:
+            if id(item) not in reduced:
+                bare = item._replace(attributes=(), value=Value(), scales=())
+                if len(self._stored_items) >= _MAX_OFFSETS and bare not in self._stored_items:
+                    bare = bare._replace(offset=None)
+                reduced[id(item)] = self._stored_items.setdefault(bare, bare)
+        return [reduced[id(item)] for item in items]
 
-    def compute(self, path: str, values: Array, rule: str) -> None:
-        entry = self.entries[path]
-        entry.computed, entry.rule, entry.placement = values, rule, None
-
-    def check_cover(self, path: str, shape: Shape, blocks: Sequence[Block]) -> None:
-        """These blocks must fill `shape`, and none may overlap another."""
-        self._tile(path, shape, blocks, later_wins=False)
-
-    def require_one_type(self, path: str, parts: Sequence[Part]) -> None:
-        items = [item_in(part, path) for part in parts]
-        odd, usual = odd_one_out([item.stored_type for item in items])
-        if odd is not None:
-            here, there = items[odd].type_name, items[usual].type_name
-            raise parts[odd].fault(
-                f"{path} has the type {here}, unlike {parts[usual].file.name}"
-                + (f", which has {there}" if here != there else "")
-            )
-        for part in parts:
-            _refuse_if_elsewhere(part.file, path, part.items[path])
-
-    def _take_type(self, path: str, parts: Sequence[Part]) -> None:
-        self.require_one_type(path, parts)
-        entry = self.entries[path]
-        if (owner := self._owners[path]) is not self._template and owner is not parts[0]:
-            self._owners[path], new = parts[0], parts[0].entry(path)
-            entry.template, entry.item = new.template, new.item
-            entry.edits = new.edits | entry.edits
-        elif entry.item.stored_type != parts[0].items[path].stored_type:
-            raise parts[0].fault(f"{path} has another type than in {entry.template.name}")
-
-    def _tile(self, path: str, shape: Shape, blocks: Sequence[Block], later_wins: bool) -> Tiling:
+    def _layout(
+        self, path: str, shape: Shape, pieces: Sequence[Piece], later_wins: bool, allow_holes: bool
+    ) -> Layout:
+        blocks = [Block(index, piece.put, piece.take.shape) for index, piece in enumerate(pieces)]
         try:
-            return Tiling(shape, blocks, later_wins=later_wins)
+            tiling = Tiling(shape, blocks, later_wins=later_wins, allow_holes=allow_holes)
         except Overlap as overlap:
-            first, second = self.files[overlap.first.source], self.files[overlap.second.source]
+            first, second = pieces[overlap.first.source].part, pieces[overlap.second.source].part
             cause = f"{path}: its block overlaps that of {first.name} at {overlap.at}"
-            raise InputError(second.path, cause) from None
+            raise Overlapping(second.file.path, cause) from None
         except Hole as hole:
             at = hole.at
-            cause = f"{path}: the blocks leave a hole at {at}"
-            near = min(blocks, key=lambda block: _distance(block, at), default=None)
-            file = self.files[near.source] if near else self._parts[0].file
-            raise Incomplete(file.path, cause + (", next to this part's" if near else "")) from None
+            near = pieces[min(blocks, key=lambda block: _distance(block, at)).source].part
+            cause = f"{path}: the blocks leave a hole at {at}, next to this part's"
+            raise Incomplete(near.file.path, cause) from None
         except BadData as refusal:
-            raise InputError(self._parts[0].file.path, f"{path}: {refusal}") from None
+            raise pieces[0].part.fault(f"{path}: {refusal}") from None
+        return Layout(tiling, [p.part.source for p in pieces], [p.take.start for p in pieces])
+
+    def check_cover(
+        self, path: str, shape: Shape, pieces: Sequence[Piece], *, allow_holes: bool = False
+    ) -> None:
+        """Refuse pieces that overlap, or that leave a hole in `shape`."""
+        self._layout(path, shape, pieces, False, allow_holes)
+
+    def compute(self, path: str, values: Array, rule: str) -> None:
+        """Give a dataset these values, unless it was dropped."""
+        if path in self.entries:
+            entry = self.entries[path]
+            entry.item = entry.item.of_type(values.spec)._replace(value=Value(), is_elsewhere=False)
+            entry.values, entry.rule = values, rule
+
+    def add(self, path: str, values: Array, rule: str) -> str:
+        """Add a dataset that no part has. Return its path, which is another if `path` is taken."""
+        while path in self.entries:
+            path += "_"
+        item = Item(DATASET).of_type(values.spec)
+        self.entries[path] = MergedObject(path, None, item, values, rule)
+        return path
 
     def edit(self, path: str, edits: Mapping[str, Edit]) -> None:
         """Give attributes new values, or leave them out. Those that aren't there stay away."""
-        if entry := self.entries.get(path):
-            entry.edits |= {name: new for name, new in edits.items() if entry.item.attribute(name)}
+        for name, edit in edits.items():
+            self.settled.add((path, name))
+            if path in self.entries and self.entries[path].item.attribute(name):
+                self.set_attribute(path, name, edit)
 
-    def drop(self, path: str) -> None:
-        is_dropped = partial(is_within, directory=path)
+    def set_attribute(self, path: str, name: str, edit: Edit) -> None:
+        """Change, add or remove an attribute, whatever the parts have."""
+        entry = self.entries[path]
+        self.settled.add((path, name))
+        old = entry.item.attribute(name)
+        if isinstance(edit, tuple) and old and (entry.item.is_classic or name in entry.edits):
+            # No HDF5 file has the attribute whose type the numbers should get.
+            edit = np.array(edit, np.promote_types(old.number_type, np.min_scalar_type(max(edit))))
+        if old or edit is not None:
+            entry.set_attribute(name, edit)
+
+    def drop(self, paths: Collection[str]) -> None:
+        """Leave out these objects, and the hard links to them."""
         self.entries = {
-            name: entry
-            for name, entry in self.entries.items()
-            if not is_dropped(name)
-            and not (entry.item.kind == HARD_LINK and is_dropped(entry.item.target[0]))
+            path: entry
+            for path, entry in self.entries.items()
+            if path not in paths
+            and not (entry.item.kind == HARD_LINK and entry.item.target[0] in paths)
         }
 
-    def leave_out(self, path: str, why: str) -> None:
-        self._found.warn(self._owners[path].file.path, f"{path}: {why}", "it is left out of {}")
-        self.drop(path)
-
-    def warn_if_split(self, path: str, why: str) -> None:
-        """For an array that no rule joins. One number for each rank is taken for no array."""
-        entry = self.entries[path]
-        items = [part.items[path] for part in self._holders[path]]
-        if len(items) < 2 or (len(entry.shape) < 2 and {prod(i.shape) for i in items} == {1}):
-            return
-        if len({(item.shape, item.value.digest) for item in items}) > 1:
-            cause = f"{path} differs by rank, but {why}"
-        elif entry.item.value.digest is None:
-            cause = f"{path} may differ by rank (it was not compared), and {why}"
-        else:
-            return
-        self._found.warn(entry.template.path, cause, "{} has only this part's")
-
-    def differing_attributes(self, path: str) -> list[str]:
-        """Those that aren't corrected, and that another part has with other values."""
-        item, edits = self._owners[path].items[path], self.entries[path].edits
-        others = [dict(other.attributes) for other in self._others(path)]
-        return [
-            name
-            for name, value in item.attributes
-            if name not in edits
-            and any(other.get(name, value).digest != value.digest for other in others)
-        ]
-
-    def _others(self, path: str) -> set[Item]:
-        if (owner := self._owners[path]) is self._template:
-            return set()
-        return {part.items[path] for part in self._holders[path]} - {owner.items[path]}
-
     def finish(self) -> None:
-        """Note what differs between the parts, and let go of their inventories."""
+        """Check and describe what is copied, and let go of the parts' inventories."""
+        nbytes = 1500 * len(self.entries) + 150 * len(self.files) + 600 * len(self._stored_items)
         for path, entry in self.entries.items():
             if path != "/":
                 parent, name = posixpath.split(path)
                 self.names_in.setdefault(parent, []).append(name)
-            owner = self._owners[path]
-            item, is_rank = owner.items[path], owner is not self._template
-            entry.differing_attributes = self.differing_attributes(path)
-            if item.kind == EXTERNAL_LINK and owner.merged is None:
-                cause = f"{path} links to {item.target[0]}"
-                self._found.warn(entry.template.path, cause, "in {} it stays a link to that file")
-            if item.kind != DATASET or (entry.rule and entry.shape != item.shape):
-                continue
-            if not (entry.rule and (entry.placement or isinstance(entry.computed, InMemory))):
-                _refuse_if_elsewhere(entry.template, path, item)
-                entry.differs = any(_content(each) != _content(item) for each in self._others(path))
-                is_shared = is_rank and len(self._holders[path]) > 1
-                if is_shared and not entry.differs and item.value.digest is None:
-                    entry.differs = None
-            is_rank = is_rank and not self._found.is_series
-            entry.rule = (
-                entry.rule or f"from {f'rank {owner.number}' if is_rank else owner.file.name}"
-            )
-        del self._parts, self._found, self._template, self._owners, self._holders
+            owner = self.owner(path)
+            if entry.item.kind == EXTERNAL_LINK and owner.merged is None:
+                cause = f"{path} links to {entry.item.target[0]}"
+                self.found.warn(owner.file.path, cause, "in {} it stays a link to that file")
+            if entry.item.kind == DATASET and not entry.rule:
+                refuse_if_elsewhere(owner, path)
+                is_rank = owner is not self._master and not self.found.is_series
+                entry.rule = f"from rank {owner.number}" if is_rank else f"from {owner.name}"
+            if isinstance(entry.values, InMemory):
+                nbytes += entry.values.nbytes
+            elif isinstance(entry.values, Placement):
+                nbytes += 8 * len(entry.values.items) + 200 * len(entry.values.converters)
+        for tiling, _, _ in self._layouts.values():
+            nbytes += 200 * (tiling.cells + 2 * len(tiling.blocks))
+        self._nbytes = nbytes
+        del self.found, self.parts, self.joined, self.settled, self.options_of
+        del self._master, self._owners, self._holders, self._layouts, self._stored_items
 
-    def as_part(self, number: int, path: str) -> Part:
-        """The merged file at `path`, as a member of a series."""
-        items = {}
-        for name, entry in self.entries.items():
-            item = entry.item
-            kept = tuple(
-                each for each in item.attributes if entry.edits.get(each[0], "") is not None
-            )
-            value = item.value if entry.is_copied else Value()
-            items[name] = item._replace(
-                shape=entry.shape, attributes=kept, value=value, is_elsewhere=False
-            )
-        return Part(number, InputFile.unknown(path), items, self.entries)
+    def as_part(self, number: int, name: str, file: InputFile) -> Part:
+        """Return the merged file as a member of a series."""
+        items = {path: entry.item for path, entry in self.entries.items()}
+        return Part(number, name, file, items, self.entries)
 
 
 class Incomplete(InputError):
@@ -322,12 +389,14 @@ class Incomplete(InputError):
     is_damage = True
 
 
-def _filler(shape: Shape) -> Block:
-    return Block(FILLER, (0,) * len(shape), shape)
+class Overlapping(InputError):
+    """Two blocks overlap. Whoever knows the likely cause can add it."""
+
+    is_damage = True
 
 
-def _content(item: Item) -> object:
-    return item.shape, item.stored_type, item.value.digest
+def _with(shape: Shape, axis: int, length: int) -> Shape:
+    return (*shape[:axis], length, *shape[axis + 1 :])
 
 
 def _kind(item: Item) -> str:
@@ -339,6 +408,6 @@ def _distance(block: Block, at: Shape) -> int:
     return sum(max(start - index, index - start - length + 1, 0) for start, length, index in sides)
 
 
-def _refuse_if_elsewhere(file: InputFile, path: str, item: Item) -> None:
-    if item.is_elsewhere:
-        raise InputError(file.path, f"{path} is virtual or stored in another file, as no part's is")
+def refuse_if_elsewhere(part: Part, path: str) -> None:
+    if part.items[path].is_elsewhere:
+        raise part.fault(f"{path} is virtual or stored in another file, as no part's is")

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Sequence
 from vfs.base.errors import InputError, counted
 from vfs.hdf5.inventory import DATASET
 from vfs.inputs.split.family import NUMBER, Family
-from vfs.inputs.split.parts import Part, Parts, item_in, odd_one_out, require_agreement
+from vfs.inputs.split.parts import Part, Parts, odd_one_out, require_agreement
 from vfs.inputs.split.plan import MergePlan
+from vfs.inputs.split.rules import parse_splits
 
 _STEP, _NP = "/scalars/MCMC_STEP", "/scalars/Np"
 _START, _COUNT = "/scalars/startN0", "/scalars/localN0"
@@ -22,40 +23,58 @@ _WHOLE_ON_RANK_0 = "/v_field"
 
 
 def _plan(found: Parts) -> MergePlan:
-    totals = _totals(found[0])
-    parts = _whole_set(found, totals) if totals else found.all()
+    totals, count = _totals(found[0]), found.stated_count()
+    if count is not None:
+        parts = found.first(count)
+    else:
+        parts = _whole_set(found, totals) if totals else found.all()
     for path in (_STEP, _N0, _N1, _NDATA0):
         require_agreement(parts, path)
-    _refuse_if_tail_is_lost(found, parts, totals)
+    if count is None:
+        _refuse_if_tail_is_lost(found, parts, totals)
     _check_claims(parts, filter(_MODEL_FIELD.fullmatch, totals))
     _refuse_if_half_renamed(found, parts)
     plan = MergePlan(found, parts)
-    for path in [path for path in plan.entries if path.startswith("/random_generator/")]:
-        if path not in parts[0].items:  # rank 0's `num_generators` doesn't count it
-            plan.drop(path)
+    # Rank 0's `num_generators` doesn't count the generators that only other ranks have.
+    generators = {path for path in plan.entries if path.startswith("/random_generator/")}
+    plan.drop(generators - parts[0].items.keys())
     for path, item in plan.datasets():
-        if _PARTICLE_LIST.fullmatch(path):
-            _compare_with_np(found, parts, path, plan.join(path, 0)[0])
-        elif _is_slab(path, item.shape):
-            planes = plan.join(path, 0)[0]
-            if planes != totals.get(path, planes):
+        if _PARTICLE_LIST.fullmatch(path) or _is_slab(path, item.shape):
+            rows = plan.join(path, 0)[0]
+            if rows != totals.get(path, rows):
                 raise parts[-1].fault(
-                    f"{path} has {planes} planes up to this part, but should have {totals[path]}"
+                    f"{path} has {rows} planes up to this part, but should have {totals[path]}"
                 )
-            if totals and path not in totals and not _is_accounted_for(parts, path):
-                cause = f"{path} has {planes} planes in all, which fits neither N0 nor Ndata0"
-                consequence = "it is joined in {}, but a missing last part would go unnoticed"
-                found.warn(parts[-1].file.path, cause, consequence)
+            if count is None and _PARTICLE_LIST.fullmatch(path):
+                _compare_with_np(found, parts, path, rows)
+            elif count is None and totals and path not in totals:
+                _check_uncounted_planes(found, parts, path, rows)
         elif path.startswith("/scalars/") and item.spec and item.spec.dtype.kind != "S":
             _require_same_form(parts, path)
-        elif path.count("/") == 1 and plan.shapes_differ(path):
-            plan.leave_out(path, "it differs by rank, and no rule tells how it is split")
-        elif path.count("/") == 1:
-            plan.warn_if_split(path, "no rule tells how it is split")
-    if not totals:
+    if not totals and count is None:
         cause = "no grid size tells how many planes there should be"
         found.warn(parts[0].file.path, cause, "a missing last part of {} would go unnoticed")
     return plan
+
+
+def _lost_tail(found: Parts, parts: list[Part], evidence: str) -> InputError:
+    count = len(parts)
+    remedy = f"if the job had only {count} ranks, give --part-count {count}"
+    return InputError(found.path_of(count), f"part {count} is missing: {evidence}; {remedy}")
+
+
+def _check_uncounted_planes(found: Parts, parts: list[Part], path: str, planes: int) -> None:
+    """Refuse an output field that is short of the box. Warn of any other array of unknown size."""
+    if _is_accounted_for(parts, path):
+        return
+    first = parts[0]
+    if path in _OUTPUT_FIELDS and _N1 in first.items:
+        expected = first.items[path].shape[1] * first.integer(_N0) / max(first.integer(_N1), 1)
+        if planes < expected:
+            raise _lost_tail(found, parts, f"{path} has {planes} of the box's {expected:g} planes")
+    cause = f"{path} has {planes} planes in all, which fits neither N0 nor Ndata0"
+    consequence = "it is joined in {}, but a missing last part would go unnoticed"
+    found.warn(parts[-1].file.path, cause, consequence)
 
 
 def _is_slab(path: str, shape: tuple[int, ...]) -> bool:
@@ -63,7 +82,7 @@ def _is_slab(path: str, shape: tuple[int, ...]) -> bool:
 
 
 def _totals(first: Part) -> dict[str, int]:
-    """The number of planes in each array for which the file tells it."""
+    """Return the number of planes in each array for which the file tells it."""
     if _N0 not in first.items:
         return {}
     slabs = {
@@ -81,7 +100,7 @@ def _totals(first: Part) -> dict[str, int]:
 
 
 def _whole_set(found: Parts, totals: dict[str, int]) -> list[Part]:
-    """The parts up to the last plane, and then those of the same step that were dealt none."""
+    """Return the parts up to the last plane, and then those of that step that were dealt none."""
     parts: list[Part] = []
     left = dict(totals)
     while short := next((path for path in left if left[path] > 0), None):
@@ -107,13 +126,13 @@ def _whole_set(found: Parts, totals: dict[str, int]) -> list[Part]:
 
 
 def _has_run_out(parts: list[Part], path: str) -> bool:
-    """Whether the last part was dealt fewer planes than the first, so that none were left."""
-    is_slab = _is_slab(path, item_in(parts[0], path).shape)
+    """Return whether the last part was dealt fewer planes than the first, so none were left."""
+    is_slab = _is_slab(path, parts[0].item(path).shape)
     return is_slab and _planes_of(parts[-1], path) < _planes_of(parts[0], path)
 
 
 def _is_accounted_for(parts: list[Part], path: str) -> bool:
-    """Whether an array whose total no part states is evidently whole."""
+    """Return whether an array whose total no part states is evidently whole."""
     first, planes = parts[0], sum(_planes_of(part, path) for part in parts)
     if planes in {first.integer(size) for size in (_N0, _NDATA0) if size in first.items}:
         return True
@@ -126,7 +145,10 @@ def _is_accounted_for(parts: list[Part], path: str) -> bool:
 
 
 def _refuse_if_tail_is_lost(found: Parts, parts: list[Part], totals: dict[str, int]) -> None:
-    """A rank with no planes of the grid may still hold particles, or planes of a finer grid."""
+    """Refuse a set that stops before a broken or missing part that may still hold data.
+
+    A rank with no planes of the grid may still hold particles, or planes of a finer grid.
+    """
     later = [number for number in found.found if number >= len(parts)]
     uncounted = [
         path
@@ -149,22 +171,26 @@ def _refuse_if_tail_is_lost(found: Parts, parts: list[Part], totals: dict[str, i
     if tail.number == len(parts):
         require_agreement([*parts, tail], _STEP)
         for path in totals:
-            item_in(tail, path)
+            tail.item(path)
     elif tail.value(_STEP) == parts[0].value(_STEP):
-        cause = f"part {len(parts)} is missing: {tail.file.name} holds more of {held[0]}"
+        cause = f"part {len(parts)} is missing: {tail.name} holds more of {held[0]}"
         raise InputError(found.path_of(len(parts)), cause)
 
 
 def _compare_with_np(found: Parts, parts: list[Part], path: str, rows: int) -> None:
-    """Only a warning: BORG works Np out from its settings, which a model need not follow."""
+    """Refuse fewer particles than Np. More get a warning: BORG works Np out from its settings."""
     value = parts[0].value(_NP)
     if value and value.numbers and abs(value.numbers[0] - rows) >= 1:
         cause = f"{path} has {rows} rows in all parts together, but Np is {value.numbers[0]:.15g}"
+        if rows < value.numbers[0]:
+            raise _lost_tail(found, parts, cause)
         found.warn(parts[0].file.path, cause, "{} may not hold each particle once")
 
 
 def _refuse_if_half_renamed(found: Parts, parts: list[Part]) -> None:
-    """Each rank writes NAME_build, waits for all the others, and renames it. Two saves can have
+    """Refuse a set that is caught between two saves.
+
+    Each rank writes NAME_build, waits for all the others, and renames it. Two saves can have
     the same step, so a finished NAME_build of this step beside a newer part is a sign of a mix.
     """
     builds = {}
@@ -196,16 +222,16 @@ def _require_same_form(parts: list[Part], path: str) -> None:
     if odd is not None:
         raise holders[odd].fault(
             f"{path} has the shape and type {forms[odd]} here but {forms[usual]} in "
-            f"{holders[usual].file.name}"
+            f"{holders[usual].name}"
         )
 
 
 def _planes_of(part: Part, path: str) -> int:
-    return (item_in(part, path).shape or (0,))[0]
+    return (part.item(path).shape or (0,))[0]
 
 
 def _check_claims(parts: Sequence[Part], paths: Iterable[str]) -> None:
-    """These fields' slabs against each part's startN0 and localN0."""
+    """Check these fields' slabs against each part's startN0 and localN0."""
     claims = [(_claim(part, _START), _claim(part, _COUNT)) for part in parts]
     # After SPECIAL_RESUME, every rank writes what rank 0 of the earlier job had.
     if len(set(claims)) == 1 and not claims[0][0]:
@@ -226,8 +252,9 @@ def _check_claims(parts: Sequence[Part], paths: Iterable[str]) -> None:
 
 
 def _refuse_short_slab(parts: Sequence[Part], path: str, total: int) -> None:
-    """For parts with too few planes. Once a rank gets less than a full share, later ranks get
-    none, so a further part would not make up for it.
+    """Name the part that is too short, in a set with too few planes.
+
+    Once a rank gets less than a full share, later ranks get none, so no further part would help.
     """
     counts = [_planes_of(part, path) for part in parts]
     for part, planes in zip(parts[:-1], counts, strict=False):
@@ -242,4 +269,11 @@ def _claim(part: Part, path: str) -> int | None:
     return part.integer(path) if path in part.items else None
 
 
-ARES = Family("ARES", re.compile(rf"(?P<head>.+\.h5)_{NUMBER}"), (("/scalars", ""),), _plan)
+ARES = Family(
+    "ARES",
+    re.compile(rf"(?P<head>.+\.h5)_{NUMBER}"),
+    (("/scalars", ""),),
+    _plan,
+    # As in its own merge script, what lies in a group and is no slab comes from rank 0.
+    parse_splits(["*/*:first", f"{_WHOLE_ON_RANK_0}:first", "*@*:first"]),
+)

@@ -7,6 +7,7 @@ from itertools import zip_longest
 from vfs.inputs.split.family import NUMBER, Family
 from vfs.inputs.split.parts import Part, Parts, require_agreement
 from vfs.inputs.split.plan import MergePlan
+from vfs.inputs.split.rules import parse_splits
 
 HEADER = "/Header"
 _FILES, _HERE, _TOTAL = "NumFilesPerSnapshot", "NumPart_ThisFile", "NumPart_Total"
@@ -21,10 +22,13 @@ _TABLES = {
     "Nids": "/IDs/",
     "Ntrees": "/TreeTable/",
     "Nhalos": "/TreeHalos/",
+    "NumGroups": "/Groups/",  # SWIFT's
 }
+_SETTINGS = parse_splits(["Parameters:first", "Config:first"])
 
 
 def snapshot_parts(found: Parts) -> list[Part]:
+    """Return the parts that the header counts, which must be of one step."""
     parts = found.first(found[0].integer(HEADER, _FILES))
     agreed = ("Time", "Redshift", "BoxSize", "MassTable", _FILES, _TOTAL, _HIGH_WORD)
     require_agreement(parts, HEADER, *agreed)
@@ -37,15 +41,13 @@ def particles_in(part: Part, kind: int) -> int:
 
 
 def plan_snapshot(found: Parts, parts: list[Part], *, may_omit_types: bool = False) -> MergePlan:
-    """With `may_omit_types`, the totals may count a type of particles that was not written."""
+    """Join the particles. With `may_omit_types`, the totals may count an unwritten type."""
     plan = MergePlan(found, parts)
     counts = {part.number: part.integers(HEADER, _HERE) for part in parts}
     sums = tuple(map(sum, zip_longest(*counts.values(), fillvalue=0)))
     for path, _ in plan.datasets():
         if match := _OF_TYPE.match(path):
             plan.join_rows(path, _HERE, partial(particles_in, kind=int(match[1])))
-        elif plan.shapes_differ(path):
-            plan.leave_out(path, "it differs by part, and no rule tells how it is split")
     absent = [kind for kind in range(len(sums)) if f"/PartType{kind}" not in plan.entries]
     _check_totals(parts, sums, absent if may_omit_types else [])
     plan.edit(HEADER, {_HERE: sums, _FILES: (1,)})
@@ -67,30 +69,33 @@ def _check_totals(parts: list[Part], sums: tuple[int, ...], omitted: list[int]) 
 
 
 def _plan_catalogue(found: Parts) -> MergePlan:
-    """Its indices count from the start of the whole catalogue already."""
+    """Join a catalogue's tables. Its indices count from the start of the whole already."""
     parts = found.first(found[0].integer(HEADER, _CATALOGUE_FILES))
-    names = [name for name, _ in parts[0].items[HEADER].attributes]
-    counted = [name.removesuffix("_ThisFile") for name in names if name.endswith("_ThisFile")]
-    totals = [f"{name}_Total" for name in counted]
-    require_agreement(parts, HEADER, "Time", "Redshift", "BoxSize", _CATALOGUE_FILES, *totals)
+    require_agreement(parts, HEADER, "Time", "Redshift", "BoxSize", _CATALOGUE_FILES)
     plan = MergePlan(found, parts)
-    for name, total in zip(counted, totals, strict=True):
-        here = f"{name}_ThisFile"
+    join_tables(plan)
+    plan.edit(HEADER, {_CATALOGUE_FILES: (1,)})
+    return plan
+
+
+def join_tables(plan: MergePlan) -> None:
+    """Join each table that the header counts as X_ThisFile and X_Total, other than particles."""
+    parts = plan.parts
+    for here, _ in parts[0].items[HEADER].attributes:
+        name = here.removesuffix("_ThisFile")
+        if name == here or here == _HERE:
+            continue
+        total = f"{name}_Total"
+        require_agreement(parts, HEADER, total)
         rows_in = partial(Part.integer, path=HEADER, attribute=here)
         rows = sum(map(rows_in, parts))
         paths = [path for path, _ in plan.datasets(_TABLES[name])] if name in _TABLES else []
         for path in paths:
             plan.join_rows(path, here, rows_in)
-        if paths and rows != (expected := parts[0].integer(HEADER, total)):
+        if paths and rows != parts[0].integer(HEADER, total):
+            expected = parts[0].integer(HEADER, total)
             raise parts[0].fault(f"{total} is {expected}, but the parts have {rows} rows")
         plan.edit(HEADER, {here: (rows,)})
-    for path in [path for path, _ in plan.datasets() if plan.entries[path].is_copied]:
-        if plan.shapes_differ(path):
-            plan.leave_out(path, "it differs by part, and no counter tells how it is split")
-        else:
-            plan.warn_if_split(path, "no counter tells how it is split")
-    plan.edit(HEADER, {_CATALOGUE_FILES: (1,)})
-    return plan
 
 
 GADGET = Family(
@@ -98,6 +103,7 @@ GADGET = Family(
     re.compile(rf"(?P<head>.+)\.{NUMBER}(?P<tail>\.(?:hdf5|h5))"),
     ((HEADER, _FILES), (HEADER, _HERE)),
     lambda found: plan_snapshot(found, snapshot_parts(found)),
+    _SETTINGS,
     part_count=(HEADER, _FILES),
 )
 CATALOGUE = Family(
@@ -105,6 +111,7 @@ CATALOGUE = Family(
     GADGET.pattern,
     ((HEADER, _CATALOGUE_FILES), (HEADER, "N*_ThisFile")),
     _plan_catalogue,
+    _SETTINGS,
     lists_parts=True,
     part_count=(HEADER, _CATALOGUE_FILES),
 )

@@ -13,12 +13,14 @@ from vfs.base.errors import InputError
 from vfs.inputs.split.codes.gadget import (
     GADGET,
     HEADER,
+    join_tables,
     particles_in,
     plan_snapshot,
     snapshot_parts,
 )
-from vfs.inputs.split.parts import Part, Parts, item_in, require_agreement
+from vfs.inputs.split.parts import Part, Parts, require_agreement
 from vfs.inputs.split.plan import MergePlan
+from vfs.inputs.split.rules import parse_splits
 
 _OFFSETS = re.compile(r"/Cells/(?:OffsetsInFile|Offsets)/PartType(\d{1,3})")
 _GROUP = re.compile(r"/PartType(\d{1,3})")
@@ -30,6 +32,7 @@ def _plan(found: Parts) -> MergePlan:
         if part.value(HEADER, "ThisFile") and part.integer(HEADER, "ThisFile") != part.number:
             raise part.fault(f"its header says that it is part {part.integer(HEADER, 'ThisFile')}")
     plan = plan_snapshot(found, parts, may_omit_types=True)
+    join_tables(plan)  # a catalogue of haloes has the header of a snapshot
     plan.edit(HEADER, {"ThisFile": (0,)})
     for path in list(plan.entries):
         if match := _GROUP.fullmatch(path):
@@ -43,12 +46,13 @@ def _plan(found: Parts) -> MergePlan:
 def _correct_index(
     found: Parts, plan: MergePlan, parts: list[Part], offsets: str, kind: int
 ) -> None:
+    """Make the cells' offsets for one type of particles count from the start of the merge."""
     files = f"/Cells/Files/PartType{kind}"
     holders = plan.holders(offsets)
     first = holders[0]
     for path in (offsets, files):
         require_agreement(holders, path)
-        item = item_in(first, path)
+        item = first.item(path)
         is_integer = item.spec and item.spec.dtype.kind in "iu"
         if not is_integer or item.shape != first.items[offsets].shape:
             raise first.fault(f"{path} is not a list of integers, one for each cell")
@@ -75,6 +79,17 @@ def _offsets(offsets: Array, files: Array, starts: list[int], fault: tuple[str, 
     return Generated(offsets.shape, offsets.dtype, corrected)
 
 
-SWIFT = GADGET._replace(name="SWIFT", marks=(*GADGET.marks, ("/Cells", "")), plan=_plan)
+# Every part has the whole index. Each rank writes the parameters that it has used, its own host
+# and clock, and lists of names that are padded with whatever was in its memory.
+_OF_ANY_RANK = (
+    *("Cells", "Parameters", "UnusedParameters", "SubgridScheme", "Header/PartTypeNames"),
+    *("Header@System", "Header@Snapshot*[Dd]ate"),
+)
+SWIFT = GADGET._replace(
+    name="SWIFT",
+    marks=(*GADGET.marks, ("/Cells", "")),
+    plan=_plan,
+    rules=parse_splits(f"{name}:first" for name in _OF_ANY_RANK),
+)
 # A snapshot without the index is still known by its header.
 SWIFT_WITHOUT_CELLS = SWIFT._replace(marks=(*GADGET.marks, (HEADER, "ThisFile")))

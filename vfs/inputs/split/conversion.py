@@ -1,0 +1,230 @@
+"""Bringing the parts' values of one dataset to one type, packing and unit of time.
+
+Where the parts agree on all that, the merge has their numbers as they are stored. Where their
+packing or their missing values differ, it has the physical values, as floats with NaN.
+"""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vfs.arrays.array import Array, DType
+from vfs.base.errors import BadData
+from vfs.hdf5.inventory import Item
+from vfs.hdf5.transcribe import Edit
+from vfs.inputs.split.arrays import Converted
+from vfs.inputs.split.entry import Convert
+from vfs.inputs.split.parts import Part, odd_one_out
+from vfs.inputs.split.time_units import Shift
+
+# The attributes that say which physical value a stored number stands for.
+ENCODING = (
+    *("scale_factor", "add_offset", "_Unsigned"),
+    *("_FillValue", "missing_value", "valid_range", "valid_min", "valid_max"),
+)
+NETCDF_FLOAT_FILL = 9.969209968386869e36  # of floats that were never written
+
+
+class Conversion(NamedTuple):
+    """How the parts' values become the merge's. The default leaves them as they are."""
+
+    dtype: DType | None = None  # to which every block is cast
+    converters: Sequence[Convert] = ()  # one for each part, where a cast isn't enough
+    edits: Mapping[str, Edit] = MappingProxyType({})
+    note: str = ""
+
+
+def conversion_of(
+    path: str, parts: Sequence[Part], shifts: Mapping[int, Shift], *, may_change_type: bool
+) -> Conversion:
+    """Return the conversion for a dataset of these parts. `shifts` is from `time_shifts`."""
+    items = [part.items[path] for part in parts]
+    distinct = list({id(item): item for item in items}.values())
+    dtype = None
+    if len(set(map(_type_key, distinct))) > 1:
+        dtype = _common_type(distinct) if may_change_type else None
+        if dtype is None:
+            raise _type_fault(path, parts)
+    if not all(map(is_number, distinct)):
+        return Conversion(dtype)
+
+    encodings = set(map(_encoding_key, distinct))
+    is_encoded = encodings != {()}
+    has_one_width = len({_dtype_of(item).str[1:] for item in distinct}) == 1
+    edits: dict[str, Edit] = {}
+    own_shifts = [shifts.get(part.number) for part in parts]
+    if own_shifts[0]:
+        edits = {"units": own_shifts[0].units, "calendar": own_shifts[0].calendar or None}
+    moves = [shift for shift in own_shifts if shift and not shift.changes_nothing]
+    if not moves and len(encodings) == 1 and (has_one_width or not is_encoded):
+        return Conversion(dtype, edits=edits, note="" if has_one_width else f"cast to {dtype}")
+
+    are_integers = all(_dtype_of(item).kind in "iu" for item in distinct)
+    if moves and are_integers and not is_encoded and all(move.keeps_integers for move in moves):
+        dtype = np.dtype(np.int64)
+    elif moves:
+        dtype = np.dtype(np.float64)
+    else:
+        dtype = np.result_type(*map(_physical_type, distinct))
+    if is_encoded:
+        edits |= dict.fromkeys(ENCODING) | {"_FillValue": np.array([np.nan], dtype)}
+    converters = [
+        partial(_convert, _physical_decoder(item), shift, dtype)
+        for item, shift in zip(items, own_shifts, strict=True)
+    ]
+    note = (
+        "in the first file's units of time"
+        if moves
+        else "unpacked, since the parts' encodings differ"
+    )
+    return Conversion(dtype, converters, edits, note)
+
+
+def is_number(item: Item) -> bool:
+    """Return whether each element of a dataset is one integer or float, as numpy stores it."""
+    spec = item.spec
+    if spec is None or spec.shape != item.shape:
+        return False
+    return spec.dtype.kind in "iuf" and spec.dtype.itemsize == item.itemsize
+
+
+def _dtype_of(item: Item) -> DType:
+    assert item.spec
+    return item.spec.dtype
+
+
+def _type_key(item: Item) -> object:
+    return item.stored_type, item.spec and item.spec.dtype
+
+
+def _encoding_key(item: Item) -> tuple[tuple[str, str], ...]:
+    """Return what is equal for equal encodings. As text, NaN equals NaN."""
+    found = [(name, repr(v.numbers or v.text)) for name, v in item.attributes if name in ENCODING]
+    return tuple(sorted(found))
+
+
+def _common_type(items: Sequence[Item]) -> DType | None:
+    """Return a type that holds the values of all these datasets, if there is one."""
+    specs = [item.spec for item in items if item.spec and item.spec.shape == item.shape]
+    if len(specs) < len(items) or any(spec.has_variable_text for spec in specs):
+        return None
+    kinds = {spec.dtype.kind for spec in specs}
+    if not (kinds <= set("iuf") or kinds in ({"S"}, {"c"})):
+        return None
+    common: DType = np.result_type(*(spec.dtype for spec in specs))
+    loses_integers = common.kind == "f" and "f" not in kinds
+    return None if loses_integers else common
+
+
+def _type_fault(path: str, parts: Sequence[Part]) -> Exception:
+    items = [part.items[path] for part in parts]
+    odd, usual = odd_one_out(list(map(_type_key, items)))
+    assert odd is not None
+    here, there = items[odd].type_name, items[usual].type_name
+    cause = f"{path} has the type {here}, unlike {parts[usual].name}"
+    return parts[odd].fault(cause if here == there else f"{cause}, which has {there}")
+
+
+def _convert(decode: Convert, shift: Shift | None, dtype: DType, stored: Array) -> Array:
+    values = decode(stored)
+    if shift is None or shift.changes_nothing:
+        return values
+    return Converted(values, dtype, partial(_shifted, shift, dtype))
+
+
+def _shifted(shift: Shift, dtype: DType, times: NDArray[Any]) -> NDArray[Any]:
+    times = times.astype(dtype)
+    if dtype.kind == "i":
+        return np.asarray(times * int(shift.factor) + int(shift.offset))
+    # With one division, so that a time on the hour comes out as the nearest float.
+    factor, offset = shift.factor, shift.offset
+    above = times * float(factor.numerator * offset.denominator)
+    above += float(offset.numerator * factor.denominator)
+    return np.asarray(above / float(factor.denominator * offset.denominator))
+
+
+def _numbers(item: Item, name: str) -> NDArray[Any]:
+    value = item.attribute(name)
+    return np.array(value.numbers, value.number_type) if value and value.numbers else np.zeros(0)
+
+
+def _physical_type(item: Item) -> DType:
+    packing = [_numbers(item, name) for name in ENCODING[:2]]
+    return np.result_type(np.float32, _dtype_of(item), *(each for each in packing if each.size))
+
+
+def _physical_decoder(item: Item) -> Convert:
+    if not _encoding_key(item):
+        return lambda stored: stored
+    dtype = _physical_type(item)
+
+    def decode(raw: NDArray[Any]) -> NDArray[Any]:
+        is_missing = np.isin(raw, [*_numbers(item, "_FillValue"), *_numbers(item, "missing_value")])
+        for low in [*_numbers(item, "valid_range")[:1], *_numbers(item, "valid_min")]:
+            is_missing |= raw < low
+        for high in [*_numbers(item, "valid_range")[1:], *_numbers(item, "valid_max")]:
+            is_missing |= raw > high
+        if item.text("_Unsigned") == "true":
+            raw = raw.view(raw.dtype.str.replace("i", "u"))
+        values = raw.astype(dtype)
+        for scale in _numbers(item, "scale_factor"):
+            values *= scale
+        for offset in _numbers(item, "add_offset"):
+            values += offset
+        return np.where(is_missing, np.nan, values)
+
+    return lambda stored: Converted(stored, dtype, decode)
+
+
+def with_fill_value(
+    item: Item, conversion: Conversion, blocks: int, is_netcdf: bool
+) -> tuple[Conversion, bytes]:
+    """Return the conversion for a dataset with holes, and the bytes of a cell in a hole.
+
+    The value is declared as `_FillValue`. Raises `BadData` if the type has no value to spare.
+    """
+    if item.spec is None or (item.spec.dtype.kind not in "Sc" and not is_number(item)):
+        raise BadData("its type has no value that means missing")
+    dtype = item.spec.dtype if conversion.dtype is None else conversion.dtype
+    if dtype.kind == "S":
+        return conversion, b""
+    if dtype.kind == "c":
+        return conversion, np.array(complex(np.nan, np.nan), dtype).tobytes()
+    fill = None if conversion.converters else _declared_fill(item, dtype)
+    edits = dict(conversion.edits)
+    # Any value of a short integer may be data. netCDF reserves one in all types but bytes.
+    if fill is None and dtype.kind in "iu" and dtype.itemsize <= (1 if is_netcdf else 2):
+        if _encoding_key(item):
+            dtype, edits = _physical_type(item), edits | dict.fromkeys(ENCODING)
+            conversion = conversion._replace(converters=[_physical_decoder(item)] * blocks)
+        else:
+            dtype = np.dtype(f"i{2 * dtype.itemsize}")
+        conversion = conversion._replace(dtype=dtype, note=f"widened to {dtype}")
+    if fill is None:
+        fill = _default_fill(dtype, is_netcdf and not conversion.converters)
+    edits["_FillValue"] = np.array([fill], dtype.newbyteorder("="))
+    return conversion._replace(edits=edits), np.array(fill, dtype).tobytes()
+
+
+def _declared_fill(item: Item, dtype: DType) -> Any:
+    """Return the first value that the attributes call missing and that the type can hold."""
+    for name in ("_FillValue", "missing_value"):
+        value = item.attribute(name)
+        for number in (value and value.numbers) or ():
+            if dtype.kind == "f":
+                return number
+            if number % 1 == 0 and np.iinfo(dtype).min <= number <= np.iinfo(dtype).max:
+                return int(number)
+    return None
+
+
+def _default_fill(dtype: DType, is_netcdf: bool) -> float:
+    """Return netCDF's value for what was never written, or NaN for a float of another format."""
+    if dtype.kind == "f":
+        return NETCDF_FLOAT_FILL if is_netcdf else np.nan
+    limits, margin = np.iinfo(dtype), 1 if dtype.itemsize == 8 else 0
+    return int(limits.max) - margin if dtype.kind == "u" else int(limits.min) + 1 + margin
