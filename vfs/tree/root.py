@@ -44,18 +44,18 @@ def _readme_lines(folder: FolderIndex) -> Iterator[str]:
     for found in folder.found:
         yield from found.readme_lines()
     yield from _hdf5_lines(folder)
-    yield "problems.txt names the damage met so far. What can't be read right is an I/O error."
-    yield ".as/npy/ is this tree listed as .npy files; other formats work likewise."
+    yield "If a file gives an I/O error, problems.txt says why."
+    yield ".as/npy/ lists this tree as .npy files, .as/tif/ as TIFF files, and so on."
 
 
 def _hdf5_lines(folder: FolderIndex) -> Iterator[str]:
     lines = [line for found in folder.found for line in found.container_lines()]
     if lines:
         yield from lines
-        yield "A dataset also opens as .npy .raw .unf .txt .tif .csv .tsv .json, and as .frames/."
+        yield "Any dataset opens as .npy, .raw, .unf, .txt, .tif, .csv, .tsv, .json or .frames/."
         yield ""
     if folder.listed:
-        yield "Other files and subdirectories are as in the input; those inside are shown likewise."
+        yield "Other files are passed on unchanged, and subdirectories are shown in the same way."
 
 
 def _problems_file(context: Context, origin: Origin) -> File:

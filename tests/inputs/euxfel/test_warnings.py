@@ -86,7 +86,7 @@ def test_options_for_runs_where_there_is_none(see, tmp_path, option):
 def test_the_readme_above_runs_needs_only_the_listing(see, proposal, monkeypatch):
     jobs = record_jobs(monkeypatch)
     of_proposal, of_runs = (see(top).read("README.txt") for top in (proposal, proposal / "raw"))
-    assert b"from raw if it is there, else from proc" in of_proposal
+    assert b"from raw if it is there, and otherwise from proc" in of_proposal
     assert b"r0007" not in of_proposal
     assert b"r0007/README.txt" in of_runs
     assert jobs == []

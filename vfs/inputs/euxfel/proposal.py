@@ -33,7 +33,7 @@ def find_proposal(site: Site, earlier: Sequence[Found]) -> Found:
 
 
 def _readme_lines(site: Site) -> Iterator[str]:
-    """Yield what this directory's listing tells. Its reader may have no right to those below."""
+    """Describe the runs by their names alone, as the reader may not be allowed to enter them."""
     entries = site.entries
     runs = sorted(
         name for name in entries if is_named_as_run(name) and _is_directory(entries[name])
@@ -45,11 +45,11 @@ def _readme_lines(site: Site) -> Iterator[str]:
     if classes:
         where = " or ".join(f"{name}/" for name in classes)
         yield f"As in a European XFEL proposal, each run rNNNN in {where} is also listed here."
-        yield "  rNNNN/ has each source from raw if it is there, else from proc."
+        yield "  rNNNN/ takes each source from raw if it is there, and otherwise from proc."
         yield from (f"  {name}/rNNNN/ has {name} alone." for name in classes)
     if runs or classes:
         run = runs[0] if runs else "rNNNN"
-        yield "A run is indexed when it is first entered. In each:"
+        yield "Entering a run for the first time takes a moment. Each run has these files:"
         yield f"  {run}/README.txt             its sources, with paths to try"
         yield f"  {run}/SOURCE/KEY/TRAIN.npy   one train; also .txt, .raw, .unf, .tif or .edf"
         yield f"  {run}/SOURCE/KEY.npy         all trains of a key; .csv for a table"

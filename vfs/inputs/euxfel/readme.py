@@ -1,4 +1,4 @@
-"""A run's part of README.txt: a screenful, for which only a few files are opened."""
+"""The part of README.txt that describes a run. It fits a screen, and opens only a few files."""
 
 import re
 import shlex
@@ -20,23 +20,25 @@ _SOURCES_TRIED = 6  # of each kind
 _KEYS_TRIED = 20
 _FILES_TRIED = 4  # of each source: `ls -l` of a run needs this text's size
 _LIKELY_IMAGES = re.compile(r":xtdf|CAM|/DET/|/CORR/")
-_STEPS_TITLE = "The mean image, and a region's sum in each (also @std, @max, @flat, @masked):"
+_WHOLE_TITLE = "All trains of a key (KEY.json gives its type, shape and units):"
+_STEPS_TITLE = "The mean of all images, and the sum of one corner of each (also try @std, @max):"
 _MOST_COLUMNS = 1000  # for a table to be the better example
 _REGION_SIDE = 20
 
 
 def readme_section(run: Run) -> Section:
-    """Return the README.txt of a run below the top."""
+    """Return the README.txt of a run that is a subdirectory of the input."""
 
     def lines() -> Iterator[str]:
         yield from heading_lines(run.directory)
         yield from readme_lines(run)
-        yield "Those, and problems.txt, are at the top of the mount."
+        yield "You will find .as/ and problems.txt at the top of the mount."
 
     return section_of({"README.txt": lambda: Text(run.origin, lines)})
 
 
 def readme_lines(run: Run) -> Iterator[str]:
+    """Yield a summary of the run, and paths to try in it."""
     ids = run.trains.ids
     span = f" ({ids[0]} to {ids[-1]})" if len(ids) else ""
     yield (
@@ -50,50 +52,56 @@ def readme_lines(run: Run) -> Iterator[str]:
     if len(run.sources) > _SOURCES_NAMED:
         yield f"  and {len(run.sources) - _SOURCES_NAMED} more, which run.json names"
     yield ""
-    yield "A path is SOURCE/KEY/TRAIN.EXT, with .txt, .npy, .raw, .unf, .tif or .edf for EXT."
-    yield "These open whether or not they are listed."
+    yield "A path is SOURCE/KEY/TRAIN.EXT, where EXT is txt, npy, raw, unf, tif or edf."
+    yield "The following paths all open, even those that ls doesn't show."
     sections: dict[str, list[str]] = {}
     for key in filter(None, (_example(run, CONTROL), _example(run, INSTRUMENT))):
         try:
             for title, path in _paths(run, key):
                 sections.setdefault(title, []).append(path)
         except InputError:
-            continue  # problems.txt tells of it
+            continue  # problems.txt reports it
     for title, paths in sections.items():
         yield title
         yield from (f"  {one_line(shlex.quote(path))}" for path in paths)
     yield ""
-    yield "run.json has the metadata and the files; trains.csv each train's time."
+    yield "run.json has the run's metadata and files, and trains.csv has the time of each train."
     if run.once(auxiliary_run):
         yield "auxiliary/ has the REDUCTION and ERRATA sources, which describe the recording."
-    yield ".as/whole/, .as/frames/ and .as/by-train/ list the other views."
+    yield "To list whole keys, images or trains, look in .as/whole/, .as/frames/ or .as/by-train/."
 
 
 def _paths(run: Run, key: Variable) -> Iterator[tuple[str, str]]:
-    """Yield paths to try, each with its title."""
+    """Yield example paths of a key, each with the title that it stands under."""
     path, dtype, entry = f"{source_path(key.source)}/{key.name}", key.spec.dtype, key.image_axes
     is_text = dtype.kind == "S"
-    is_image = len(_long_axes(key)) > 1 and not is_text
-    is_plain = dtype.kind in "biu" or dtype.char in "fd"
-    ending = ".npy" if not (is_plain or is_text) else ".tif" if is_image else ".txt"
-    yield "One train:", f"{path}/{key.train_index.ids.item(0)}{ending}"
-    key.array()  # the rest needs trains that can be joined
-    is_table = (is_plain or is_text) and 0 < prod(entry) <= _MOST_COLUMNS
-    whole = path + (".csv" if is_table else ".npy")
-    yield "All trains of a key (.json in place of the extension describes it):", whole
+    is_number = dtype.kind in "biu" or dtype.char in "fd"
+    is_image = is_number and len(_long_axes(key)) > 1
+    extension = ".tif" if is_image else ".txt" if is_number or is_text else ".npy"
+    yield "One train:", f"{path}/{key.train_index.ids.item(0)}{extension}"
+
+    key.array()  # raises if the trains can't be joined, which the other examples need
+    is_table = (is_number or is_text) and 0 < prod(entry) <= _MOST_COLUMNS
+    yield _WHOLE_TITLE, path + (".csv" if is_table else ".npy")
     if CONTROL in run.sources[key.source].sections:
-        yield "A source as a table:", f"{source_path(key.source)}.csv"
-    if not (is_image and is_plain) or 0 in entry:
+        yield "All keys of a source, as a table:", f"{source_path(key.source)}.csv"
+    if not is_image or 0 in entry:
         return
-    yield "One image a file:", f"{path}.frames/00000001.tif"
-    # The first axis of a raw AGIPD's entry holds the signal and the gain level, which don't add up.
-    module = module_of(key.source)
-    has_gain = module and module[0].family is XTDF and len(entry) == 3 and entry[0] == 2
-    corner = [f"0:{min(length, _REGION_SIDE)}" for length in entry]
-    if has_gain:
-        corner[0] = "0"
-    yield _STEPS_TITLE, f"{path}@:,0@mean.tif" if has_gain else f"{path}@mean.tif"
-    yield _STEPS_TITLE, f"{path}@:,{','.join(corner)}@total.csv"
+
+    images, frames_title = path, "One image a file:"
+    region = [f"0:{min(length, _REGION_SIDE)}" for length in entry]
+    if _has_gain_levels(key):
+        images, region[0] = f"{path}@:,0", "0"
+        frames_title = "One image a file (@:,0 takes the signal, and @:,1 the gain level):"
+    yield frames_title, f"{images}.frames/00000001.tif"
+    yield _STEPS_TITLE, f"{images}@mean.tif"
+    yield _STEPS_TITLE, f"{path}@:,{','.join(region)}@total.csv"
+
+
+def _has_gain_levels(key: Variable) -> bool:
+    """Return whether each entry is two images, the signal and the gain level, as in a raw AGIPD."""
+    module, entry = module_of(key.source), key.image_axes
+    return module is not None and module[0].family is XTDF and len(entry) == 3 and entry[0] == 2
 
 
 def _long_axes(key: Variable) -> list[int]:
@@ -115,6 +123,7 @@ def _example(run: Run, section: str) -> Variable | None:
 
 
 def _best_key(run: Run, name: str) -> Variable | None:
+    """Return the key of a source that makes the best example, or None if none can be read."""
     try:
         if len(files := run.sources[name].files) > _FILES_TRIED:
             run = Run(run.context, run.directory, files[:_FILES_TRIED], run.selection)
