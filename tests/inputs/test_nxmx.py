@@ -96,6 +96,14 @@ def test_the_usual_geometry_needs_no_tables(cbfs):
     assert "# 2024-05-06T07:08:09.130" in images[3].header["_array_data.header_contents"]
 
 
+def test_a_translation_is_its_value_times_its_whole_vector(cbfs):
+    offset = step(
+        "translation", 1.0, "m", (3e-4, 1.5e-4, 0), f"/entry/{DETECTOR}/transformations/z"
+    )
+    images = cbfs(nxmx_fields(4) | {f"{DETECTOR}/module/module_offset": offset})
+    assert stated(images, "Beam_xy", "Detector_distance")[0] == ((4, 2), 0.1205)
+
+
 def test_older_masters_axes_are_known_by_name(cbfs):
     fields = older_fields(4) | {
         f"{GONIOMETER}/omega": np.full(4, -90.0),

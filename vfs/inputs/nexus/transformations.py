@@ -72,10 +72,15 @@ def vector_of(step: Node, attribute: str = "vector") -> Floats | None:
     return vector
 
 
-def direction_of(step: Node) -> Floats:
+def _needed_vector(step: Node) -> Floats:
     vector = vector_of(step)
     if vector is None:
         raise step.fault("it has no vector")
+    return vector
+
+
+def direction_of(step: Node) -> Floats:
+    vector = _needed_vector(step)
     return vector / np.linalg.norm(vector)
 
 
@@ -116,7 +121,8 @@ def _matrices(step: Node) -> Floats:
         cross, turns = np.cross(np.eye(3), direction), np.radians(values)[:, None, None]
         matrices[:, :3, :3] += np.sin(turns) * cross + (1 - np.cos(turns)) * (cross @ cross)
     elif step.label("units") or not direction[:2].any():
-        matrices[:, :3, 3] += values[:, None] * direction
+        # The vector's length counts too: nexgen writes a whole offset there, with a value of 1 m.
+        matrices[:, :3, 3] += values[:, None] * _needed_vector(step)
     else:  # only the distance along the beam tells its units by its size
         raise step.fault("it has no units")
     return matrices
