@@ -26,7 +26,7 @@ from vfs.inputs import waiting
 from vfs.tree.snapshot import LiveTree
 
 SUM = f"{LIVE.name}/data.sum"
-MANUAL = Path(__file__).parents[2] / "docs/live.md"
+MANUAL = Path(__file__).parents[2] / "docs/mounts.md"
 STILL, MOVING = 20, 0
 
 
