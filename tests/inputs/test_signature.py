@@ -9,12 +9,11 @@ HDF4 = b"\x0e\x03\x13\x01" + bytes(2000)
     [
         ("old.nxs", HDF4, "HDF4, not HDF5", True),
         ("old.h5", HDF4, "HDF4, not HDF5", True),
-        ("old.cxi", b"CDF\x01" + bytes(50), "classic netCDF, not HDF5", True),
         ("old.nxs", b"<?xml version='1.0'?><NXroot/>", "XML, not HDF5", True),
         ("old.nxs", bytes(2000), "not an HDF5 file", False),
         ("old.he5", b"", "not an HDF5 file", False),
     ],
-    ids=range(6),
+    ids=range(5),
 )
 def test_another_format_under_an_hdf5_name(see, tmp_path, name, content, said, is_warning):
     (tmp_path / name).write_bytes(content)

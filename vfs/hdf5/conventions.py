@@ -26,7 +26,8 @@ PACKING_ATTRIBUTES = (
 )
 
 _OTHER_ATTRIBUTES = ("MATLAB_class", "MATLAB_empty", "IMAGE_SUBCLASS", "INTERLACE_MODE")
-_WANTED = {name.encode() for name in (*PACKING_ATTRIBUTES, *_OTHER_ATTRIBUTES)}
+MEANINGFUL = frozenset((*PACKING_ATTRIBUTES, *_OTHER_ATTRIBUTES))
+_WANTED = {name.encode() for name in MEANINGFUL}
 _NETCDF_MARKS = {b"_Netcdf4Dimid", b"_Netcdf4Coordinates"}
 _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
 _MOST_VALUES = 256
@@ -131,5 +132,10 @@ def read_dimensions(file: H5, path: str, policy: LinkPolicy) -> list[Dimension]:
 
 
 def _dimension_of(scale: H5, path: str) -> Dimension:
-    is_bare = str(to_json(scale.attrs.get("NAME", ""))).startswith(_BARE_DIMENSION)
-    return Dimension(posixpath.basename(path), None if is_bare else path)
+    return Dimension(posixpath.basename(path), None if is_bare_dimension(scale.id) else path)
+
+
+def is_bare_dimension(dataset: H5) -> bool:
+    """Return whether a low-level dataset only stands for a netCDF dimension, and has no values."""
+    name = _attribute(dataset, "NAME") if h5py.h5a.exists(dataset, b"NAME") else ""
+    return isinstance(name, str) and name.startswith(_BARE_DIMENSION)

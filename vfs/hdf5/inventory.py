@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from vfs.base.errors import BadData
 from vfs.base.limits import MAX_NESTING
 from vfs.base.spec import ArraySpec
+from vfs.hdf5.conventions import describe_object
 from vfs.hdf5.filters import check_chunk_sizes
 from vfs.hdf5.links import LinkPolicy
 from vfs.hdf5.skeleton import BARE_DIMENSION, MAX_SKELETON_BYTES, SCALE_LISTS
@@ -28,7 +29,7 @@ from vfs.hdf5.types import (
     room_for,
     spec_of,
 )
-from vfs.hdf5.values import Shape, load_filters, read_attributes
+from vfs.hdf5.values import Shape, load_filters
 from vfs.hdf5.walk import DAMAGE, member_names
 from vfs.storage.h5jobs import H5, damage_cause, h5py, note_other_file, reraise_unless_damage
 from vfs.storage.index_codec import decode, encode
@@ -324,7 +325,5 @@ def _has(file: H5, path: str, attribute: str) -> bool:
     return not attribute or any(fnmatchcase(decoded(n), attribute) for n in attribute_names(found))
 
 
-def attributes_of_each(
-    file: H5, paths: Sequence[str], policy: LinkPolicy
-) -> dict[str, dict[str, Any]]:
-    return {path: read_attributes(file, path, policy) for path in paths}
+def describe_each(file: H5, paths: Sequence[str], policy: LinkPolicy) -> dict[str, dict[str, Any]]:
+    return {path: describe_object(file, path, policy) for path in paths}

@@ -287,7 +287,7 @@ def _interim_name(spec: ObjectSpec) -> bytes:
 def _creation_like(kind: H5, original: H5) -> H5:
     """Return creation properties that keep the order of what `original`, or netCDF, keeps."""
     if original is None:
-        is_dataset = kind == h5py.h5p.DATASET_CREATE
+        is_dataset = kind is h5py.h5p.DATASET_CREATE
         return creation_list(kind, attribute_order=True, link_order=not is_dataset)
     attributes = (h5py.h5a.open(original, name) for name in attribute_names(original))
     sizes = (h5py.h5a.get_info(attribute).data_size for attribute in attributes)

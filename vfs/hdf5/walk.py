@@ -8,7 +8,7 @@ from typing import NamedTuple
 from vfs.base.errors import BadData
 from vfs.base.limits import MAX_NESTING, MAX_OBJECTS_PER_WALK
 from vfs.base.spec import ArraySpec
-from vfs.hdf5.conventions import Conventions, is_netcdf_file, read_conventions
+from vfs.hdf5.conventions import Conventions, is_bare_dimension, is_netcdf_file, read_conventions
 from vfs.hdf5.links import LinkPolicy, look_behind, open_object
 from vfs.hdf5.types import decoded, encoded, spec_of
 from vfs.storage.h5jobs import H5, damage_cause, h5py, reraise_unless_damage
@@ -139,7 +139,7 @@ def _member(
     if isinstance(found, h5py.h5g.GroupID):
         same_as = above.get(_identity(found)) or (target and posixpath.normpath(target))
         return Member(is_group=True, same_as=same_as, linked=linked)
-    if not isinstance(found, h5py.h5d.DatasetID):
+    if not isinstance(found, h5py.h5d.DatasetID) or is_bare_dimension(found):
         return Member()
     try:
         spec = spec_of(found)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from vfs.base.names import SECOND_NAME, safe_name
+from vfs.hdf5.conventions import Dimension
 from vfs.model.group import Group, Link, Member, Section
 from vfs.model.variable import Axes, Description, Metadata, Variable, entry_coordinates
 from vfs.steps.masked import check_mask
@@ -69,6 +70,30 @@ def _text(value: Any) -> str | None:
     if isinstance(value, list) and len(value) == 1:
         value = value[0]
     return value if isinstance(value, str) else None
+
+
+def axes_by_scales(
+    top: Callable[[], Group],
+    dimensions_of: Callable[[str], Sequence[Dimension]],
+    path: str,
+    variable: Variable,
+) -> Axes:
+    """Return a dataset's axes. Its coordinates are its scales and what `coordinates` names."""
+
+    def names_of(path: str) -> list[str | None]:
+        return [dimension.name for dimension in dimensions_of(path)]
+
+    def coordinate(path: str) -> Variable | None:
+        # It gets no coordinates of its own, which could lead in a circle.
+        found = variable_at(top(), path)
+        return found and found.with_axes(Axes(dataset_axes(found, names_of(path), {}).dims, {}))
+
+    paths = [dimension.scale for dimension in dimensions_of(path) if dimension.scale]
+    named = variable.attrs.get("coordinates")
+    for name in named.split() if isinstance(named, str) else ():
+        paths.append(posixpath.normpath(posixpath.join(posixpath.dirname(path), name)))
+    candidates = {posixpath.basename(each): coordinate(each) for each in paths}
+    return dataset_axes(variable, names_of(path), candidates)
 
 
 def dataset_axes(

@@ -10,7 +10,9 @@ from vfs.base.names import SECOND_NAME
 
 _SURELY_HDF5 = re.compile(r".+\.(h5|hdf5|he5|h5ad|h5part|athdf|phdf|nxs|nx5|cxi)", re.I | re.S)
 # These come in other formats too, or aren't HDF5 at all.
-_PERHAPS_HDF5 = re.compile(r".+\.(hdf|nx|nxspe|nc|nc4|mat|emd|loom)|.*(hdf5|\.h5).*", re.I | re.S)
+_PERHAPS_HDF5 = re.compile(
+    r".+\.(hdf|nx|nxspe|nc|nc4|cdf|mat|emd|loom)|.*(hdf5|\.h5).*", re.I | re.S
+)
 _UP_TO_HDF5_EXTENSION = re.compile(r"\.?(.*?\.(?:h5|hdf5))", re.I | re.S)
 _FILE_NAME = re.compile(
     r"(?P<category>[A-Z]+)-R(?P<run>\d{4,})-(?P<aggregator>\w+?)(?:-S(?P<sequence>\d{5,}))?"

@@ -76,12 +76,12 @@ def run_even_if_growing(
     return growing, storage.run(growing, job, *args)
 
 
-def as_hdf5(storage: Storage, file: InputFile, problems: Problems) -> InputFile | None:
-    """The file as HDF5 jobs must be given it. One that isn't HDF5 despite its name is reported."""
+def as_container(storage: Storage, file: InputFile, problems: Problems) -> InputFile | None:
+    """Return an HDF5 or netCDF file, ready for jobs. Report one that only has the name of one."""
     head = head_of(storage, file)
     if head.is_swmr:
         return as_growing(storage, file)
-    if head.format == "HDF5":
+    if head.format in ("HDF5", CLASSIC_NETCDF):
         return file
     if is_named_as_hdf5(file.name) and not file.name.startswith("._"):
         cause = f"{head.format}, not HDF5" if head.format else "not an HDF5 file"

@@ -122,7 +122,7 @@ def test_hdf5_is_known_by_content_where_the_name_leaves_it_open(tmp_path):
     for name in ("sedov_hdf5_chk_0001", "plain"):
         with h5py.File(tmp_path / name, "w", userblock_size=1024) as file:
             file["x"] = [1, 2]
-    (tmp_path / "classic.nc").write_bytes(b"CDF\x01" + bytes(2000))
+    (tmp_path / "text.nc").write_bytes(b"netcdf text {}")
     with reading(tmp_path) as tree:
         assert [name for name in tree.names() if name.endswith(".d")] == ["sedov_hdf5_chk_0001.d"]
         assert tree.array("plain.d/x").tolist() == [1, 2]

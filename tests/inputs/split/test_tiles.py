@@ -53,7 +53,10 @@ def test_nemo(tmp_path, layout):
             *tree.names()
         }
         assert_netcdf_holds(copy := saved(tree, "restart.nc", tmp_path), whole)
-        np.testing.assert_array_equal(tree.array("restart.nc.d/temp"), whole["temp"][1])
+        temp = whole["temp"][1]
+        np.testing.assert_array_equal(tree.array("restart.nc.d/temp@stored"), temp)
+        expected = np.where(temp == MISSING, np.nan, temp)
+        np.testing.assert_array_equal(tree.array("restart.nc.d/temp"), expected)
         assert ("no part has it" in tree.json("restart.nc.d/temp.json")["rule"]) == bool(land)
         assert tree.problems() == []
     with netCDF4.Dataset(copy) as file:

@@ -14,16 +14,15 @@ from vfs.hdf5.conventions import Dimension, describe_object, read_dimensions
 from vfs.inputs.cf import encoding_of, interpreted
 from vfs.inputs.context import Context
 from vfs.inputs.datasets import (
-    dataset_axes,
+    axes_by_scales,
     dataset_metadata,
     link_to_group,
     stored_section,
-    variable_at,
     with_sibling_mask,
 )
 from vfs.inputs.nexus.frames import DATA_GROUP, DataGroup
 from vfs.model.group import Group, Member, Section
-from vfs.model.variable import Axes, Description, Metadata, Variable, type_name
+from vfs.model.variable import Description, Metadata, Variable, type_name
 from vfs.storage.input_file import InputFile, Origin
 
 _NAME_BYTES = 120
@@ -142,7 +141,7 @@ class Hdf5Group:
             (path, spec.shape),
             context,
             name=posixpath.basename(path),
-            find_axes=partial(self._axes, path),
+            find_axes=partial(axes_by_scales, self._top, self._dimensions, path),
             metadata=metadata,
         )
         conventions = found.conventions
@@ -156,21 +155,3 @@ class Hdf5Group:
             lambda: context.storage.run(self._file, read_dimensions, path, context.policy),
             lambda dimensions: 400 * len(dimensions),
         )
-
-    def _axes(self, path: str, variable: Variable) -> Axes:
-        """Return the axes. Coordinates are the scales, and what `coordinates` names, as in CF."""
-        dimensions = self._dimensions(path)
-        paths = [dimension.scale for dimension in dimensions if dimension.scale]
-        named = variable.attrs.get("coordinates")
-        for name in named.split() if isinstance(named, str) else ():
-            paths.append(posixpath.normpath(posixpath.join(self._path, name)))
-        candidates = {posixpath.basename(each): self._coordinate(each) for each in paths}
-        return dataset_axes(variable, [dimension.name for dimension in dimensions], candidates)
-
-    def _coordinate(self, path: str) -> Variable | None:
-        """Return a dataset with named axes but no coordinates, which could lead in a circle."""
-        found = variable_at(self._top(), path)
-        if found is None:
-            return None
-        names = [dimension.name for dimension in self._dimensions(path)]
-        return found.with_axes(Axes(dataset_axes(found, names, {}).dims, {}))

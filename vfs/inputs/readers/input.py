@@ -1,4 +1,4 @@
-"""Lone files as an input type. Every HDF5 file opens as a container; the unclaimed are listed."""
+"""Lone files as an input type. Each HDF5 or netCDF file is a container, listed if unclaimed."""
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -6,8 +6,11 @@ from itertools import islice
 from vfs.base.errors import InputError, one_line
 from vfs.inputs.filenames import is_named_as_hdf5, may_be_hdf5
 from vfs.inputs.found import MOST_EXAMPLES, Container, Found, Site, taken_names
+from vfs.inputs.readers.classic import ClassicFile
 from vfs.inputs.readers.hdf5 import Hdf5Group
-from vfs.inputs.signature import as_hdf5
+from vfs.inputs.readers.netcdf3 import header_of
+from vfs.inputs.readers.reader import CLASSIC, reader_of
+from vfs.inputs.signature import as_container
 from vfs.storage.input_file import InputFile
 
 
@@ -44,14 +47,19 @@ class _LoneFiles:
         file = self._file(name)
         if file is None:
             return None
-        top = Hdf5Group(self._site.context, file)
+        context = self._site.context
+        is_classic = reader_of(context.storage, file) is CLASSIC
+        top = ClassicFile(context, file) if is_classic else Hdf5Group(context, file)
         return Container(top.group(), top.describe)
 
     def has_readable_entry(self) -> bool:
+        storage = self._site.context.storage
         for name in self.container_names():
             try:
                 if not name.startswith(".") and (file := self._file(name)):
-                    return self._site.context.storage.run(file, bool)  # whether HDF5 opens it
+                    if reader_of(storage, file) is CLASSIC:
+                        return bool(header_of(storage, file))
+                    return storage.run(file, bool)  # whether HDF5 opens it
             except InputError:
                 continue
         return False
@@ -68,6 +76,6 @@ class _LoneFiles:
         if name in self._opened:
             return self._opened[name]
         try:
-            return as_hdf5(context.storage, file, context.problems)
+            return as_container(context.storage, file, context.problems)
         except InputError:
             return file  # it may be one, and entering it will give the error

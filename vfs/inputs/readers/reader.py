@@ -45,10 +45,10 @@ class Reader(Protocol):
     ) -> Array:
         """Return a dataset's values. With `as_stored`, they have the bytes of the file's type."""
 
-    def attributes(
+    def describe(
         self, context: Context, file: InputFile, paths: Sequence[str]
     ) -> dict[str, dict[str, Any]]:
-        """Return the attributes of each of these objects, ready for JSON."""
+        """Return each object's `attributes`, and the names of an `enum`, ready for JSON."""
 
     def first_marked(
         self, storage: Storage, file: InputFile, choices: Sequence[Marks]
@@ -74,10 +74,10 @@ class _Hdf5Reader:
     ) -> Array:
         return context.dataset(file, path, spec, as_stored=as_stored)
 
-    def attributes(
+    def describe(
         self, context: Context, file: InputFile, paths: Sequence[str]
     ) -> dict[str, dict[str, Any]]:
-        return context.storage.run(file, inventory.attributes_of_each, paths, context.policy)
+        return context.storage.run(file, inventory.describe_each, paths, context.policy)
 
     def first_marked(
         self, storage: Storage, file: InputFile, choices: Sequence[Marks]
@@ -105,14 +105,11 @@ class _ClassicReader:
             context.storage, file, variable.offset, header.stride_of(variable), spec
         )
 
-    def attributes(
+    def describe(
         self, context: Context, file: InputFile, paths: Sequence[str]
     ) -> dict[str, dict[str, Any]]:
         found = netcdf4_attributes(header_of(context.storage, file))
-        return {
-            path: {to_json(name): to_json(each.values()) for name, each in found[path].items()}
-            for path in paths
-        }
+        return {path: {"attributes": as_json(found[path])} for path in paths}
 
     def first_marked(
         self, storage: Storage, file: InputFile, choices: Sequence[Marks]
@@ -156,6 +153,10 @@ def netcdf4_attributes(header: Header) -> dict[str, dict[str, Attribute]]:
             "_Netcdf4Dimid": Attribute(np.dtype(">i4"), number.to_bytes(4, "big")),
         }
     return found
+
+
+def as_json(attributes: Mapping[str, Attribute]) -> dict[str, Any]:
+    return {to_json(name): to_json(each.values()) for name, each in attributes.items()}
 
 
 def _path_of(header: Header, name: str) -> str:

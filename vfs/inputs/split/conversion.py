@@ -14,19 +14,16 @@ from numpy.typing import NDArray
 
 from vfs.arrays.array import Array, DType
 from vfs.base.errors import BadData
+from vfs.hdf5.conventions import MEANINGFUL, NETCDF_FLOAT_FILL, PACKING_ATTRIBUTES
 from vfs.hdf5.inventory import Item
 from vfs.hdf5.transcribe import Edit
+from vfs.inputs.cf import Attributes, encoding_of
 from vfs.inputs.split.arrays import Converted
 from vfs.inputs.split.entry import Convert
 from vfs.inputs.split.parts import Part, odd_one_out
 from vfs.inputs.split.time_units import Shift
-
-# The attributes that say which physical value a stored number stands for.
-ENCODING = (
-    *("scale_factor", "add_offset", "_Unsigned"),
-    *("_FillValue", "missing_value", "valid_range", "valid_min", "valid_max"),
-)
-NETCDF_FLOAT_FILL = 9.969209968386869e36  # of floats that were never written
+from vfs.model.encoding import Encoding
+from vfs.steps.decoding import Decoded
 
 
 class Conversion(NamedTuple):
@@ -63,17 +60,22 @@ def conversion_of(
     if not moves and len(encodings) == 1 and (has_one_width or not is_encoded):
         return Conversion(dtype, edits=edits, note="" if has_one_width else f"cast to {dtype}")
 
+    is_netcdf = parts[0].is_netcdf
+    meanings = {id(item): _encoding(item, is_netcdf) for item in distinct}
+    for part, item in zip(parts, items, strict=True):
+        if meanings[id(item)].fault:
+            raise part.fault(f"{path} can't be converted: {meanings[id(item)].fault}")
     are_integers = all(_dtype_of(item).kind in "iu" for item in distinct)
     if moves and are_integers and not is_encoded and all(move.keeps_integers for move in moves):
         dtype = np.dtype(np.int64)
     elif moves:
         dtype = np.dtype(np.float64)
     else:
-        dtype = np.result_type(*map(_physical_type, distinct))
+        dtype = np.result_type(*{_float_type(item, meanings[id(item)]) for item in distinct})
     if is_encoded:
-        edits |= dict.fromkeys(ENCODING) | {"_FillValue": np.array([np.nan], dtype)}
+        edits |= dict.fromkeys(PACKING_ATTRIBUTES) | {"_FillValue": np.array([np.nan], dtype)}
     converters = [
-        partial(_convert, _physical_decoder(item), shift, dtype)
+        partial(_convert, meanings[id(item)], shift, dtype)
         for item, shift in zip(items, own_shifts, strict=True)
     ]
     note = (
@@ -103,8 +105,8 @@ def _type_key(item: Item) -> object:
 
 def _encoding_key(item: Item) -> tuple[tuple[str, str], ...]:
     """Return what is equal for equal encodings. As text, NaN equals NaN."""
-    found = [(name, repr(v.numbers or v.text)) for name, v in item.attributes if name in ENCODING]
-    return tuple(sorted(found))
+    found = [(name, value) for name, value in item.attributes if name in PACKING_ATTRIBUTES]
+    return tuple(sorted((name, repr(value.numbers or value.text)) for name, value in found))
 
 
 def _common_type(items: Sequence[Item]) -> DType | None:
@@ -129,8 +131,8 @@ def _type_fault(path: str, parts: Sequence[Part]) -> Exception:
     return parts[odd].fault(cause if here == there else f"{cause}, which has {there}")
 
 
-def _convert(decode: Convert, shift: Shift | None, dtype: DType, stored: Array) -> Array:
-    values = decode(stored)
+def _convert(encoding: Encoding, shift: Shift | None, dtype: DType, stored: Array) -> Array:
+    values = _decoded(encoding, stored)
     if shift is None or shift.changes_nothing:
         return values
     return Converted(values, dtype, partial(_shifted, shift, dtype))
@@ -147,37 +149,28 @@ def _shifted(shift: Shift, dtype: DType, times: NDArray[Any]) -> NDArray[Any]:
     return np.asarray(above / float(factor.denominator * offset.denominator))
 
 
-def _numbers(item: Item, name: str) -> NDArray[Any]:
-    value = item.attribute(name)
-    return np.array(value.numbers, value.number_type) if value and value.numbers else np.zeros(0)
+def cf_attributes(item: Item) -> Attributes:
+    """Return those of a dataset's attributes that say what its values mean."""
+    found = {name: value.plain() for name, value in item.attributes if name in MEANINGFUL}
+    return {
+        name: "unreadable" if value is None else value
+        for name, value in found.items()
+        if value is None or len(value)
+    }
 
 
-def _physical_type(item: Item) -> DType:
-    packing = [_numbers(item, name) for name in ENCODING[:2]]
-    return np.result_type(np.float32, _dtype_of(item), *(each for each in packing if each.size))
+def _encoding(item: Item, is_netcdf: bool) -> Encoding:
+    return encoding_of(_dtype_of(item), cf_attributes(item), is_netcdf=is_netcdf)
 
 
-def _physical_decoder(item: Item) -> Convert:
-    if not _encoding_key(item):
-        return lambda stored: stored
-    dtype = _physical_type(item)
+def _float_type(item: Item, encoding: Encoding) -> DType:
+    """Return a type that holds a dataset's physical values, and NaN."""
+    dtype: DType = np.result_type(np.float32, encoding.dtype or _dtype_of(item))
+    return dtype
 
-    def decode(raw: NDArray[Any]) -> NDArray[Any]:
-        is_missing = np.isin(raw, [*_numbers(item, "_FillValue"), *_numbers(item, "missing_value")])
-        for low in [*_numbers(item, "valid_range")[:1], *_numbers(item, "valid_min")]:
-            is_missing |= raw < low
-        for high in [*_numbers(item, "valid_range")[1:], *_numbers(item, "valid_max")]:
-            is_missing |= raw > high
-        if item.text("_Unsigned") == "true":
-            raw = raw.view(raw.dtype.str.replace("i", "u"))
-        values = raw.astype(dtype)
-        for scale in _numbers(item, "scale_factor"):
-            values *= scale
-        for offset in _numbers(item, "add_offset"):
-            values += offset
-        return np.where(is_missing, np.nan, values)
 
-    return lambda stored: Converted(stored, dtype, decode)
+def _decoded(encoding: Encoding, stored: Array) -> Array:
+    return stored if encoding.dtype is None else Decoded(stored, encoding, encoding.dtype)
 
 
 def with_fill_value(
@@ -199,8 +192,11 @@ def with_fill_value(
     # Any value of a short integer may be data. netCDF reserves one in all types but bytes.
     if fill is None and dtype.kind in "iu" and dtype.itemsize <= (1 if is_netcdf else 2):
         if _encoding_key(item):
-            dtype, edits = _physical_type(item), edits | dict.fromkeys(ENCODING)
-            conversion = conversion._replace(converters=[_physical_decoder(item)] * blocks)
+            encoding = _encoding(item, is_netcdf)
+            if encoding.fault:
+                raise BadData(encoding.fault)
+            dtype, edits = _float_type(item, encoding), edits | dict.fromkeys(PACKING_ATTRIBUTES)
+            conversion = conversion._replace(converters=[partial(_decoded, encoding)] * blocks)
         else:
             dtype = np.dtype(f"i{2 * dtype.itemsize}")
         conversion = conversion._replace(dtype=dtype, note=f"widened to {dtype}")

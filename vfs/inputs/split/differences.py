@@ -12,10 +12,11 @@ import numpy as np
 
 from vfs.base.errors import InputError, some_of
 from vfs.base.spec import ArraySpec
+from vfs.hdf5.conventions import PACKING_ATTRIBUTES
 from vfs.hdf5.inventory import DATASET, Item, Value
 from vfs.hdf5.transcribe import CopyFrom
 from vfs.inputs.split.arrays import Sum
-from vfs.inputs.split.conversion import ENCODING, is_number
+from vfs.inputs.split.conversion import is_number
 from vfs.inputs.split.dimensions import is_bookkeeping
 from vfs.inputs.split.parts import Part, label, odd_one_out, shown
 from vfs.inputs.split.plan import MergePlan, refuse_if_elsewhere
@@ -23,7 +24,7 @@ from vfs.inputs.split.rules import DROP, FIRST, SUM, Rule, action_for
 
 _MOST_NAMED = 200
 # A part that lacks one of these attributes means something else by the same numbers.
-_MEANING = (*ENCODING, "units", "calendar")
+_MEANING = (*PACKING_ATTRIBUTES, "units", "calendar")
 _TELLS_THE_STEP = re.compile(r"t|tt|kt|.*(time|step|iter|cycle|checksum).*", re.I)
 
 
@@ -125,7 +126,7 @@ def _add_up(plan: MergePlan, path: str) -> None:
         if not is_number(item) or item.shape != first.shape:
             raise part.fault(f"{path} can't be summed: it isn't numbers of one shape in all parts")
         for name, value in item.attributes:
-            if name in ENCODING and repr(value.numbers) != "(nan,)":
+            if name in PACKING_ATTRIBUTES and repr(value.numbers) != "(nan,)":
                 raise part.fault(f"{path} can't be summed, since it has the attribute {name}")
     terms = [((0,) * len(first.shape), p.entry(path).array(plan.found.context)) for p in parts]
     dtype = np.result_type(*(array.dtype for _, array in terms))

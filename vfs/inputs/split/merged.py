@@ -3,6 +3,7 @@
 import posixpath
 from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -12,20 +13,29 @@ from vfs.arrays.declared import FilledSkeleton
 from vfs.base.errors import InputError
 from vfs.base.limits import MAX_LINK_HOPS
 from vfs.hdf5 import inventory
+from vfs.hdf5.conventions import Dimension
 from vfs.hdf5.skeleton import Skeleton
 from vfs.hdf5.transcribe import CopyFrom, Edit, ObjectSpec, transcribe
 from vfs.hdf5.values import to_json
+from vfs.inputs.cf import interpreted
 from vfs.inputs.context import Context
-from vfs.inputs.datasets import dataset_metadata, link_to_group, stored_section, with_sibling_mask
+from vfs.inputs.datasets import (
+    axes_by_scales,
+    dataset_metadata,
+    link_to_group,
+    stored_section,
+    with_sibling_mask,
+)
 from vfs.inputs.readers.netcdf3 import header_of
 from vfs.inputs.readers.reader import CLASSIC, netcdf4_attributes, reader_of
+from vfs.inputs.split.conversion import cf_attributes
 from vfs.inputs.split.dimensions import is_bookkeeping, is_scale
 from vfs.inputs.split.entry import MergedObject
 from vfs.inputs.split.plan import MergePlan
 from vfs.inputs.split.sets import SplitSet
 from vfs.model.group import Group, Member, Section
 from vfs.model.trains import FileBoundaries
-from vfs.model.variable import Variable, type_name
+from vfs.model.variable import Axes, Description, Variable, type_name
 from vfs.storage.input_file import InputFile
 
 _PIECE_BYTES = 1000
@@ -120,9 +130,10 @@ def _members(split: SplitSet, holder: str) -> dict[str, Member]:
             members[name] = merged_group(split, path)
         elif item.kind == inventory.GROUP:
             members[name] = link_to_group(split.origin, path, holder)
-        elif item.spec:
+        elif item.spec and not item.is_bare_dimension:
             dataset = _merged_dataset(split, plan, path)
-            members[name] = with_sibling_mask(dataset, partial(merged_group, split, holder))
+            dataset = with_sibling_mask(dataset, partial(merged_group, split, holder))
+            members[name] = interpreted(dataset, cf_attributes(item), is_netcdf=plan.is_netcdf)
     return members
 
 
@@ -135,6 +146,10 @@ def _merged_dataset(split: SplitSet, plan: MergePlan, path: str) -> Variable:
         starts = sorted({0, *array.shape[:1], *(b.corner[0] for b in blocks if b.corner)})
         return FileBoundaries(starts, [split.origin] * max(1, len(starts) - 1))
 
+    def find_axes(variable: Variable) -> Axes:
+        top, dimensions_of = partial(merged_group, split), partial(_dimensions, split)
+        return axes_by_scales(top, dimensions_of, path, variable)
+
     return Variable(
         array.spec,
         lambda: array,
@@ -142,9 +157,28 @@ def _merged_dataset(split: SplitSet, plan: MergePlan, path: str) -> Variable:
         (split.name, path),
         split.context,
         name=posixpath.basename(path),
+        find_axes=find_axes,
         metadata=lambda: dataset_metadata(_describe_one(split, path)),
         find_boundaries=boundaries,
     )
+
+
+def _dimensions(split: SplitSet, link: str) -> list[Dimension]:
+    """Return a dataset's axes, from its dimension scales and labels."""
+    plan = split.plan()
+    path = _resolve(plan, link)
+    if path is None:
+        return []
+    item = plan.entries[path].item
+    labels = None
+    if item.attribute("DIMENSION_LABELS"):
+        labels = _describe_one(split, path)["attributes"]["DIMENSION_LABELS"]
+    dimensions = []
+    for scales, label in zip_longest(item.scales, labels if isinstance(labels, list) else ()):
+        scale = next((each for each in scales or () if each in plan.entries), None)
+        name = posixpath.basename(scale) if scale else str(label or "")
+        dimensions.append(Dimension(name or None, scale))
+    return dimensions
 
 
 def _resolve(plan: MergePlan, link: str) -> str | None:
@@ -189,7 +223,10 @@ def describe_set(split: SplitSet) -> dict[str, Any]:
 
 
 def _describe_one(split: SplitSet, path: str) -> dict[str, Any]:
-    return _describe(split, split.plan(), [path])[path]
+    def describe() -> dict[str, Any]:
+        return _describe(split, split.plan(), [path])[path]
+
+    return split.kept(("description", path), describe, lambda made: 3 * len(repr(made)))
 
 
 def _describe(split: SplitSet, plan: MergePlan, paths: Sequence[str]) -> dict[str, dict[str, Any]]:
@@ -202,7 +239,7 @@ def _describe(split: SplitSet, plan: MergePlan, paths: Sequence[str]) -> dict[st
             if source:
                 by_file.setdefault(source, []).append(path)
     stored = {
-        file: reader_of(context.storage, file).attributes(context, file, some)
+        file: reader_of(context.storage, file).describe(context, file, some)
         for file, some in by_file.items()
     }
     unit = "file" if split.family.is_series else "rank"
@@ -210,9 +247,9 @@ def _describe(split: SplitSet, plan: MergePlan, paths: Sequence[str]) -> dict[st
 
 
 def _describe_entry(
-    entry: MergedObject, stored: Mapping[InputFile, Mapping[str, dict[str, Any]]], unit: str
+    entry: MergedObject, stored: Mapping[InputFile, Mapping[str, Description]], unit: str
 ) -> dict[str, Any]:
-    """Describe one object. `stored` has the attributes of the parts' objects, ready for JSON."""
+    """Describe one object. `stored` describes the objects as the parts have them."""
     described: dict[str, Any] = {}
     item = entry.item
     if item.kind == inventory.DATASET:
@@ -221,13 +258,15 @@ def _describe_entry(
         described = {"shape": shape, "dtype": dtype, "rule": entry.rule}
         if entry.differs is not False:
             described[f"differs_by_{unit}"] = entry.differs or "not compared"
-    attributes = dict(stored[entry.template][entry.path]) if entry.template else {}
+    if entry.template:
+        described |= stored[entry.template][entry.path]
+    attributes = dict(described.get("attributes", {}))
     corrected = []
     for name, edit in entry.edits.items():
         if edit is None:
             attributes.pop(name, None)
         elif isinstance(edit, CopyFrom):
-            attributes[name] = stored[edit.file][entry.path].get(name)
+            attributes[name] = stored[edit.file][entry.path]["attributes"].get(name)
         else:
             is_scalar = isinstance(edit, tuple) and not isinstance(attributes.get(name), list)
             values = np.array(edit) if isinstance(edit, tuple) else edit

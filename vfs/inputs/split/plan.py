@@ -11,10 +11,11 @@ from vfs.arrays.array import Array, Shape
 from vfs.arrays.blocks import Block, Hole, Overlap, Tiling
 from vfs.base.errors import BadData, InputError
 from vfs.base.limits import MAX_ARRAY_BYTES
+from vfs.hdf5.conventions import PACKING_ATTRIBUTES
 from vfs.hdf5.inventory import DATASET, EXTERNAL_LINK, HARD_LINK, Item, Value
 from vfs.hdf5.transcribe import Edit
 from vfs.inputs.split.arrays import InMemory
-from vfs.inputs.split.conversion import ENCODING, Conversion, conversion_of, with_fill_value
+from vfs.inputs.split.conversion import Conversion, conversion_of, with_fill_value
 from vfs.inputs.split.entry import Layout, MergedObject, Placement
 from vfs.inputs.split.parts import Part, Parts, odd_one_out
 from vfs.inputs.split.rules import DROP, action_for
@@ -188,6 +189,7 @@ class MergePlan:
                 pieces.append(Piece(part, Box((0, *origin), (1, *shape)), (row, *origin)))
         whole = _with(self._common_shape(path, pieces, 0), 0, len(self.parts))
         self.place(path, whole, pieces, "stacked along a new first axis", allow_holes=True)
+        self.edit(path, {"DIMENSION_LABELS": None})  # they would name the wrong axes
 
     def _common_shape(self, path: str, pieces: Sequence[Piece], axis: int) -> Shape:
         """Return the shape of pieces that must be alike on all axes but one."""
@@ -270,7 +272,7 @@ class MergePlan:
         entry.values = Placement(layout, stored, conversion.converters, fill)
         notes = [rule, conversion.note, "missing where no part has it" if tiling.has_holes else ""]
         entry.rule = "; ".join(filter(None, notes))
-        self.settled.update((path, name) for name in ENCODING)
+        self.settled.update((path, name) for name in PACKING_ATTRIBUTES)
         for name, edit in conversion.edits.items():
             self.set_attribute(path, name, edit)
 

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from vfs.arrays.array import cast
 from vfs.base.spelling import did_you_mean
+from vfs.hdf5.conventions import NETCDF_FLOAT_FILL
 from vfs.inputs.split.arrays import InMemory
-from vfs.inputs.split.conversion import NETCDF_FLOAT_FILL, Conversion, conversion_of, is_number
+from vfs.inputs.split.conversion import Conversion, conversion_of, is_number
 from vfs.inputs.split.dimensions import is_scale
 from vfs.inputs.split.parts import Part, Parts
 from vfs.inputs.split.time_units import is_cf_time, time_shifts
