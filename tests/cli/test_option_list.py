@@ -48,6 +48,7 @@ def test_any_value_comes_back(values):
 def test_every_option_comes_back_from_an_fstab_line():
     examples = {"format": "npy,tif", "list": "whole", "memory": "2G", "trains": "1-5,9"}
     examples |= {"pulses": "0:8:2,11", "distance": "0.12", "photon_energy": "9300"}
+    examples["with"] = "dark=/r0041"
     by_metavar = {
         "NUMBERS": "3-4",
         None: None,
@@ -63,10 +64,10 @@ def test_every_option_comes_back_from_an_fstab_line():
 
 
 def test_an_fstab_line_waits_for_each_file_that_an_option_names():
-    files = [("geometry", "/g"), ("aliases", "/a"), ("trains", "@/t")]
+    files = [("geometry", "/g"), ("aliases", "/a"), ("trains", "@/t"), ("with", "d=/d")]
     listed = split_option_list(fstab_line("/in", "/mnt", files).split(" ")[3])
     awaited = [path for name, path in listed if name == "x-systemd.requires-mounts-for"]
-    assert awaited == ["/in", "/a", "/t", "/g"]
+    assert awaited == ["/in", "/t", "/a", "/g", "/d"]
 
 
 def test_a_local_directory_may_look_like_a_host(tmp_path, monkeypatch):

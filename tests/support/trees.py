@@ -8,9 +8,10 @@ import h5py
 import numpy as np
 
 from tests.support.runs import expected
-from vfs.base.options import options_from_keywords
+from vfs.base.options import settings_from_keywords
 from vfs.inputs.check import inspect
 from vfs.inputs.euxfel.input import run_among
+from vfs.inputs.options_file import input_and_options
 from vfs.storage.storage import Storage
 from vfs.storage.timeouts import Rechecks
 from vfs.tree.nodes import Directory
@@ -89,6 +90,7 @@ class Reader:
 
 @contextlib.contextmanager
 def reading(input, rechecks=None, **keywords):
-    options = options_from_keywords({"no_cache": True} | keywords)
+    settings = settings_from_keywords({"no_cache": True} | keywords)
+    input, options = input_and_options(str(input), settings)
     with contextlib.closing(Storage(options, in_process=True, rechecks=rechecks)) as storage:
-        yield Reader(open_tree(str(input), options, storage))
+        yield Reader(open_tree(input, options, storage))

@@ -191,11 +191,11 @@ def refusal(run, **options):
 @pytest.mark.parametrize(
     ("alias", "message"),
     [
-        ("x", "write NAME=SOURCE"),
-        ("=SPB/MOTOR/X", "write NAME=SOURCE"),
-        ("x=SPB/MOTOR/Y", "no source SPB/MOTOR/Y; did you mean SPB/MOTOR/X?"),
-        ("x=SPB/MOTR/X/position.value", "did you mean SPB/MOTOR/X?"),
-        ("x=SPB/MOTOR/X/positon", "no key positon; did you mean position.value"),
+        ("x", "write NAME=TARGET"),
+        ("=SPB/MOTOR/X", "write NAME=TARGET"),
+        ("x=SPB/MOTOR/Y", "no data at SPB/MOTOR/Y; SPB/MOTOR has X"),
+        ("x=SPB/MOTR/X/position.value", "did you mean MOTOR/X/position.value?"),
+        ("x=SPB/MOTOR/X/positon", "X/positon; did you mean position.value"),
         (["a_b=SPB/MOTOR/X", "A-B=SA1/XGM:output"], "given as both"),
     ],
 )
@@ -206,7 +206,7 @@ def test_a_bad_alias_is_one_line(run, alias, message):
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("a.yml", "x: SPB/MOTOR/Y", "x: the run has no source SPB/MOTOR/Y; did you mean"),
+        ("a.yml", "x: SPB/MOTOR/Y", "x: there is no data at SPB/MOTOR/Y"),
         ("a.yml", "SPB/MOTOR/X:\n\tx: position", "indent with spaces"),
         ("a.yml", "x:SPB/MOTOR/X", "it holds no aliases"),
         ("a.yml", "a_b: SPB/MOTOR/X\na-b: SA1/XGM:output", "a-b stands for both"),

@@ -10,7 +10,7 @@ import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable
 
-from vfs.api.request import Request
+from vfs.api.request import Request, as_python_error
 from vfs.base.errors import InputChanged, InputError, InputUnavailable, RunfsError
 from vfs.base.options import Options
 from vfs.storage.input_file import InputFile
@@ -83,17 +83,11 @@ class Process:
             try:
                 if slot.tree:
                     return slot.tree.refresh()
-                slot.tree = LiveTree(open_tree(*request, self._storage(request.options)))
+                first = open_tree(*request, self._storage(request.options))
+                slot.tree = LiveTree(first, follows_file=False)
                 return slot.tree.current
             except RunfsError as error:
-                # Python programs expect FileNotFoundError and PermissionError.
-                cause = error.__context__
-                if not isinstance(error, OSError | ValueError) and isinstance(cause, InputError):
-                    if isinstance(cause, InputUnavailable):
-                        raise cause from None
-                    if cause.code:
-                        raise OSError(cause.code, str(error)) from None
-                raise
+                raise as_python_error(error) from None
 
     def storages(self) -> list[Storage]:
         with self._lock:

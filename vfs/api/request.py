@@ -5,12 +5,14 @@ EXtra-data's ways to give trains, sources, keys and aliases become the text of t
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from numbers import Integral
 from typing import NamedTuple
 
-from vfs.base.errors import UsageError
+from vfs.base.errors import InputError, InputUnavailable, RunfsError, UsageError
 from vfs.base.names import normalised_alias
-from vfs.base.options import OPTIONS, Options, options_from_keywords, parse_options, settings_of
+from vfs.base.options import OPTIONS, Options, parse_options, settings_from_keywords, settings_of
+from vfs.inputs.options_file import input_and_options
 
 StrPath = str | os.PathLike[str]
 KeyPath = StrPath | tuple[str, str]
@@ -31,6 +33,8 @@ class Request(NamedTuple):
         for name, value in keywords.items():
             if name in OPTIONS and OPTIONS[name].mount_only:
                 raise UsageError(f"option {name} is only for a mount; leave it out")
+            if name in ("with", "with_") and isinstance(value, Mapping):
+                keywords[name] = [f"{key}={os.fsdecode(path)}" for key, path in value.items()]
             if name == "trains" and isinstance(value, Mapping):
                 raise UsageError("option trains: give train IDs or ranges of them, not a dict")
             if name == "trains" and type(value).__name__ == "by_id":  # EXtra-data's
@@ -48,10 +52,29 @@ class Request(NamedTuple):
         path = os.path.expanduser(os.fsdecode(input))
         if not path or "\0" in path:
             raise UsageError(f"{path!r} is no path; give a directory of HDF5 files, or one file")
-        return cls(os.path.abspath(path), options_from_keywords(keywords))
+        try:
+            path, options = input_and_options(path, settings_from_keywords(keywords))
+        except RunfsError as error:
+            raise as_python_error(error) from None
+        # A TOML file may also serve for mounts.
+        defaults = {name: getattr(Options, name) for name in OPTIONS if OPTIONS[name].mount_only}
+        return cls(path, replace(options, **defaults))
 
     def __reduce__(self) -> tuple[object, ...]:
         return _restore, (self.input, settings_of(self.options))
+
+
+def as_python_error(error: RunfsError) -> Exception:
+    """Return the error as Python programs expect it, such as FileNotFoundError."""
+    cause: BaseException | None = error
+    while cause and not isinstance(cause, OSError | ValueError):
+        cause = cause.__cause__ or cause.__context__
+    if cause is error or not isinstance(cause, OSError):
+        return error
+    if isinstance(cause, InputUnavailable):
+        return cause
+    code = cause.code if isinstance(cause, InputError) else cause.errno
+    return OSError(code, str(error)) if code else error
 
 
 def _restore(input: str, settings: list[tuple[str, str | None]]) -> Request:

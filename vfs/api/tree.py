@@ -18,6 +18,7 @@ from vfs.api.request import KeyPath, Request, StrPath, path_text
 from vfs.arrays.content import Content
 from vfs.base.errors import InputChanged, InputError
 from vfs.inputs.filenames import ALIASES_IN_PROPOSAL, is_named_as_data
+from vfs.inputs.folder import Folder
 from vfs.storage.input_file import InputFile, Origin
 from vfs.tree.nodes import Directory, File, Link, Node, mode_of, size_of
 from vfs.tree.snapshot import Snapshot
@@ -230,8 +231,12 @@ def _digest(snapshot: Snapshot) -> bytes:
 
 def _digested_files(snapshot: Snapshot) -> frozenset[InputFile]:
     def find() -> frozenset[InputFile]:
-        files = (e for e in snapshot.folder.index.entries.values() if isinstance(e, InputFile))
-        return frozenset(file for file in files if file.path == snapshot.input or _is_data(file))
+        files: list[InputFile | InputError] = []
+        for top in (snapshot.folder, *snapshot.others.values()):
+            files += top.index.entries.values() if isinstance(top, Folder) else top.origin.files
+        named = {snapshot.input, *snapshot.context.options.other_inputs.values()}
+        found = (file for file in files if isinstance(file, InputFile))
+        return frozenset(file for file in found if file.path in named or _is_data(file))
 
     return snapshot.context.cache.get("digested", find, lambda files: 50 * len(files), pinned=True)
 

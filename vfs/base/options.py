@@ -1,13 +1,14 @@
 """The one table of options. Flags, `-o`, fstab lines, Python arguments and manuals come from it."""
 
 import contextlib
+import keyword
 import math
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from itertools import zip_longest
-from typing import Any
+from typing import Any, NamedTuple
 
 from vfs.base.errors import UsageError
 from vfs.base.spelling import did_you_mean
@@ -67,6 +68,13 @@ def _path(text: str) -> str:
 
 def _trains(text: str) -> str:
     return "@" + _path(text[1:]) if text.startswith("@") else _text(text)
+
+
+def _named_path(text: str) -> str:
+    name, _, path = (part.strip() for part in text.partition("="))
+    if not (path and re.fullmatch(r"\w[\w.-]{0,99}", name)):
+        raise ValueError("give a plain name and a path, such as dark=raw/r0041")
+    return f"{name}={_path(path)}"
 
 
 def pulse_slice(text: str) -> slice:
@@ -138,6 +146,34 @@ class Option:
     def flag(self) -> str:
         return "--" + self.name.replace("_", "-")
 
+    @property
+    def attribute(self) -> str:
+        """Its name in `Options` and as a Python argument."""
+        return f"{self.name}_" if keyword.iskeyword(self.name) else self.name
+
+    def anchored(self, text: str, directory: str) -> str:
+        """Return the option's text, with any relative path in it taken from this directory."""
+        prefix = ""
+        if self.parse is _named_path and "=" in text:
+            prefix = text[: text.index("=") + 1]
+        elif self.parse is _trains and text.startswith("@"):
+            prefix = "@"
+        elif self.parse is not _path:
+            return text
+        path = text.removeprefix(prefix)
+        return prefix + (path and os.path.join(directory, os.path.expanduser(path)))
+
+
+Setting = tuple[str, str | None]  # an option's name and its text; a switch has no text
+
+
+class OptionsFile(NamedTuple):
+    """The TOML file that options were read from."""
+
+    path: str
+    overrides: tuple[Setting, ...]  # given beside it, as on the command line
+    aliases: frozenset[str]  # those of `Options.alias` that it gave
+
 
 def _option(
     default: Any,
@@ -195,9 +231,12 @@ class Options:
         None, "EV", _quantity(100, 1e6, "eV"),
         "use this photon energy instead of the geometry's photon_energy")
     alias: tuple[str, ...] = _option(
-        (), "NAME=SOURCE[/KEY]", _text, "give a source or key a short name under alias/")
+        (), "NAME=TARGET", _text,
+        "show a path, another alias or a (formula), with any steps, as alias/NAME")
     aliases: str | None = _option(
         None, "FILE", _path, "read aliases from a file in EXtra-data's format")
+    with_: tuple[str, ...] = _option(
+        (), "NAME=PATH", _named_path, "show another input, or a .npy file, as with/NAME")
     parts: tuple[str, ...] = _option(
         (), "PATTERN", _text,
         "merge the files that match, with {} for the number of the part: 'out.h5_{}'")
@@ -260,6 +299,17 @@ class Options:
     log_file: str | None = _option(
         None, "FILE", _path, "write the log to FILE instead of to syslog", mount_only=True)
 
+    file: OptionsFile | None = field(default=None, compare=False, repr=False)
+
+    def given_input(self, input: str) -> str:
+        """Return INPUT as the user gave it: the TOML file, if `input` came from one."""
+        return self.file.path if self.file else input
+
+    @property
+    def other_inputs(self) -> dict[str, str]:
+        """Return the paths of --with by their names. Of two with one name, the later counts."""
+        return dict(text.split("=", 1) for text in self.with_)
+
     @property
     def thread_count(self) -> int:
         return self.threads or min(len(os.sched_getaffinity(0)), 16)
@@ -272,17 +322,28 @@ class Options:
 # fmt: on
 
 
-OPTIONS = {f.name: Option(f.name, *f.metadata["option"]) for f in fields(Options)}
+_TABLE = [
+    Option(each.name.removesuffix("_"), *each.metadata["option"])
+    for each in fields(Options)
+    if each.metadata
+]
+OPTIONS = {option.name: option for option in _TABLE}
 
 
-def parse_options(settings: Iterable[tuple[str, str | None]]) -> Options:
+def option_named(name: str) -> Option:
+    """Return an option by any spelling of its name, or raise `UsageError`."""
+    option = OPTIONS.get(name.replace("-", "_").removesuffix("_"))
+    if option is None:
+        raise UsageError(f"unknown option {name}{did_you_mean(name, OPTIONS)}")
+    return option
+
+
+def parse_options(settings: Iterable[Setting]) -> Options:
     """Parse (name, text) pairs, in the order given. A switch needs no text."""
     values: dict[str, Any] = {}
     series, times = None, {}  # each --time belongs to the --series before it
     for given_name, text in settings:
-        option = OPTIONS.get(given_name.replace("-", "_"))
-        if option is None:
-            raise UsageError(f"unknown option {given_name}{did_you_mean(given_name, OPTIONS)}")
+        option = option_named(given_name)
         if text is None and option.metavar:
             raise UsageError(f"option {given_name} needs a value: {given_name}={option.metavar}")
         text = "yes" if text is None else text
@@ -297,9 +358,10 @@ def parse_options(settings: Iterable[tuple[str, str | None]]) -> Options:
         if option.name == "time":
             times[series] = text
         elif option.repeatable:
-            values[option.name] = tuple(dict.fromkeys([*values.get(option.name, ()), *parsed]))
+            earlier = values.get(option.attribute, ())
+            values[option.attribute] = tuple(dict.fromkeys([*earlier, *parsed]))
         else:
-            values[option.name] = parsed[0]
+            values[option.attribute] = parsed[0]
     if times:  # one that comes before every series holds for those that have none
         default = times.get(None, "")
         values["time"] = tuple(times.get(each, default) for each in values.get("series", [None]))
@@ -315,8 +377,12 @@ def _as_text(value: object) -> str:
 
 
 def options_from_keywords(keywords: Mapping[str, object]) -> Options:
-    """Parse Python keyword arguments: text, numbers, paths, ranges, or lists of these."""
-    settings = []
+    return parse_options(settings_from_keywords(keywords))
+
+
+def settings_from_keywords(keywords: Mapping[str, object]) -> list[Setting]:
+    """Spell out Python's or TOML's values: text, numbers, paths, ranges, or lists of these."""
+    settings: list[tuple[str, str]] = []
     for name, value in keywords.items():
         if isinstance(value, Mapping):
             raise UsageError(
@@ -330,8 +396,8 @@ def options_from_keywords(keywords: Mapping[str, object]) -> Options:
         raise UsageError("time: give one for all series, or a list with one for each")
     others = [setting for setting in settings if setting[0] not in ("series", "time")]
     if len(times) == 1:
-        return parse_options([*others, ("time", times[0]), *_series_settings(series, ())])
-    return parse_options([*others, *_series_settings(series, times)])
+        return [*others, ("time", times[0]), *_series_settings(series, ())]
+    return [*others, *_series_settings(series, times)]
 
 
 def _series_settings(series: Iterable[str], times: Iterable[str]) -> list[tuple[str, str]]:
@@ -340,15 +406,18 @@ def _series_settings(series: Iterable[str], times: Iterable[str]) -> list[tuple[
     return [(name, text) for pair in pairs for name, text in pair if text]
 
 
-def settings_of(options: Options) -> list[tuple[str, str | None]]:
-    """Return the pairs that `parse_options` turns back into these options, without defaults."""
-    settings: list[tuple[str, str | None]] = []
+def settings_of(options: Options, also: Collection[str] = ()) -> list[Setting]:
+    """Return the pairs that `parse_options` turns back into these options.
+
+    An option that has its default is left out, unless it is named in `also`.
+    """
+    settings: list[Setting] = []
     defaults = Options()
     for name, option in OPTIONS.items():
-        value = getattr(options, name)
+        value = getattr(options, option.attribute)
         if name == "series":
             settings += _series_settings(options.series, options.time)
-        elif name != "time" and value != getattr(defaults, name):
+        elif name != "time" and (name in also or value != getattr(defaults, option.attribute)):
             several = value if option.repeatable else [value]
-            settings += [(name, _as_text(item) if option.metavar else None) for item in several]
+            settings += [(name, None if item is True else _as_text(item)) for item in several]
     return settings

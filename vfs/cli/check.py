@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from vfs.base.errors import counted, one_line
 from vfs.base.options import Options
 from vfs.base.problems import Problem
-from vfs.cli.flags import options_of
+from vfs.cli.flags import input_with_options
 from vfs.cli.logs import log_to_stderr
 from vfs.cli.opening import add_input, started_storage
 from vfs.storage.storage import Storage
@@ -30,13 +30,13 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def _run(args: argparse.Namespace) -> int:
-    options = options_of(args)
+    input, options = input_with_options(args.input, args.settings)
     log_to_stderr(logging.CRITICAL)
     with started_storage(options) as storage:
         from vfs.inputs.check import inspect
 
-        top = _open(os.path.abspath(args.input), options, storage)
-        checked = inspect(top, deep=args.deep)
+        top, *others = _open(input, options, storage)
+        checked = inspect(top, *others, deep=args.deep)
     problems = [*top.context.problems.so_far(), *checked.warnings]
     problems.sort(key=lambda problem: problem.file)
     not_listed = top.context.problems.not_kept
@@ -44,7 +44,7 @@ def _run(args: argparse.Namespace) -> int:
     # Problems past the limit are only counted, and any of them may be damage.
     damage = len(problems) - warnings + not_listed
     report = {
-        "input": os.path.abspath(args.input),
+        "input": input,
         "deep": args.deep,
         "ok": not damage,
         "damage": damage,
@@ -64,17 +64,21 @@ def _run(args: argparse.Namespace) -> int:
     return 1 if damage else 0
 
 
-def _open(input: str, options: Options, storage: Storage) -> "Folder":
-    """Open the input. Unlike a mount, accept one in which every file is damaged."""
+def _open(input: str, options: Options, storage: Storage) -> list["Folder"]:
+    """Open the input and those of --with. Unlike a mount, accept it even if all is damaged."""
+    from vfs.inputs.folder import Folder
     from vfs.tree.snapshot import NothingToShow, Snapshot, check_input
 
-    folder = Snapshot(input, options, storage).folder
+    snapshot = Snapshot(input, options, storage)
     try:
-        check_input(input, folder)
+        check_input(snapshot)
     except NothingToShow:
-        if not folder.index.unreadable:
+        if not snapshot.folder.index.unreadable:
             raise
-    return folder
+    return [
+        snapshot.folder,
+        *(each for each in snapshot.others.values() if isinstance(each, Folder)),
+    ]
 
 
 def _described(problem: Problem) -> dict[str, Any]:

@@ -24,7 +24,7 @@ from vfs.base.linux import libc
 from vfs.base.mounts import FS_TYPE, all_mounts, canonical, detach, mount_at
 from vfs.base.options import Options
 from vfs.cli.daemon import Daemon, close_all_but, to_null
-from vfs.cli.flags import options_of
+from vfs.cli.flags import input_with_options
 from vfs.cli.main import reporting
 from vfs.cli.mount import check_fuse, mount_and_serve
 from vfs.cli.mountpoint import clear_if_dead
@@ -68,12 +68,12 @@ def _parse(parser: argparse.ArgumentParser, arguments: list[str]) -> argparse.Na
 
 
 def _run(args: argparse.Namespace) -> int:
-    options = options_of(args)
+    input, options = input_with_options(args.input, args.settings)
     at = None if args.at is None else canonical(args.at)
     check_fuse()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
-    keeper = _Keeper(os.path.abspath(args.input), at, options)
+    keeper = _Keeper(input, at, options)
     try:
         status = _run_when_mounted(keeper, args.program, mask)
     finally:

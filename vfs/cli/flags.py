@@ -4,14 +4,16 @@ import argparse
 import os
 import re
 import sys
+import time
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from vfs.base.errors import UsageError
-from vfs.base.options import LISTS, OPTIONS, Options, parse_options
+from vfs.base.options import LISTS, OPTIONS, Options, Setting, parse_options
 from vfs.base.spelling import did_you_mean
+from vfs.inputs.options_file import input_and_options, is_options_file
 
-Setting = tuple[str, str | None]  # an option's name and its text; a switch has no text
+_LOOK_SECONDS = 0.2  # between looks for a TOML file, under --wait
 
 # These options are accepted and ignored. They are meant for mount(8), systemd or other
 # filesystems, or they hold for every runfs mount anyway.
@@ -119,8 +121,8 @@ def join_option_list(settings: Iterable[Setting]) -> str:
     return ",".join(item(*setting) for setting in settings)
 
 
-def options_from(settings: list[Setting]) -> Options:
-    """Parse settings into options. Generic ones are ignored, and with `sloppy` unknown ones too."""
+def own_settings(settings: list[Setting]) -> list[Setting]:
+    """Return the settings without the generic ones and, with `sloppy`, without unknown ones."""
     names = [name for name, _ in settings]
     if "remount" in names:
         raise UsageError("a runfs mount can't be remounted; unmount it and mount it again")
@@ -131,7 +133,26 @@ def options_from(settings: list[Setting]) -> Options:
         elif not is_generic(name) and "sloppy" not in names:
             hint = _FOREIGN.get(name) or did_you_mean(name, OPTIONS) or did_you_mean(name, _GENERIC)
             raise UsageError(f"unknown option {name}{hint or '; see runfs mount --help'}")
-    options = parse_options(ours)
+    return ours
+
+
+def options_from(settings: list[Setting]) -> Options:
+    return _checked(parse_options(own_settings(settings)), settings)
+
+
+def input_with_options(input: str, settings: list[Setting]) -> tuple[str, Options]:
+    """Return the absolute path of the data and the options, for an INPUT that may be TOML."""
+    ours = own_settings(settings)
+    deadline = time.monotonic() + parse_options(ours).wait
+    while is_options_file(input) and time.monotonic() < deadline and not os.path.exists(input):
+        time.sleep(_LOOK_SECONDS)
+    input, options = input_and_options(input, ours)
+    return input, _checked(options, settings)
+
+
+def _checked(options: Options, settings: list[Setting]) -> Options:
+    """Return the options, unless a generic one among the settings contradicts them."""
+    names = [name for name, _ in settings]
     if options.scratch and _last_of(names, "ro", "rw") == "ro":
         raise UsageError("ro forbids the writing that scratch is for; leave out one of them")
     if options.scratch and _last_of(names, "exec", "noexec") == "noexec":

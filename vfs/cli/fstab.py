@@ -8,9 +8,18 @@ import sys
 
 from vfs.base.errors import UsageError, one_line
 from vfs.base.mounts import FS_TYPE, canonical, real_path
-from vfs.base.options import Options, settings_of
+from vfs.base.options import Options, Setting, option_named, settings_of
 from vfs.base.paths import is_within
-from vfs.cli.flags import Setting, add_options, is_generic, join_option_list, octal, options_from
+from vfs.cli.flags import (
+    add_options,
+    input_with_options,
+    is_generic,
+    join_option_list,
+    octal,
+    options_from,
+    own_settings,
+)
+from vfs.inputs.options_file import is_options_file
 
 _SYSTEMD_MOUNT_SECONDS = 90  # systemd's default timeout, which is added to --wait
 _SIZE_UNITS = (("G", 2**30), ("M", 2**20))
@@ -32,28 +41,34 @@ def _run(args: argparse.Namespace) -> int:
 def fstab_line(input: str, mountpoint: str, given: list[Setting]) -> str:
     """Check the given settings, and return the fstab line that mounts with them."""
     # setuid is an option of the mount helper, not of the mount.
-    options = options_from([setting for setting in given if setting[0] != "setuid"])
-    if is_within(input, mountpoint):
+    for_mount = [setting for setting in given if setting[0] != "setuid"]
+    options = options_from(for_mount)
+    # What a TOML file holds stays in it, but the mount must wait for all that it names.
+    has_file = is_options_file(input) and os.path.exists(input)
+    data, in_force = input_with_options(input, for_mount) if has_file else (input, options)
+    if is_within(input, mountpoint) or is_within(data, mountpoint):
         raise UsageError(
             f"{mountpoint}: mounting here would hide the input; give another directory"
         )
     generic = [(name, value) for name, value in given if is_generic(name) or name == "setuid"]
     settings = [("_netdev", None), ("nofail", None), *generic]
-    for path in _needed_paths(input, options):
+    for path in _needed_paths([input, data], in_force):
         if prefix := _prefix_for_systemd(path):
             settings.append(("x-systemd.requires-mounts-for", prefix))
-    if options.wait and "x-systemd.mount-timeout" not in dict(generic):
-        seconds = math.ceil(options.wait) + _SYSTEMD_MOUNT_SECONDS
+    if in_force.wait and "x-systemd.mount-timeout" not in dict(generic):
+        seconds = math.ceil(in_force.wait) + _SYSTEMD_MOUNT_SECONDS
         settings.append(("x-systemd.mount-timeout", str(seconds)))
-    settings += map(_readable, settings_of(options))
+    # A default that was typed still overrides the file.
+    typed = {option_named(name).name for name, _ in own_settings(for_mount)}
+    settings += map(_readable, settings_of(options, typed if is_options_file(input) else ()))
     fields = (input, mountpoint, FS_TYPE, join_option_list(dict.fromkeys(settings)), "0", "0")
     return " ".join(octal(field, " \\#") for field in fields)
 
 
-def _needed_paths(input: str, options: Options) -> list[str]:
+def _needed_paths(inputs: list[str], options: Options) -> list[str]:
     """List the paths that the mount uses, and their link targets, as systemd follows no links."""
-    paths = [input, options.scratch, options.cache_dir, options.log_file, options.aliases]
-    paths += options.input_files
+    paths = [*inputs, options.scratch, options.cache_dir, options.log_file]
+    paths += [*options.input_files, *options.other_inputs.values()]
     needed = []
     for path in paths:
         if path:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from vfs.base.errors import RunfsError, UsageError, cause_of, one_line
 from vfs.base.linux import libc
-from vfs.cli.flags import add_option_list, local_input, options_from
+from vfs.cli.flags import add_option_list, input_with_options, local_input, options_from
 from vfs.cli.main import Parser, reporting
 from vfs.cli.mount import mount
 
@@ -20,7 +20,9 @@ _PR_SET_DUMPABLE = 4
 
 def parser() -> Parser:
     result = Parser(prog="mount.runfs", description=__doc__, allow_abbrev=False)
-    result.add_argument("input", metavar="INPUT", help="a directory of data files, or one file")
+    result.add_argument(
+        "input", metavar="INPUT", help="a directory of data files, one such file, or a TOML file"
+    )
     result.add_argument("mountpoint", metavar="MOUNTPOINT", help="an existing directory")
     add_option_list(result, sloppy=True)
     result.add_argument(
@@ -54,14 +56,16 @@ def _run(args: argparse.Namespace) -> int:
     input = local_input(args.input)
     # mount.fuse3 has this option, and a line in fstab may reach either helper.
     user = dict(args.settings).get("setuid")
-    options = options_from([setting for setting in args.settings if setting[0] != "setuid"])
+    settings = [setting for setting in args.settings if setting[0] != "setuid"]
     if args.fake:
+        options_from(settings)
         return 0
     if args.namespace:
         _enter_namespace(args.namespace)
     if user:
         _switch_user(user)
-    status = mount(input, args.mountpoint, options)
+    data, options = input_with_options(input, settings)  # as that user, in that namespace
+    status = mount(data, args.mountpoint, options)
     if args.verbose and status == 0:
         print(one_line(f"mount.runfs: {input} mounted on {args.mountpoint}"))
     return status

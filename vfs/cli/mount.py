@@ -17,7 +17,7 @@ from vfs.base.mounts import canonical, fusermount, real_path, spellings
 from vfs.base.options import Options
 from vfs.base.paths import is_within
 from vfs.cli.daemon import run_in_background
-from vfs.cli.flags import options_of
+from vfs.cli.flags import input_with_options
 from vfs.cli.logs import log, log_for_daemon, log_to_stderr
 from vfs.cli.mountpoint import covered_names, is_mounted_already, lock_mountpoint
 from vfs.cli.opening import add_input, started_storage
@@ -40,7 +40,8 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def _run(args: argparse.Namespace) -> int:
-    return mount(args.input, args.mountpoint, options_of(args), foreground=args.foreground)
+    input, options = input_with_options(args.input, args.settings)
+    return mount(input, args.mountpoint, options, foreground=args.foreground)
 
 
 def mount(input: str, mountpoint: str, options: Options, *, foreground: bool = False) -> int:

@@ -23,9 +23,9 @@ from vfs.base.mounts import (
     spellings,
     within,
 )
-from vfs.base.options import Options, parse_options, settings_of
+from vfs.base.options import Options, Setting, parse_options, settings_of
 from vfs.base.paths import is_within
-from vfs.cli.flags import Setting, join_option_list
+from vfs.cli.flags import join_option_list
 from vfs.cli.logs import log
 
 ANSWER_SECONDS = 10.0  # how long an existing mount may take to answer
@@ -90,11 +90,13 @@ def is_mounted_already(mountpoint: str, input: str, options: Options, *, share: 
     # An automount point is there to be mounted on.
     if existing is None or existing.fs_type == "autofs":
         _check_directory(mountpoint, input)
+        if _would_hide(mountpoint, options.given_input(input)):
+            raise RunfsError(f"{mountpoint}: mounting here would hide the TOML file")
         return False
     if existing.fs_type == FS_TYPE and time.monotonic() - began >= ANSWER_SECONDS:
         difference: str | None = ", and doesn't answer"
     elif share:
-        difference = _difference(existing, input, options)
+        difference = _difference(existing, options.given_input(input), options)
     else:
         difference = ""
     if difference is None:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from vfs.base.linux import libc, resident_bytes, sleep_for_cpu_time
 from vfs.base.options import Options
-from vfs.cli.flags import add_options, options_of
+from vfs.cli.flags import add_options, input_with_options
 from vfs.cli.logs import log_to_stderr
 from vfs.storage.storage import Storage
 
@@ -34,7 +34,9 @@ _CPU_SECONDS = 0.005
 
 def add_input(parser: argparse.ArgumentParser, *, mounts: bool = False) -> None:
     """Add the INPUT argument and the options to a command's parser."""
-    parser.add_argument("input", metavar="INPUT", help="a directory of HDF5 files, or one file")
+    parser.add_argument(
+        "input", metavar="INPUT", help="a directory of HDF5 files, one such file, or a TOML file"
+    )
     add_options(parser, mounts=mounts)
 
 
@@ -58,12 +60,12 @@ def started_storage(options: Options) -> Iterator[Storage]:
 @contextlib.contextmanager
 def opened_tree(args: argparse.Namespace) -> Iterator["Snapshot"]:
     """Open the tree for a command that doesn't mount it, and log any problems to stderr."""
-    options = options_of(args)
+    input, options = input_with_options(args.input, args.settings)
     log_to_stderr()
     with started_storage(options) as storage:
         from vfs.tree.snapshot import open_tree
 
-        yield open_tree(args.input, options, storage)
+        yield open_tree(input, options, storage)
 
 
 def _manage_heap(cache_budget: int) -> None:

@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 
 from vfs.arrays.array import Array
 from vfs.base.errors import InputError
@@ -15,9 +16,9 @@ from vfs.model.group import Group
 from vfs.model.variable import Variable
 
 
-def inspect(top: Folder, *, deep: bool) -> CheckReport:
+def inspect(*tops: Folder, deep: bool) -> CheckReport:
     report = CheckReport()
-    for folder in _folders(top):
+    for folder in chain.from_iterable(map(_folders, tops)):
         for found in folder.index.found:
             found.inspect(report, deep)
         _inspect_containers(folder, report, deep)

@@ -11,6 +11,8 @@ from vfs.base.problems import Problems
 from vfs.base.spec import ArraySpec
 from vfs.hdf5.links import LinkPolicy
 from vfs.inputs.listings import Listings
+from vfs.model.group import Group
+from vfs.model.variable import Variable
 from vfs.storage.blocking import long_work
 from vfs.storage.cache import OwnedCache
 from vfs.storage.input_file import InputFile
@@ -39,6 +41,9 @@ class Context:
     def __post_init__(self) -> None:
         # Called when a folder has taken in a file that was unavailable.
         self.on_reindex: Callable[[], None] = lambda: None
+        # The tree sets this, for --where: it finds an alias or a path in an `AliasSite`.
+        self.find_name: Callable[[Any, str], Variable | Group]
+        self.options_file: InputFile | None = None  # the TOML file that was given as INPUT
         self.waiting = self.listings.waiting
         self.cache = OwnedCache(self.storage.cache, self, self.lineage)
         self._parsed: dict[Callable[[Context], Any], Any] = {}

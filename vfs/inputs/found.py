@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from vfs.arrays.content import Content
 from vfs.base.errors import InputError, one_line
+from vfs.inputs.aliases import AliasSite
 from vfs.inputs.context import Context
 from vfs.inputs.listings import Entries
 from vfs.inputs.report import CheckReport
@@ -59,6 +60,8 @@ class Found(NamedTuple):
     container: Callable[[str], Container | None] = _NOTHING.get
     container_names: Callable[[], Iterable[str]] = tuple
     has_readable_entry: Callable[[], bool] = bool
+    alias_site: AliasSite | None = None  # if the directory has its own alias/
+    alias_site_below: Callable[[str], AliasSite | None] | None = None  # for groups in `added`
     subject: object = None  # for the input type's own use
 
     # Lines for README.txt: about its groups, and about its containers.

@@ -26,7 +26,7 @@ class Link(NamedTuple):
 
     origin: Origin
     path: str  # relative to the directory that holds the link
-    target: "Group | LazyKey | None" = None
+    target: "Group | LazyKey | Variable | None" = None
     holder: "Group | None" = None  # of the target, where another member may claim its name first
 
 

@@ -29,7 +29,7 @@ from vfs.storage.input_file import Origin
 from vfs.tree import nodes
 from vfs.tree.files import formatted_file, text_file
 from vfs.tree.names import FRAMES, Reading, parse
-from vfs.tree.nodes import LazyNames, Node
+from vfs.tree.nodes import LazyNames, Named, Node
 from vfs.tree.scalars import Scalars, has_scalars
 from vfs.tree.union import Contested
 from vfs.tree.view import View
@@ -193,6 +193,12 @@ class MemberDirectory(Contested[_Claimant]):
                 if str(reason):
                     return str(reason)
         return ""
+
+    def members(self, name: str) -> Iterator[Named]:
+        holder = self.group if isinstance(self, GroupDirectory) else None
+        for section in self.sections():
+            if member := section.find(name):
+                yield Named(member, holder, section.listed_with)
 
     def _claimants(self, name: str) -> Iterator[tuple[_Claimant, Reading]]:
         readings, sections = self.readings(name), self.sections()

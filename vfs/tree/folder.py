@@ -1,13 +1,18 @@
 """A directory of the input, as the tree shows it."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from vfs.arrays.content import Content
 from vfs.base.errors import InputError
+from vfs.inputs.aliases import AliasSite
 from vfs.inputs.filenames import is_named_as_data
-from vfs.inputs.folder import FolderIndex, open_folder
+from vfs.inputs.folder import Folder, FolderIndex, open_folder
+from vfs.inputs.found import Found
+from vfs.model.group import Group
 from vfs.storage.input_file import InputFile, Origin
+from vfs.tree.aliases import Aliases
 from vfs.tree.directories import GroupDirectory
 from vfs.tree.files import json_file
 from vfs.tree.nodes import Directory, File, GeneratedFile, Layer, Node
@@ -18,8 +23,21 @@ from vfs.tree.view import View
 _MAX_NAME_BYTES = 255
 
 
-def folder_layers(folder: FolderIndex, view: View) -> list[Directory]:
-    """Return the layers of a directory, from the input's own names to ours."""
+def _own_alias_site(folder: FolderIndex) -> AliasSite | None:
+    return next((found.alias_site for found in folder.found if found.alias_site), None)
+
+
+def top_aliases(top: Folder, view: View) -> Aliases:
+    """Return the aliases at the top of an input, which has them even if it is no run."""
+
+    def site(folder: FolderIndex) -> AliasSite:
+        nothing = Group(Origin.of([folder.directory]), "top", folder.context)
+        return _own_alias_site(folder) or AliasSite(folder.directory.path, nothing)
+
+    return Aliases(top.derived("alias site", site), view, partial(_plain_layers, top.index))
+
+
+def _plain_layers(folder: FolderIndex, view: View) -> list[Directory]:
     origin = Origin.of([folder.directory])
     data = [found.data for found in folder.found if found.data]
     return [
@@ -27,9 +45,42 @@ def folder_layers(folder: FolderIndex, view: View) -> list[Directory]:
         _made_files(origin, folder),
         _real_entries(origin, folder, view),
         _contents(origin, folder, view),
-        *(GroupDirectory(found.added, view) for found in folder.found if found.added),
+        *(_AddedNames(found, view) for found in folder.found if found.added),
         *(GroupDirectory(group, view, has_ending=True) for group in data),
     ]
+
+
+def _layers_below_top(
+    site: AliasSite | None, view: View, layers: Callable[[View], list[Directory]]
+) -> list[Directory]:
+    """Return a directory's layers. A run gains alias/, and warns of aliases that don't suit it."""
+    if site is None:
+        return layers(view)
+    aliases = Aliases(site, view, layers)
+    aliases.resolver.warn_once()
+    return aliases.layers()
+
+
+class _AddedNames(GroupDirectory):
+    """The names that an input type adds to a directory. Some may be runs, with their aliases."""
+
+    def __init__(self, found: Found, view: View) -> None:
+        assert found.added
+        super().__init__(found.added, view)
+        self._site_of = found.alias_site_below
+
+    def lookup(self, name: str) -> Node | None:
+        node, site_of = super().lookup(name), self._site_of
+        if site_of is None or not isinstance(node, GroupDirectory):
+            return node
+
+        def layers(view: View) -> list[Directory]:
+            return [GroupDirectory(node.group, view)]
+
+        def open() -> Union:
+            return Union(node.origin, _layers_below_top(site_of(name), self.view, layers))
+
+        return Deferred(node.origin, open)
 
 
 def _subdirectory(parent: FolderIndex, directory: InputFile, view: View) -> Directory:
@@ -37,7 +88,8 @@ def _subdirectory(parent: FolderIndex, directory: InputFile, view: View) -> Dire
     origin, context, input_types = Origin.of([directory]), parent.context, parent.site.input_types
 
     def union(folder: FolderIndex) -> Union:
-        return Union(origin, folder_layers(folder, view))
+        layers = partial(_plain_layers, folder)
+        return Union(origin, _layers_below_top(_own_alias_site(folder), view, layers))
 
     def open() -> Union:
         return open_folder(context, input_types, directory).derived(view, union)

@@ -5,13 +5,18 @@ method may block (see `vfs.storage.blocking`) or raise `InputError`. Looking a c
 index it: that waits until the child itself is listed, searched or read.
 """
 
+import errno
+import os
 import stat
 from abc import abstractmethod
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import overload
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import NamedTuple, overload
 
 from vfs.arrays.content import Content
+from vfs.model.group import Group, Member
 from vfs.storage.input_file import Origin
+
+MAX_LINKS = 40  # followed in one path
 
 
 # Neither is an ABC, for which `isinstance` is slow. mypy still holds subclasses to the methods.
@@ -53,6 +58,18 @@ class Directory:
     def why_not(self, name: str) -> str:
         """Return why `lookup` finds nothing, if there is more to say than that it isn't there."""
         return ""
+
+    def members(self, name: str) -> "Iterator[Named]":
+        """Yield the variables and groups behind a name that has no steps and no ending."""
+        return iter(())
+
+
+class Named(NamedTuple):
+    """A member of a directory, as an alias finds it."""
+
+    member: Member
+    holder: Group | None
+    listed_with: tuple[str, ...]  # as in its `Section`
 
 
 class Link:
@@ -144,3 +161,28 @@ def size_of(node: Node) -> int:
     if isinstance(node, Link):
         return len(node.target.encode("utf-8", "surrogateescape"))
     return node.size()
+
+
+def trail_to(top: Directory, path: str, *, follow: bool = True) -> list[tuple[str, Node]]:
+    """Return the names and nodes from the top to a path, or raise the kernel's OSError."""
+    trail: list[tuple[str, Node]] = [("", top)]
+    pending = path.split("/")[::-1]
+    links = 0
+    while pending:
+        name, here = pending.pop(), trail[-1][1]
+        if not isinstance(here, Directory):
+            raise OSError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), path)
+        if name == "..":
+            trail = trail[:-1] or trail
+        elif name not in ("", "."):
+            node = here.lookup(name)
+            if node is None:
+                raise OSError(errno.ENOENT, os.strerror(errno.ENOENT), path)
+            if isinstance(node, Link) and (follow or pending):
+                links += 1
+                if links > MAX_LINKS:
+                    raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), path)
+                pending += node.target.split("/")[::-1]
+            else:
+                trail.append((name, node))
+    return trail

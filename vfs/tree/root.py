@@ -1,14 +1,18 @@
 """The top directory of a tree."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import lru_cache, partial
 
+from vfs.base.errors import one_line
 from vfs.inputs.context import Context
 from vfs.inputs.folder import Folder, FolderIndex
 from vfs.inputs.found import heading_lines
+from vfs.model.group import Group, Section
+from vfs.model.variable import Variable
 from vfs.storage.input_file import Origin
+from vfs.tree.directories import GroupDirectory
 from vfs.tree.files import text_file
-from vfs.tree.folder import folder_layers
+from vfs.tree.folder import top_aliases
 from vfs.tree.nodes import Directory, File, fixed_directory
 from vfs.tree.union import Deferred, Union, unlisted
 from vfs.tree.view import View, views_directory
@@ -16,15 +20,14 @@ from vfs.tree.view import View, views_directory
 
 def root_directory(top: Folder, view: View, *, with_views: bool = True) -> Directory:
     """Return a folder's layers, with the files that speak of the whole tree."""
-    origins = (found.data.origin for found in top.index.found if found.data)
-    origin = next(origins, Origin.of([top.directory]))
+    origin = _origin_of(top)
 
     def union(folder: FolderIndex) -> Union:
         own_files = {
             "README.txt": lambda: text_file(origin, lambda: _readme_lines(folder)),
             "problems.txt": lambda: _problems_file(folder.context, origin),
         }
-        layers = [*folder_layers(folder, view), fixed_directory(origin, own_files)]
+        layers = [*top_aliases(top, view).layers(is_top=True), fixed_directory(origin, own_files)]
         if with_views:
             views = views_directory(origin, view, partial(root_directory, top, with_views=False))
             layers.append(unlisted(fixed_directory(origin, {".as": lambda: views})))
@@ -39,11 +42,52 @@ def root_directory(top: Folder, view: View, *, with_views: bool = True) -> Direc
     return Deferred(origin, open)
 
 
+def with_other_inputs(view: View, others: Mapping[str, Variable | Folder]) -> View:
+    """Return the view with `with/`, which holds the inputs that --with names."""
+    if not others:
+        return view
+    arrays = {name: each for name, each in others.items() if isinstance(each, Variable)}
+    folders = {name: each for name, each in others.items() if isinstance(each, Folder)}
+
+    def directory(origin: Origin, view: View) -> Directory:
+        roots = {name: partial(_other_root, top, view) for name, top in folders.items()}
+        layers = [fixed_directory(origin, roots)]
+        if arrays:
+            context, sections = (
+                next(iter(arrays.values())).context,
+                [Section(arrays.get, arrays.keys)],
+            )
+            layers.append(GroupDirectory(Group(origin, "with", context, sections.copy), view))
+        return Union(origin, layers)
+
+    return view._replace(other_inputs=directory)
+
+
+def _other_root(top: Folder, view: View) -> Directory:
+    origin = _origin_of(top)
+
+    def open() -> Union:
+        top.catch_up()
+        return Union(origin, top_aliases(top, view).layers())
+
+    return Deferred(origin, open)
+
+
+def _origin_of(top: Folder) -> Origin:
+    origins = (found.data.origin for found in top.index.found if found.data)
+    return next(origins, Origin.of([top.directory]))
+
+
 def _readme_lines(folder: FolderIndex) -> Iterator[str]:
     yield from heading_lines(folder.directory.path)
     for found in folder.found:
         yield from found.readme_lines()
     yield from _hdf5_lines(folder)
+    options = folder.context.options
+    if options.alias or options.aliases:
+        yield "alias/ has your aliases. Each takes steps and endings, as a key or a dataset does."
+    for name, path in options.other_inputs.items():
+        yield f"with/{name} is {one_line(path)}."
     yield "If a file gives an I/O error, problems.txt says why."
     yield ".as/npy/ lists this tree as .npy files, .as/tif/ as TIFF files, and so on."
 

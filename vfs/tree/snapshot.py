@@ -9,29 +9,37 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Hashable, Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from vfs.base.errors import InputError, RunfsError
-from vfs.base.options import Options
+from vfs.base.errors import InputError, RunfsError, UsageError
+from vfs.base.options import OPTIONS, Options
+from vfs.base.paths import is_within
 from vfs.base.problems import Problems
 from vfs.hdf5.links import LinkPolicy
 from vfs.inputs.context import Context
 from vfs.inputs.folder import Folder
 from vfs.inputs.found import Site
 from vfs.inputs.listings import Entries, Listings
+from vfs.inputs.options_file import input_and_options, is_options_file
+from vfs.inputs.readers.npy import npy_variable
 from vfs.inputs.registry import INPUT_TYPES
+from vfs.model.variable import Variable
 from vfs.storage.input_file import InputFile
 from vfs.storage.storage import Storage
+from vfs.tree.folder import top_aliases
 from vfs.tree.hints import path_hint
-from vfs.tree.nodes import Directory, File, Link, Node
-from vfs.tree.root import root_directory
+from vfs.tree.nodes import File, Link, Node, trail_to
+from vfs.tree.resolver import Resolver
+from vfs.tree.root import root_directory, with_other_inputs
 from vfs.tree.view import View
 
 log = logging.getLogger("runfs")
 
 _PEEK_SECONDS = 0.5
-_MAX_LINKS = 40
+# A mount sets these up once, as it does those that are only for mounts.
+_FIXED_OPTIONS = ("max_open_files", "memory", "threads", "cache_dir", "no_cache", "io_timeout")
 
 
 class NothingToShow(RunfsError):
@@ -52,28 +60,60 @@ class Snapshot:
         mountpoint: str | None = None,
         earlier: "Snapshot | None" = None,
     ) -> None:
-        view, listings = View.of(options), Listings(storage, options)
+        listings = Listings(storage, options)
         self.input = input = os.path.abspath(input)
         self.epoch: int = earlier.epoch + 1 if earlier else 0  # how many refreshes came before it
         self.option_digests: list[bytes] = _option_digests(options, storage)
-        directory, entries = _look_at(input, listings)
-        root = os.path.realpath(directory.path)
-        storage.index_cache.keep_out_of(root)
-        policy = LinkPolicy(root, options.follow_external, options.allow_other, mountpoint)
         # A watched tree has a new snapshot for each change, and tells of each problem once.
         told = earlier.context.problems if earlier and options.watch else None
         problems = Problems(listings.waiting.review, told)
-        lineage = object()
-        if earlier and earlier.option_digests == self.option_digests and not storage.linked:
-            lineage = earlier.context.lineage
-        last_files = earlier.context.last_files if earlier else {}
-        self.context: Context = Context(
-            storage, options, policy, listings, mountpoint, problems, lineage, last_files
+        lineage = (
+            earlier.context.lineage if earlier and self._reads_like(earlier, options) else None
         )
-        is_one_file = input != directory.path
-        self.folder = Folder(Site(self.context, directory, entries, INPUT_TYPES, True, is_one_file))
+        lineage = lineage or object()
+        last_files = earlier.context.last_files if earlier else {}
+        options_file = _status_of_file(options, listings)
+        self.contexts: list[Context] = []  # of the input, and of those that --with names
+
+        def context_for(root: str, options: Options) -> Context:
+            policy = LinkPolicy(root, options.follow_external, options.allow_other, mountpoint)
+            context = Context(
+                storage, options, policy, listings, mountpoint, problems, lineage, last_files
+            )
+            context.find_name = lambda site, name: Resolver.of_group(site, view).find(name)
+            context.options_file = options_file
+            self.contexts.append(context)
+            return context
+
+        def open_folder(path: str, options: Options) -> Folder:
+            directory, entries = _look_at(path, listings)
+            root = os.path.realpath(directory.path)
+            storage.index_cache.keep_out_of(root)
+            context, is_one_file = context_for(root, options), path != directory.path
+            return Folder(Site(context, directory, entries, INPUT_TYPES, True, is_one_file))
+
+        def open_other(name: str, path: str) -> Variable | Folder:
+            _check_place(path, options, storage, mountpoint)
+            if path.lower().endswith(".npy"):
+                return npy_variable(context_for(path, options), listings.status(path), name)
+            # Another run has other trains, and its aliases may need any source.
+            folder = open_folder(path, replace(options, trains=(), where=(), select=()))
+            _check_has_data(path, folder)
+            return folder
+
+        # These come first, since --where may name what they hold.
+        self.others = _open_others(options, open_other)
+        self.view = view = with_other_inputs(View.of(options), self.others)
+        self.folder = open_folder(input, options)
+        self.context: Context = self.folder.context
         self.root = root_directory(self.folder, view)
         self._linked = frozenset(storage.linked.copy())  # fixed, so that no stamp changes
+
+    def _reads_like(self, earlier: "Snapshot", options: Options) -> bool:
+        """Return whether equal identities mean equal bytes in both, so that results can be kept."""
+        before = replace(earlier.context.options, alias=options.alias, with_=options.with_)
+        is_same = before == options and earlier.option_digests == self.option_digests
+        return is_same and not earlier.context.storage.linked
 
     def is_current(self) -> bool:
         """Return whether all that it has seen is unchanged. It lists, but indexes nothing."""
@@ -95,32 +135,20 @@ class Snapshot:
 
     def resolve(self, path: str, *, follow: bool = True) -> Node:
         """Return the node at a path, or raise the OSError that the kernel would."""
-        trail: list[Node] = [self.root]
-        pending = path.split("/")[::-1]
-        links = 0
-        while pending:
-            name, here = pending.pop(), trail[-1]
-            if not isinstance(here, Directory):
-                raise OSError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), path)
-            if name == "..":
-                trail = trail[:-1] or trail
-            elif name not in ("", "."):
-                node = here.lookup(name)
-                if node is None:
-                    raise NoSuchPath(path, self)
-                if isinstance(node, Link) and (follow or pending):
-                    if (links := links + 1) > _MAX_LINKS:
-                        raise OSError(errno.ELOOP, os.strerror(errno.ELOOP), path)
-                    pending += node.target.split("/")[::-1]
-                else:
-                    trail.append(node)
-        return trail[-1]
+        try:
+            return trail_to(self.root, path, follow=follow)[-1][1]
+        except FileNotFoundError:
+            raise NoSuchPath(path, self) from None
 
 
 class LiveTree:
-    """The latest snapshot of an input. Safe across threads."""
+    """The latest snapshot of an input. Safe across threads.
 
-    def __init__(self, first: Snapshot) -> None:
+    With `follows_file`, a refresh also takes in the edits of a TOML file that was given as INPUT.
+    """
+
+    def __init__(self, first: Snapshot, *, follows_file: bool = True) -> None:
+        self._follows_file = follows_file
         self._listeners: list[Callable[[Snapshot, Snapshot], None]] = []
         self._refreshing = threading.Lock()
         self._looked_at = time.monotonic()
@@ -141,13 +169,14 @@ class LiveTree:
         with self._refreshing:
             old = self.current
             context, storage = old.context, old.context.storage
+            input, options = self._wanted()
             storage.cache.drop(*storage.linked.copy())  # what was learnt through links
             storage.workers.start_afresh(tries_failures_again)
-            new = open_tree(old.input, context.options, storage, context.mountpoint, old)
+            new = open_tree(input, options, storage, context.mountpoint, old)
             self._adopt(new)
             self._tell(old, new)
             # Not the last alone: a request that outlasts its snapshot caches under that one.
-            self._former.add(context)
+            self._former.update(old.contexts)
             storage.cache.drop(*self._former, *{context.lineage} - {new.context.lineage})
             # A replaced file that stays open keeps its space, but also the last whole step.
             if not new.context.waiting.reasons:
@@ -157,7 +186,9 @@ class LiveTree:
     def look(self) -> None:
         """Take in what has changed, if anything has. A failure is logged, and kept for `status`."""
         try:
-            if not self.current.is_current():
+            current = self.current
+            is_edited = self._wanted() != (current.input, current.context.options)
+            if is_edited or not current.is_current():
                 self.refresh(tries_failures_again=False)
         except RunfsError as error:
             if str(error) != self._failure:
@@ -210,9 +241,29 @@ class LiveTree:
             "waiting_for": dict(sorted(context.waiting.reasons.copy().items())),
         }
 
+    def _wanted(self) -> tuple[str, Options]:
+        """Return the input and the options for the next snapshot."""
+        input, options = self.current.input, self.current.context.options
+        if not (options.file and self._follows_file):
+            return input, options
+        new_input, new = input_and_options(options.file.path, options.file.overrides)
+        fixed = [
+            each for each in OPTIONS.values() if each.mount_only or each.name in _FIXED_OPTIONS
+        ]
+        changed = [
+            each.name for each in fixed if getattr(new, each.name) != getattr(options, each.name)
+        ]
+        if new_input != input and (options.scratch or options.allow_other):
+            changed.append("input")
+        if changed:
+            cause = f"{changed[0]} can't change in this mount; unmount it and mount it again"
+            raise UsageError(f"{options.file.path}: {cause}")
+        return new_input, new
+
     def _adopt(self, snapshot: Snapshot) -> None:
         # Weakly, or whatever holds an old context would keep the later snapshots alive.
-        snapshot.context.on_reindex = partial(_on_reindex, weakref.ref(self), snapshot.epoch)
+        for context in snapshot.contexts:
+            context.on_reindex = partial(_on_reindex, weakref.ref(self), snapshot.epoch)
         self.current = snapshot
 
     def _tell(self, old: Snapshot, new: Snapshot) -> None:
@@ -248,21 +299,64 @@ def open_tree(
 ) -> Snapshot:
     """Return a snapshot that has something to show and suits the options, or raise `RunfsError`."""
     snapshot = Snapshot(input, options, storage, mountpoint, earlier)
-    check_input(snapshot.input, snapshot.folder)
+    check_input(snapshot)
     return snapshot
 
 
-def check_input(input: str, top: Folder) -> None:
+def check_input(snapshot: Snapshot) -> None:
     """Refuse an input that has nothing to show, and options that don't suit it."""
+    input, top = snapshot.input, snapshot.folder
+    folder, is_watched = top.index, bool(top.context.options.watch)
+    _check_has_data(input, top)
+    may_hold_more = is_watched or bool(folder.awaited) or any(folder.subfolders())
+    for found in folder.found:
+        found.check_options(input, may_hold_more)
+    is_run = any(found.alias_site for found in folder.found)
+    may_hold_runs = may_hold_more or bool(folder.unreadable)
+    top_aliases(top, snapshot.view).resolver.check(may_hold_runs=may_hold_runs and not is_run)
+
+
+def _check_has_data(input: str, top: Folder) -> None:
     folder, is_watched = top.index, bool(top.context.options.watch)
     is_bare = not (folder.made or any(found.data for found in folder.found) or is_watched)
     if is_bare and all(folder.shown[name] in folder.unreadable for name in folder.listed):
         for error in folder.unreadable.values():
             raise NothingToShow(f"{error}; the input has nothing else to show")
         raise NothingToShow(f"{input}: nothing to show here; give a directory of HDF5 files")
-    may_hold_more = is_watched or bool(folder.awaited) or any(folder.subfolders())
-    for found in folder.found:
-        found.check_options(input, may_hold_more)
+
+
+def _open_others(
+    options: Options, open_one: Callable[[str, str], Variable | Folder]
+) -> dict[str, Variable | Folder]:
+    """Open the inputs that --with names. An error says which of them is at fault."""
+    others = {}
+    for name, path in options.other_inputs.items():
+        try:
+            others[name] = open_one(name, path)
+        except RunfsError as error:
+            label = f"{options.file.path}: with" if options.file else "--with"
+            kind = UsageError if isinstance(error, UsageError) else RunfsError
+            raise kind(f"{label} {name}: {error}") from error
+    return others
+
+
+def _check_place(path: str, options: Options, storage: Storage, mountpoint: str | None) -> None:
+    """Refuse a path for --with that the mount would hide or write into."""
+    if is_options_file(path):
+        raise UsageError(f"{path}: give data or a .npy file, not a TOML file")
+    for place in (path, storage.call(path, partial(os.path.realpath, path))):
+        if mountpoint and is_within(place, mountpoint):
+            raise UsageError(f"{path}: the mount would hide it; give another mount point")
+        for written in filter(None, (options.scratch, options.log_file)):
+            if is_within(written, place):
+                raise UsageError(f"{written}: is inside this input, which is never written to")
+
+
+def _status_of_file(options: Options, listings: Listings) -> InputFile | None:
+    """Return the TOML file that the options came from, if it is still there."""
+    with contextlib.suppress(InputError):
+        return listings.status(options.file.path) if options.file else None
+    return None
 
 
 def _look_at(input: str, listings: Listings) -> tuple[InputFile, Entries]:

@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 from vfs.base.names import SECOND_NAME
 from vfs.storage.blocking import require_worker_thread
 from vfs.storage.input_file import Origin
-from vfs.tree.nodes import Directory, Layer, Node
+from vfs.tree.nodes import Directory, Layer, Named, Node
 
 T = TypeVar("T")
 
@@ -69,6 +69,10 @@ class Union(Contested[Directory]):
     def why_not(self, name: str) -> str:
         return next(filter(None, (layer.why_not(name) for layer in self._layers)), "")
 
+    def members(self, name: str) -> Iterator[Named]:
+        for layer in self._layers:
+            yield from layer.members(name)
+
     def _listed(self, name: str, layer: Directory) -> str | None:
         if not any(each.lookup(name) for each in self._layers[: self._layers.index(layer)]):
             return name
@@ -90,6 +94,9 @@ class Deferred(Directory):
 
     def why_not(self, name: str) -> str:
         return self._open().why_not(name)
+
+    def members(self, name: str) -> Iterator[Named]:
+        return self._open().members(name)
 
 
 def unlisted(layer: Directory) -> Directory:

@@ -21,6 +21,8 @@ class View(NamedTuple):
     formats: tuple[str, ...]
     lists: tuple[str, ...]
     aliases: Scope = empty_scope
+    # Makes with/, given the origin of its parent. The aliases of any run may name what it holds.
+    other_inputs: "Callable[[Origin, View], Directory] | None" = None
 
     @classmethod
     def of(cls, options: Options) -> "View":

@@ -128,15 +128,15 @@ def test_random_conditions_agree_with_python(run):
     [
         (
             "flux > 1 and stat == 'ON'",
-            "at column 14 (stat == 'ON'): no alias stat; did you mean state",
+            "at column 14 (stat == 'ON'): there is no alias or data named stat; did you mean state",
         ),
         ("gas-level > 1", "did you mean gas_level"),
         (
             "state == ON",
-            'no alias ON; give it with --alias, or write `SOURCE/KEY` in backquotes or "',
+            'named ON; define it, or in a formula write a `PATH` or "',
         ),
-        (f"`{XGM.name}/flx` > 1", "has no key flx; did you mean flux.value"),
-        ("has(`SA1/XGM/MAN`)", f"no such source; did you mean {XGM.name}"),
+        (f"`{XGM.name}/flx` > 1", "MAIN/flx; did you mean flux.value"),
+        ("has(`SA1/XGM/MAN`)", "no data at SA1/XGM/MAN; did you mean MAIN"),
         ("'é' == state && flux", "at column 14 (&& flux): write and"),
         ("flux = 1", "write =="),
         ("flux > 1 # bright", "at column 10"),
@@ -170,7 +170,7 @@ def test_a_fault_is_pointed_at(run, where, said):
 
 def test_an_alias_whose_source_is_missing_is_not_called_unknown(tmp_path):
     write_run(tmp_path, [DETECTOR], TRAINS)
-    with pytest.raises(UsageError, match="lacks the source of the alias flux"):
+    with pytest.raises(UsageError, match="--alias flux: there is no data at SA1/XGM"):
         kept(tmp_path, "flux > 1")
 
 
@@ -210,7 +210,7 @@ def test_in_a_proposal_raw_chooses_the_trains_of_proc(tmp_path):
         assert tree.problems() == []
         assert tree.names(f"proc/r0001/{IMAGE}") == []
         (warning,) = tree.problems()
-        assert "proc/r0001: warning: --where" in warning and "no such source" in warning
+        assert "proc/r0001: warning: --where" in warning and "no data at SA1/XGM" in warning
 
 
 def test_after_o_and_in_fstab():

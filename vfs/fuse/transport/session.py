@@ -92,11 +92,11 @@ def _operations_for(
 
 def _mount_options(snapshot: Snapshot) -> set[str]:
     # libfuse splits options at commas and pyfuse3 takes only ASCII, but octal escapes pass.
+    options = snapshot.context.options
     name = "".join(
         chr(byte) if 32 < byte < 127 and byte not in b",\\" else f"\\{byte:03o}"
-        for byte in os.fsencode(snapshot.input)
+        for byte in os.fsencode(options.given_input(snapshot.input))
     )
-    options = snapshot.context.options
     chosen = ["rw" if options.scratch else "ro", *(["allow_other"] if options.allow_other else [])]
     return {f"fsname={name}", "subtype=runfs", "noatime", "auto_unmount", *chosen}
 

@@ -1,14 +1,15 @@
-"""The groups of a run: the directories that its source names make, `by-train/` and `alias/`."""
+"""The groups of a run: the directories that its source names make, and `by-train/`."""
 
 import posixpath
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 
-from vfs.base.names import normalised_alias, parse_train_name, safe_name
-from vfs.inputs.euxfel.aliases import Target, aliases_of
+from vfs.base.names import parse_train_name, safe_name
+from vfs.inputs.aliases import AliasSite
+from vfs.inputs.euxfel.aliases import proposal_aliases
 from vfs.inputs.euxfel.jobs import CONTROL
 from vfs.inputs.euxfel.modules import as_whole_detector
 from vfs.inputs.euxfel.run import Run, auxiliary_run
@@ -61,10 +62,7 @@ def source_sections(run: Run) -> Sequence[Section]:
 
 
 def further_sections(run: Run) -> list[Section]:
-    """Return the other ways into a run's sources: `by-train/`, `alias/` and `auxiliary/`."""
-
-    def alias(name: str) -> Group | None:
-        return _alias_group(run) if name == "alias" and aliases_of(run).targets else None
+    """Return the other ways into a run's sources: `by-train/` and `auxiliary/`."""
 
     def auxiliary(name: str) -> Group | None:
         found = run.once(auxiliary_run) if name == "auxiliary" else None
@@ -74,10 +72,34 @@ def further_sections(run: Run) -> list[Section]:
 
     return [
         section_of({"by-train": partial(_by_train_group, run)}, "by-train"),
-        # A copy of a tree that lists no sources would have links that lead nowhere.
-        Section(alias, lambda: ["alias"], (_SOURCES,)),
         Section(auxiliary),
     ]
+
+
+def alias_site(run: Run) -> AliasSite:
+    """Return the run as a place in which aliases are resolved."""
+    return run.once(_alias_site)
+
+
+def _alias_site(run: Run) -> AliasSite:
+    def sections() -> Sequence[Section]:
+        return [*source_sections(run), *further_sections(run)]
+
+    def without_select() -> AliasSite:
+        selection = replace(run.selection, patterns=())
+        return alias_site(Run(run.context, run.directory, run.recorded, selection))
+
+    return AliasSite(
+        run.directory,
+        Group(run.origin, _SOURCES, run.context, sections),
+        partial(run.once, proposal_aliases),
+        without_select if run.selection.patterns else None,
+    )
+
+
+def names_in(run: Run) -> Callable[[str], Variable | Group]:
+    """Return a function that finds an alias or a path, with any steps, or raises `StepError`."""
+    return partial(run.context.find_name, alias_site(run))
 
 
 def _top_sections(run: Run) -> Sequence[Section]:
@@ -240,59 +262,3 @@ def _by_train_group(run: Run) -> Group:
 
     sections = [Section(train)]
     return Group(run.origin, "by-train", run.context, sections.copy, numbers=run.listed_train_ids)
-
-
-def _alias_group(run: Run) -> Group:
-    """Return `alias/`. Only links to listed paths are listed, so that they hold in a copy."""
-    aliases = aliases_of(run)
-    targets = {safe_name(name): target for name, target in aliases.targets.items()}
-
-    def link(target: Target) -> Link | None:
-        path = f"../{source_path(target.source)}"
-        if target.key is None:
-            return _link_to_source(run, path, target.source)._replace(origin=aliases.origin)
-        name = _full_key(run, target)
-        if name is None:
-            return None
-        key = LazyKey(aliases.origin, partial(keys_of(run, target.source).load, name))
-        return Link(aliases.origin, f"{path}/{name}", key, _source_group(run, target.source))
-
-    def section(is_of_detector: bool, *listed_with: str) -> Section:
-        def find(name: str) -> Link | None:
-            target = aliases.targets.get(normalised_alias(name)) or targets.get(name)
-            is_ours = target and (target.source in run.detectors) == is_of_detector
-            return link(target) if target and is_ours else None
-
-        def names() -> Iterable[str]:
-            return [n for n, t in targets.items() if (t.source in run.detectors) == is_of_detector]
-
-        return Section(find, names, listed_with)
-
-    def columns() -> Mapping[str, Variable]:
-        keys = {}
-        for alias, target in sorted(aliases.targets.items()):
-            if target.key and (name := _full_key(run, target)):
-                check_source(run, target.source)
-                keys[alias] = keys_of(run, target.source).load(name)
-        return keys
-
-    sections = [section(False), section(True, "detectors")]
-    recipe = tuple(aliases.targets.items()), run.selection.digest
-    return Group(
-        aliases.origin,
-        recipe,
-        run.context,
-        sections.copy,
-        "alias",
-        columns=columns,
-        are_files_listed=True,
-    )
-
-
-def _full_key(run: Run, target: Target) -> str | None:
-    """Return the name of the key that an alias stands for, or None if the run lacks it."""
-    assert target.key
-    name = keys_of(run, target.source).full_name(target.key)
-    if name is None:
-        check_source(run, target.source)
-    return name

@@ -5,11 +5,10 @@ from functools import partial
 
 from vfs.base.errors import OUT_OF_REACH, InputError, UsageError, is_transient
 from vfs.base.options import OPTIONS, Options
-from vfs.inputs.euxfel.aliases import check_aliases, warn_of_aliases
 from vfs.inputs.euxfel.check import warnings_of
 from vfs.inputs.euxfel.description import description_section
 from vfs.inputs.euxfel.files import index_run_files
-from vfs.inputs.euxfel.groups import further_sections, source_sections
+from vfs.inputs.euxfel.groups import alias_site, further_sections, source_sections
 from vfs.inputs.euxfel.inspection import inspect_run
 from vfs.inputs.euxfel.misses import check_selection, warn_of_selection
 from vfs.inputs.euxfel.modules import check_detector_options
@@ -28,8 +27,6 @@ _RUN_OPTIONS = (
     "trains",
     "where",
     "skip_suspect",
-    "alias",
-    "aliases",
     "pulses",
     "min_modules",
     "geometry",
@@ -58,7 +55,6 @@ def find_run(site: Site, earlier: Sequence[Found]) -> Found:
                 f"{flags[0]} applies to European XFEL runs, and {input} holds none; leave it out"
             )
         check_selection(context, run)
-        check_aliases(context, run)
         check_detector_options(context, run)
 
     found = Found(
@@ -77,6 +73,7 @@ def find_run(site: Site, earlier: Sequence[Found]) -> Found:
         data=Group(run.origin, "sources", context, sources),
         added=Group(run.origin, "added", context, partial(added_sections, run, is_top=site.is_top)),
         subject=run,
+        alias_site=alias_site(run),
         readme_lines=partial(readme_lines, run),
         inspect=partial(_inspect, site, run),
     )
@@ -127,7 +124,6 @@ def _warn_of_options(run: Run) -> None:
     if _flags_for_runs(run.context.options):
         require_worker_thread()
         warn_of_selection(run)
-        warn_of_aliases(run)
 
 
 def _inspect(site: Site, run: Run, report: CheckReport, deep: bool) -> None:

@@ -5,7 +5,9 @@ from functools import partial
 
 from vfs.base.errors import OUT_OF_REACH, InputError
 from vfs.base.problems import Problem
+from vfs.inputs.aliases import AliasSite
 from vfs.inputs.euxfel.files import RunFile, UnreadFile
+from vfs.inputs.euxfel.groups import alias_site
 from vfs.inputs.euxfel.input import added_sections, entered_sections, run_among
 from vfs.inputs.euxfel.run import Run, aggregator_of
 from vfs.inputs.euxfel.where import open_run
@@ -28,7 +30,8 @@ def find_proposal(site: Site, earlier: Sequence[Found]) -> Found:
         return found
     sections = [Section(partial(_run_group, site), partial(_run_names, site))]
     return found._replace(
-        added=Group(Origin.of([site.directory]), "runs", site.context, sections.copy)
+        added=Group(Origin.of([site.directory]), "runs", site.context, sections.copy),
+        alias_site_below=partial(_alias_site, site),
     )
 
 
@@ -87,9 +90,8 @@ def _run_names(proposal: Site) -> set[str]:
     }
 
 
-def _run_group(proposal: Site, name: str) -> Group | None:
-    if not is_named_as_run(name):
-        return None
+def _places_of(proposal: Site, name: str) -> tuple[dict[str, Place], list[InputFile]]:
+    """Return a run's directory in each storage class, and the directories that hold those."""
     places: dict[str, Place] = {}
     on_the_way = []
     for storage_class, folder in _classes(proposal).items():
@@ -98,11 +100,28 @@ def _run_group(proposal: Site, name: str) -> Group | None:
         elif place := _run_in(folder, name):
             places[storage_class] = place
             on_the_way.append(folder.directory)
+    return places, on_the_way
+
+
+def _run_group(proposal: Site, name: str) -> Group | None:
+    if not is_named_as_run(name):
+        return None
+    places, on_the_way = _places_of(proposal, name)
     if not on_the_way:
         return None
     directories = [place for place in places.values() if isinstance(place, InputFile)]
     origin = Origin.of([*directories, *on_the_way])
-    return Group(origin, name, proposal.context, partial(_merged_run, proposal, places), name)
+    return Group(origin, name, proposal.context, partial(_run_sections, proposal, places), name)
+
+
+def _run_sections(proposal: Site, places: dict[str, Place]) -> Sequence[Section]:
+    run = _merged_run(proposal, places)
+    return [*entered_sections(run), *added_sections(run, is_top=False)] if run else []
+
+
+def _alias_site(proposal: Site, name: str) -> AliasSite | None:
+    run = _merged_run(proposal, _places_of(proposal, name)[0])
+    return alias_site(run) if run else None
 
 
 def _classes(proposal: Site) -> dict[str, FolderIndex | InputError]:
@@ -126,15 +145,14 @@ def _open(proposal: Site, place: Place) -> FolderIndex:
     return open_folder(proposal.context, proposal.input_types, place).index
 
 
-def _merged_run(proposal: Site, places: dict[str, Place]) -> Sequence[Section]:
+def _merged_run(proposal: Site, places: dict[str, Place]) -> Run | None:
     raw, proc = (_folder(proposal, places, storage_class) for storage_class in _CLASSES)
-    run = proposal.context.cache.get(
+    return proposal.context.cache.get(
         ("merged", raw and raw.version, proc and proc.version),
         lambda: _merge(raw, proc),
         lambda run: run.nbytes if run else 0,
         pinned=True,
     )
-    return [*entered_sections(run), *added_sections(run, is_top=False)] if run else []
 
 
 def _merge(raw: FolderIndex | None, proc: FolderIndex | None) -> Run | None:

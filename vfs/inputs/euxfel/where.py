@@ -13,20 +13,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vfs.base.errors import UsageError
-from vfs.base.names import normalised_alias
-from vfs.base.spelling import did_you_mean
 from vfs.inputs.context import Context
-from vfs.inputs.euxfel.aliases import aliases_of
 from vfs.inputs.euxfel.files import RunFile
+from vfs.inputs.euxfel.groups import names_in
 from vfs.inputs.euxfel.run import Run
 from vfs.inputs.euxfel.select import selection_in
 from vfs.inputs.euxfel.trains import TrainSet, train_ranges
-from vfs.inputs.euxfel.variables import check_source, keys_of
+from vfs.model.group import Group
 from vfs.model.variable import Kind, Variable, type_name
 from vfs.steps.decoding import decoded
 from vfs.steps.derivation import StepError
 from vfs.steps.expression import Condition, Values
-from vfs.steps.registry import apply_steps
 
 _TRAIN_ID = "trainId"
 
@@ -89,59 +86,23 @@ def _holds(condition: Condition, run: Run, flaws: list[str]) -> NDArray[np.bool_
         return nowhere
 
 
-def _find(run: Run, name: str) -> str | Variable:
-    """Return the key that a name with any steps stands for, or the name of the source."""
-    stem, at, steps = name.partition("@")
+def _find(run: Run, name: str) -> Group | Variable:
+    """Return the key or the source that a name with any steps stands for."""
     try:
-        return _stored(run, name)  # whose own name may hold an @
-    except _Unusable:
-        if not at:
-            raise
-    key = _stored(run, stem)
-    if isinstance(key, str):
-        raise _Unusable("this is a source, and only a key takes steps")
-    try:
-        made = apply_steps(key, steps)
+        found = names_in(run)(name)
     except StepError as error:
         raise _Unusable(str(error)) from None
-    if made.kind is not Kind.KEY:
+    if isinstance(found, Variable) and found.kind is not Kind.KEY:
         raise _Unusable("this is one array for the whole run; @total gives a number an entry")
-    return made
+    return found
 
 
-def _stored(run: Run, name: str) -> str | Variable:
-    if target := aliases_of(run).targets.get(normalised_alias(name)):
-        return _key(run, target.source, target.key) if target.key else target.source
-    source, _, key = name.strip("/").rpartition("/")
-    if run.has_source(real := run.legacy.get(name, name)):
-        return real
-    if run.has_source(real := run.legacy.get(source, source)):
-        return _key(run, real, key)
-    if source:
-        sources = [*run.sources, *run.legacy]
-        raise _Unusable(
-            f"no such source{did_you_mean(source, sources) or did_you_mean(name, sources)}"
-        )
-    aliases = [alias.replace("-", "_") for alias in aliases_of(run).targets]
-    if normalised_alias(name) in aliases_of(run).without_source:
-        raise _Unusable(f"the run lacks the source of the alias {name}")
-    remedy = 'give it with --alias, or write `SOURCE/KEY` in backquotes or "text" in quotes'
-    raise _Unusable(f"no alias {name}{did_you_mean(name, [*aliases, _TRAIN_ID]) or f'; {remedy}'}")
-
-
-def _key(run: Run, source: str, name: str) -> Variable:
-    check_source(run, source)
-    keys = keys_of(run, source)
-    if full_name := keys.full_name(name):
-        return keys.load(full_name)
-    raise _Unusable(f"{source} has no key {name}{did_you_mean(name, keys.names)}")
-
-
-def _trains_with(run: Run, found: str | Variable) -> NDArray[np.uint64]:
-    if isinstance(found, str):
-        check_source(run, found)
-        of_source = keys_of(run, found)
-        keys = list(map(of_source.load, of_source.names))
+def _trains_with(run: Run, found: Group | Variable) -> NDArray[np.uint64]:
+    if isinstance(found, Group):
+        if found.columns is None:
+            raise _Unusable("this is only the start of a source's name")
+        found.check_complete()
+        keys = list(found.columns().values())
     else:
         found.check_complete()
         keys = [found]
@@ -150,8 +111,8 @@ def _trains_with(run: Run, found: str | Variable) -> NDArray[np.uint64]:
     return np.concatenate([np.zeros(0, np.uint64), *lists.values()])
 
 
-def _values(key: str | Variable, ids: NDArray[np.uint64]) -> Values:
-    if isinstance(key, str):
+def _values(key: Group | Variable, ids: NDArray[np.uint64]) -> Values:
+    if isinstance(key, Group):
         raise _Unusable("this is a source; name one of its keys, or ask has() of it")
     trains, spec = key.train_index, key.spec
     if spec.dtype.kind not in "biufS":
