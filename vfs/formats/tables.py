@@ -35,13 +35,24 @@ _POWERS_OF_TEN = 10 ** np.arange(1, 20, dtype=np.uint64)
 
 def variable_table(dialect: Dialect, variable: Variable) -> Table:
     """Return a table with a row for each entry. That of a key starts with the entry's train."""
-    array, names = variable.array(), []
-    if variable.kind is Kind.KEY:
-        names = [TRAIN_ID] if variable.train_index.has_one_entry_each else [TRAIN_ID, ENTRY]
-    coords = variable.coords if names else {}
-    labels = {name: coords[name].array() for name in names}
-    cache = variable.context.cache
-    return array_table(dialect, array, cache, labels, missing_mask(variable), key=variable.identity)
+    array, (before, name, after) = variable.array(), _column_names(variable)
+    labels, trailing = ({n: variable.coords[n].array() for n in each} for each in (before, after))
+    cache, missing = variable.context.cache, missing_mask(variable)
+    return array_table(
+        dialect, array, cache, labels, missing, key=variable.identity, name=name, trailing=trailing
+    )
+
+
+def _column_names(variable: Variable) -> tuple[Sequence[str], str, Sequence[str]]:
+    """Return the coordinates before a table's values, the name of those, and the ones after."""
+    if (names := variable.columns) and variable.kind is not Kind.TRAIN:
+        dims, coords = variable.axes
+        if dims and names[0] in coords and coords[names[0]].dims == dims[:1]:
+            at = next(at for at, name in enumerate(names) if name not in coords)
+            return names[:at], names[at], names[at + 1 :]
+    if variable.kind is not Kind.KEY:
+        return [], "value", []
+    return [TRAIN_ID] if variable.train_index.has_one_entry_each else [TRAIN_ID, ENTRY], "value", []
 
 
 def frames_table(key: Variable) -> Table:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from enum import Enum, auto
+from fractions import Fraction
 from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol
 
@@ -26,7 +27,9 @@ Description = dict[str, Any]  # ready for JSON
 # The length of a first axis that only reading values can tell, as after a filter.
 UNKNOWN = -1
 # The coordinates that say where an entry was recorded.
-TRAIN_ID, ENTRY = "trainId", "entry"
+TRAIN_ID, ENTRY, PULSE_ID = "trainId", "entry", "pulseId"
+
+Region = Mapping[int, range]  # the positions that are wanted along some axes
 
 
 class Kind(Enum):
@@ -64,6 +67,14 @@ class Metadata(NamedTuple):
     units: str | None = None
     attrs: Mapping[str, Any] = MappingProxyType({})  # ready for JSON
     facts: Mapping[str, Any] = MappingProxyType({})  # the stored variable's NAME.json
+
+
+class Grouping(NamedTuple):
+    """What `@by` has made the groups of."""
+
+    name: str
+    width: Fraction | None  # of the bins
+    dim: str  # the axis of groups, and the coordinate that labels them
 
 
 class Trains(NamedTuple):
@@ -143,11 +154,17 @@ class Variable(NamedTuple):
 
     trains: Trains | None = None  # of a key
     train_id: int | None = None  # if it all belongs to one train
+    recorded: "Variable | None" = None  # the stored key whose entries it has, or some of them
     find_boundaries: Callable[[], FileBoundaries] | None = None
     incomplete: InputError | None = None  # from a file that may hold more, but can't be read now
 
     operands: "tuple[Variable, ...]" = ()  # what it was made of
     computations: int = 0  # how many of the steps behind it compute, as against select
+    # Gives the values of a region of a computed variable, from just that region of its operands.
+    narrow: "Callable[[Region], Variable] | None" = None
+    grouping: Grouping | None = None
+    # The columns of its table, if not the usual ones. The one that is no coordinate is the value.
+    columns: tuple[str, ...] = ()
 
     geometry: Geometry | None = None  # of a whole detector
     exposure: Callable[[int], Exposure | None] | None = None  # of each of its images, by number

@@ -5,7 +5,7 @@ keeps its encoding. A step that computes works on decoded values, and its result
 A train of a derived key is the same step applied to that train of the stored key.
 """
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from functools import partial
 from typing import Any, Generic, TypeVar
 
@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vfs.arrays.array import Array, Shape
-from vfs.base.errors import RunfsError
+from vfs.base.errors import InputError, RunfsError
 from vfs.base.spec import ArraySpec
 from vfs.model.encoding import PLAIN
 from vfs.model.trains import FileBoundaries, TrainIndex
@@ -55,6 +55,30 @@ def need_numbers(variable: Variable, kinds: str = "biuf") -> None:
         raise StepError(f"it takes {wanted}, and the values are {type_name(variable.spec)}")
 
 
+def memory_needed(variable: Variable, nbytes: int) -> str | None:
+    """Return what --memory a result needs if it is too large to stay in the cache, or else None."""
+    if nbytes <= variable.context.cache.budget // 4:
+        return None
+    mebibytes = -(-nbytes // 2**20)
+    return (
+        f"{mebibytes:,} MiB is over a quarter of --memory; "
+        f"give --memory {4 * mebibytes}M, or take a slice first"
+    )
+
+
+def check_affordable(variable: Variable, what: str, nbytes: int) -> None:
+    """Raise if something that is made of the variable turns out too large for --memory."""
+    if needed := memory_needed(variable, nbytes):
+        raise InputError(variable.origin.files[0].path, f"{variable.label}: {what} of {needed}")
+
+
+def lineage(variable: Variable) -> Iterator[Variable]:
+    """Yield the variable, and all that it was made of."""
+    yield variable
+    for operand in variable.operands:
+        yield from lineage(operand)
+
+
 def applied(operation: Operation, variable: Variable) -> Variable:
     """Apply an operation. If the result is a key, each of its trains is made of that train alone,
     so it can be read even where the whole key can't be joined.
@@ -90,6 +114,7 @@ def derived(
         recipe=(variable.recipe, step),
         operands=(variable,),
         stored=None,
+        narrow=None,
         **changes,
     )
 
@@ -111,7 +136,12 @@ def computed(
     changes: dict[str, Any] = {}
     if not keeps_entries:
         variable.check_complete()
-        changes = {"kind": Kind.DATASET, "trains": None, "find_boundaries": None}
+        changes = dict.fromkeys(["trains", "find_boundaries", "recorded", "grouping"])
+        changes |= {"kind": Kind.DATASET, "columns": ()}
+    elif variable.grouping and len(variable.columns) > 2:
+        # A group's count and standard error are those of the values as they were.
+        changes["columns"] = variable.columns[0], "value"
+        axes = partial(_without_coordinates, axes, variable.columns[1:])
     return derived(
         variable,
         step,
@@ -127,6 +157,11 @@ def computed(
         is_rgb=False,
         **changes,
     )
+
+
+def _without_coordinates(axes: Callable[[], Axes], names: tuple[str, ...]) -> Axes:
+    dims, coords = axes()
+    return Axes(dims, {name: each for name, each in coords.items() if name not in names})
 
 
 def _mask_after_computing() -> Variable | None:

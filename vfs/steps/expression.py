@@ -6,7 +6,7 @@ a formula may hold are interpreted here, on numpy arrays, which broadcast agains
 
 import ast
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import reduce
 from typing import Any, NamedTuple
 
@@ -19,14 +19,22 @@ from vfs.base.spelling import did_you_mean
 MAX_CHARACTERS = 4000
 MAX_DEPTH = 100
 
-_ARITHMETIC = {
+
+def _power(base: Any, exponent: Any) -> Any:
+    """Return a power. Unlike numpy's, NaN to the power of 0 and 1 to that of NaN stay missing."""
+    is_known = _all_of([_is_not_nan(base), _is_not_nan(exponent)])
+    power = np.power(base, exponent)
+    return power if is_known is np.True_ else np.where(is_known, power, np.nan)
+
+
+_ARITHMETIC: dict[type[ast.operator], Callable[..., Any]] = {
     ast.Add: np.add,
     ast.Sub: np.subtract,
     ast.Mult: np.multiply,
     ast.Div: np.true_divide,
     ast.FloorDiv: np.floor_divide,
     ast.Mod: np.mod,
-    ast.Pow: np.power,
+    ast.Pow: _power,
 }
 _COMPARISONS = {
     ast.Eq: np.equal,
@@ -88,6 +96,7 @@ class Formula:
     """
 
     takes_indices = True
+    takes_shifts = False
 
     def __init__(self, text: str, label: str) -> None:
         if len(text) > MAX_CHARACTERS:
@@ -96,7 +105,17 @@ class Formula:
         self.text = re.sub(r"[\n\r\N{NO-BREAK SPACE}]", " ", text).strip()
         self._bytes = self.text.encode(errors="surrogateescape")
         self._tree = self._parse()
+        # Each call of shift() counts as a name. This has the text that it shifts, and by how much.
+        self.shifts: dict[str, tuple[str, int]] = {}
         self.names = list(self._names_in(self._tree, 0))
+
+    @property
+    def is_sum(self) -> bool:
+        """Whether it only adds and subtracts, which leaves units as they are."""
+        plain = ast.Name | ast.Load | ast.Constant | ast.BinOp | ast.UnaryOp
+        return all(
+            isinstance(n, plain | ast.Add | ast.Sub | ast.USub) for n in ast.walk(self._tree)
+        )
 
     def fault(self, at: int, cause: str) -> UsageError:
         """Return the error for a mistake at this byte of the text."""
@@ -108,20 +127,26 @@ class Formula:
         )
 
     def evaluate(
-        self, values: Mapping[str, Values], present: Mapping[str, NDArray[np.bool_]] | None = None
+        self,
+        values: Mapping[str, Values],
+        present: Mapping[str, NDArray[np.bool_]] | None = None,
+        single: Collection[str] = (),
     ) -> Values:
         """Work the formula out from the `values` of its names.
 
         `present` answers has(); without it, a name is present where its values are known.
+        Arithmetic on the names in `single`, which are float32 images, stays in float32.
         """
         if present is None:
             present = {name: each.known for name, each in values.items()}
         with np.errstate(all="ignore"):
-            return _Evaluation(self, values, present).number(self._tree)
+            return _Evaluation(self, values, present, single).number(self._tree)
 
     def name_of(self, node: ast.expr) -> str:
-        written = self._bytes[node.col_offset : node.end_col_offset]
-        return written.decode(errors="surrogateescape").strip("`").strip()
+        return self._text_of(node).strip("`").strip()
+
+    def _text_of(self, node: ast.expr) -> str:
+        return self._bytes[node.col_offset : node.end_col_offset].decode(errors="surrogateescape")
 
     def _parse(self) -> ast.expr:
         stray = _STRAY.search(_without_quoted(self._bytes))
@@ -149,6 +174,9 @@ class Formula:
                 yield Name(self.name_of(node), node.col_offset, True)
             case ast.Call(ast.Name("has"), [ast.Name() as name], []):
                 yield Name(self.name_of(name), name.col_offset, False)
+            case ast.Call(ast.Name("shift")) if self.takes_shifts:
+                self.shifts[self.name_of(node)] = self._shift(node, depth)
+                yield Name(self.name_of(node), node.col_offset, True)
             case ast.Constant(str() | float()):
                 pass
             case ast.Constant(int(number)):
@@ -174,7 +202,8 @@ class Formula:
                     raise self.fault(node.col_offset, f"write {function}({', '.join(expected)})")
                 parts = arguments
             case ast.Call(ast.Name(function)):
-                hint = did_you_mean(function, [*_FUNCTIONS, "has"]) or f"; {_ALLOWED}"
+                known = [*_FUNCTIONS, "has", *(["shift"] if self.takes_shifts else [])]
+                hint = did_you_mean(function, known) or f"; {_ALLOWED}"
                 raise self.fault(node.col_offset, f"no function {function}{hint}")
             case ast.Subscript():
                 raise self.fault(node.col_offset, "write an index as NAME[0], counting from 0")
@@ -185,23 +214,44 @@ class Formula:
         for part in parts:
             yield from self._names_in(part, depth + 1)
 
+    def _shift(self, call: ast.Call, depth: int) -> tuple[str, int]:
+        match call:
+            case ast.Call(_, [shifted, ast.Constant(int(entries))], []):
+                pass
+            case ast.Call(_, [shifted, ast.UnaryOp(ast.USub(), ast.Constant(int(entries)))], []):
+                entries = -entries
+            case _:
+                raise self.fault(call.col_offset, "write shift(X, N), with a whole number as N")
+        if abs(entries) >= 2**62:
+            raise self.fault(call.col_offset, "no train has so many entries")
+        list(self._names_in(shifted, depth + 1))  # so that a mistake is pointed at in this text
+        return self._text_of(shifted), entries
 
-class Condition(Formula):
-    """One --where: a formula that is true or false of each train."""
+
+class VariableFormula(Formula):
+    """A formula whose names are keys or datasets. They take steps in backquotes, and shift()."""
 
     takes_indices = False
+    takes_shifts = True
+
+
+class Condition(VariableFormula):
+    """A formula that is true or false of each train or entry, as in --where and `@where`."""
 
     def __init__(self, text: str, label: str = "--where") -> None:
         super().__init__(text, label)
 
     def holds(
-        self, values: Mapping[str, Values], present: Mapping[str, NDArray[np.bool_]]
+        self,
+        values: Mapping[str, Values],
+        present: Mapping[str, NDArray[np.bool_]],
+        single: Collection[str] = (),
     ) -> NDArray[np.bool_]:
         """Return where the condition is true, given what `evaluate` takes.
 
         A value that is lacking or NaN rules its train out, unless the condition asks has() of it.
         """
-        number, known = self.evaluate(values, present)
+        number, known = self.evaluate(values, present, single)
         needed = [
             each.known & _is_not_nan(each.values)
             for name, each in values.items()
@@ -226,6 +276,15 @@ def split_formulas(text: str) -> list[str]:
     return [piece.decode(errors="surrogateescape") for piece in (*pieces, raw[start:])]
 
 
+def split_outside_quotes(text: str, separator: str) -> list[str]:
+    """Cut a text at each separator that stands outside quotes."""
+    raw, start, pieces = text.encode(errors="surrogateescape"), 0, []
+    for blanked in _without_quoted(raw).split(separator.encode()):
+        pieces.append(raw[start : start + len(blanked)].decode(errors="surrogateescape"))
+        start += len(blanked) + len(separator)
+    return pieces
+
+
 def _without_quoted(text: bytes) -> bytes:
     """Replace what is quoted by stand-ins of the same length, which keep every offset true."""
     return _QUOTED.sub(lambda match: b"_" * len(match[0]), text)
@@ -237,6 +296,7 @@ class _Evaluation(NamedTuple):
     formula: Formula
     values: Mapping[str, Values]
     present: Mapping[str, NDArray[np.bool_]]
+    single: Collection[str]
 
     def truth(self, node: ast.expr) -> Values:
         number, known = self.number(node)
@@ -250,7 +310,7 @@ class _Evaluation(NamedTuple):
 
     def _value(self, node: ast.expr) -> Values:
         match node:
-            case ast.Name():
+            case ast.Name() | ast.Call(ast.Name("shift")):
                 return self.values[self.formula.name_of(node)]
             case ast.Constant(str(text)):
                 return Values(np.array(text.encode(errors="replace")))
@@ -259,9 +319,9 @@ class _Evaluation(NamedTuple):
             case ast.Call(ast.Name("has"), [name]):
                 return Values(self.present[self.formula.name_of(name)])
             case ast.Call(ast.Name("where"), [condition, first, second]):
-                return _chosen(self.truth(condition), self.number(first), self.number(second))
+                return _chosen(self.truth(condition), *self._operands(node, [first, second]))
             case ast.Call(ast.Name(function), arguments):
-                return _computed(_FUNCTIONS[function][0], *map(self.number, arguments))
+                return _computed(_FUNCTIONS[function][0], *self._operands(node, arguments))
             case ast.Subscript(name, ast.Constant(int(index))):
                 return self._element(name, index)
             case ast.UnaryOp(ast.Not(), part):
@@ -269,14 +329,24 @@ class _Evaluation(NamedTuple):
                 return Values(~truth, known)
             case ast.UnaryOp(sign, part):
                 is_minus = isinstance(sign, ast.USub)
-                return _computed(np.negative if is_minus else np.positive, self.number(part))
+                return _computed(
+                    np.negative if is_minus else np.positive, *self._operands(node, [part])
+                )
             case ast.BinOp(left, operator, right):
-                operation = _ARITHMETIC[type(operator)]
-                return _computed(operation, self.number(left), self.number(right))
+                return _computed(_ARITHMETIC[type(operator)], *self._operands(node, [left, right]))
             case ast.BoolOp(operator, operands):
                 return _joined(isinstance(operator, ast.Or), list(map(self.truth, operands)))
         assert isinstance(node, ast.Compare)
-        return _joined(False, list(self._comparisons(node)))
+        truths = list(self._comparisons(node))
+        return truths[0] if len(truths) == 1 else _joined(False, truths)
+
+    def _operands(self, node: ast.expr, parts: list[ast.expr]) -> list[Values]:
+        """Work out the parts of a node, as float32 if it has such an image anywhere in it."""
+        operands = list(map(self.number, parts))
+        span = range(node.col_offset, node.end_col_offset or 0)
+        if any(name in self.single and at in span for name, at, _ in self.formula.names):
+            operands = [Values(np.asarray(value, "f4"), known) for value, known in operands]
+        return operands
 
     def _element(self, name: ast.expr, index: int) -> Values:
         values, known = self._value(name)
@@ -290,7 +360,9 @@ class _Evaluation(NamedTuple):
         left = self._value(node.left)
         for test, other in zip(node.ops, node.comparators, strict=True):
             right = self._value(other)
-            known = left.known & right.known & _is_not_nan(left.values) & _is_not_nan(right.values)
+            known = _all_of(
+                [left.known, right.known, *map(_is_not_nan, (left.values, right.values))]
+            )
             if _is_text(left.values) == _is_text(right.values):
                 yield Values(_COMPARISONS[type(test)](left.values, right.values), known)
             elif known.any():
@@ -302,7 +374,14 @@ class _Evaluation(NamedTuple):
 
 
 def _is_not_nan(value: Any) -> Any:
-    return np.equal(value, value)
+    is_number = np.equal(value, value)
+    return np.True_ if is_number.all() else is_number
+
+
+def _all_of(masks: Iterable[Any]) -> Any:
+    """Return where all masks are true. Most are plain `True`, which costs no pass over an image."""
+    arrays = [mask for mask in masks if mask is not np.True_]
+    return reduce(np.logical_and, arrays) if arrays else np.True_
 
 
 def _is_text(value: Any) -> bool:
@@ -310,7 +389,7 @@ def _is_text(value: Any) -> bool:
 
 
 def _computed(operation: Callable[..., Any], *operands: Values) -> Values:
-    known = reduce(np.logical_and, [operand.known for operand in operands])
+    known = _all_of(operand.known for operand in operands)
     are_constant = all(isinstance(value, int | float) for value, _ in operands)
     # A long double holds every 64-bit integer, and doesn't wrap around.
     numbers = [
@@ -324,7 +403,9 @@ def _computed(operation: Callable[..., Any], *operands: Values) -> Values:
 
 def _chosen(condition: Values, first: Values, second: Values) -> Values:
     """Work out where(). Only the operand that is chosen has to be known."""
-    values = np.where(condition.values, first.values, second.values)
+    # numpy would wrap a negative constant around into the unsigned type of the other operand.
+    choices = (np.longdouble(v) if _is_whole(v) else v for v in (first.values, second.values))
+    values = np.where(condition.values, *(float(v) if type(v) is int else v for v in choices))
     return Values(values, condition.known & np.where(condition.values, first.known, second.known))
 
 

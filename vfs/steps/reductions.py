@@ -1,11 +1,14 @@
 """`@mean`, `@sum`, `@total` and the other statistics: an axis reduced, in bounded memory.
 
 Values are added in their order by the thread that asks, while the decoding threads read ahead of
-it, so the number of threads changes no bit.
+it, so the number of threads changes no bit. A long axis is cut into fixed ranges, whose states are
+merged from left to right. Other processes can take a range each, and get the same bits.
 """
 
-from collections.abc import Callable, Iterator
+from abc import abstractmethod
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import partial
+from itertools import product
 from math import prod
 from typing import Any, NamedTuple
 
@@ -15,18 +18,21 @@ from numpy.typing import NDArray
 from vfs.arrays.array import Array, Computed, bytes_of
 from vfs.base.errors import InputError, one_line
 from vfs.base.spec import ArraySpec
-from vfs.model.variable import Axes, Kind, Variable
+from vfs.model.variable import Axes, Kind, Region, Variable
 from vfs.steps.decoding import Decoded
-from vfs.steps.derivation import StepError, computed, need_numbers
+from vfs.steps.derivation import StepError, computed, lineage, memory_needed, need_numbers
 from vfs.steps.index import shape_text
-from vfs.steps.statistics import Count, Statistic, Sum
+from vfs.steps.selection import region_of
+from vfs.steps.statistics import Count, State, Statistic, Sum
 from vfs.storage.blocking import Advance, long_work
 from vfs.storage.cache import Hold
 
-_PIECE = 2**18  # values read and added at once; it decides the order of summation
+PIECE = 2**18  # values read and added at once; it decides the order of summation
 _WORK_BYTES_PER_VALUE = 24  # of a piece
 _BLOCK_INPUT_BYTES = 2**26  # behind the results that are worked out and kept together
 _BLOCK_RESULTS = 2**17
+_RANGE_INPUT_BYTES = 2**26
+_LEAST_ENTRIES_IN_RANGE = 128  # for each row of results, so that merging them costs little
 
 Extents = tuple[int, int, int]  # the number of values before, along and after what is reduced
 
@@ -51,20 +57,19 @@ def _reduced(statistic: type[Statistic], variable: Variable, start: int, stop: i
     """Return a statistic over the axes from `start` up to `stop`."""
     need_numbers(variable, statistic.kinds)
     dtype, shape = statistic.dtype_for(variable.spec.dtype), variable.spec.shape
-    # Each of these results needs all of the axis, so they must stay in the cache once made.
-    nbytes = prod(shape[stop:]) * dtype.itemsize
-    if nbytes > variable.context.cache.budget // 4:
-        raise StepError(
-            f"a result of {-(-nbytes // 2**20):,} MiB is over a quarter of --memory; "
-            "raise that, or take a slice first"
-        )
+    check_result_size(variable, prod(shape[stop:]) * dtype.itemsize)
 
     def array() -> Array:
         exact = variable.shape
         extents = prod(exact[:start]), prod(exact[start:stop]), prod(exact[stop:])
         if statistic.needs_values and not extents[1]:
             raise InputError(variable.origin.files[0].path, f"{variable.label} has no entries")
-        return Reduced(variable, statistic, extents, ArraySpec(exact[:start] + exact[stop:], dtype))
+        spec = ArraySpec(exact[:start] + exact[stop:], dtype)
+        return Reduced(variable, statistic, extents, spec, is_over_entries=(start, stop) == (0, 1))
+
+    def narrow(region: Region) -> Variable:
+        inner = {axis + 1: part for axis, part in region.items()}
+        return _reduced(statistic, region_of(variable, inner), start, stop)
 
     def axes() -> Axes:
         before = variable.axes
@@ -78,148 +83,258 @@ def _reduced(statistic: type[Statistic], variable: Variable, start: int, stop: i
         axes,
         keeps_entries=start > 0 and variable.kind is not Kind.FRAME,
     )
-    if statistic is Count:
-        return made._replace(metadata=lambda: variable.metadata()._replace(units=None, attrs={}))
-    return made
+    if (start, stop) == (0, 1):
+        made = made._replace(narrow=narrow)
+    return without_units(made) if statistic is Count else made
+
+
+def check_result_size(variable: Variable, nbytes: int) -> None:
+    """Refuse results that each need all of an axis, unless they can stay in the cache."""
+    if needed := memory_needed(variable, nbytes):
+        raise StepError(f"a result of {needed}")
+
+
+def without_units(counts: Variable) -> Variable:
+    return counts._replace(metadata=lambda: counts.metadata()._replace(units=None, attrs={}))
+
+
+def reduction_of(variable: Variable) -> "Reduction | None":
+    """Return the variable as work that can be shared out, if it is a statistic over entries."""
+    array = variable.array() if variable.computations else None
+    return array if isinstance(array, Reduction) and array.is_over_entries else None
 
 
 def work_out(variable: Variable) -> list[Hold]:
-    """Do now the reduction that reading the variable will need all of, if there is one."""
-    for each in _lineage(variable):
-        array = each.array() if each.computations else None
-        is_all_read = each.spec.shape == variable.spec.shape
-        if isinstance(array, Reduced) and (array.is_one_row or (is_all_read and array.is_kept)):
+    """Do now the reductions that reading the variable will need all of."""
+
+    def holds_of(part: Variable) -> list[Hold]:
+        if not part.computations:
+            return []
+        array, is_all_read = part.array(), part.spec.shape == variable.spec.shape
+        if isinstance(array, Reduction) and (
+            array.is_needed_whole or (is_all_read and array.is_kept)
+        ):
             return array.keep()
-    return []
+        return [hold for operand in part.operands for hold in holds_of(operand)]
 
-
-def _lineage(variable: Variable) -> Iterator[Variable]:
-    """Yield the variable, and all that it was made of."""
-    yield variable
-    for operand in variable.operands:
-        yield from _lineage(operand)
+    return holds_of(variable)
 
 
 def _stored_bytes(variable: Variable) -> int:
     """Return what may have to be decoded for it: a region can cost as much as its frames."""
-    alike = (each for each in _lineage(variable) if each.kind is variable.kind)
+    alike = (each for each in lineage(variable) if each.kind is variable.kind)
     return max(prod(each.shape) * each.spec.dtype.itemsize for each in alike)
 
 
-class _Block(NamedTuple):
+class Block(NamedTuple):
     """Consecutive results: several rows or, where one would take too much memory, part of one."""
 
     rows: range
     columns: range
 
 
-class Reduced(Computed):
-    """A statistic along one axis. It is worked out in blocks, which the memory cache keeps."""
+class Reduction(Computed):
+    """Results that each need many values. They are worked out in blocks, which the cache keeps.
+
+    The results are rows and columns, and the values lie along a third axis. To share the work out,
+    call `partial` for each of `ranges`, merge the states from left to right, and call `finish`.
+    """
 
     def __init__(
-        self, base: Variable, statistic: type[Statistic], extents: Extents, spec: ArraySpec
+        self,
+        base: Variable,
+        step: Hashable,
+        spec: ArraySpec,
+        extents: Extents,
+        statistics: Mapping[str, type[Statistic]],
+        shown: str,
+        *,
+        is_over_entries: bool = True,
     ) -> None:
+        """All `statistics` come from the same pass, and this array is the one named `shown`."""
         super().__init__(spec)
         self._rows, self._length, self._columns = rows, length, columns = extents
         self._values = base.array()
         if isinstance(self._values, Decoded) and self._values.only_changes_type:
             self._values = self._values.stored  # nothing is missing, and integers add up faster
+        self._added_type = self._values.dtype
         self._cache = cache = base.context.cache.lasting
-        self._statistic = statistic
-        self._key = base.identity, statistic.__name__, extents
-        self._label = one_line(f"{statistic.__name__} of {base.label}")
+        self._statistics, self._shown = statistics, shown
+        self._types = {name: kind.dtype_for(base.spec.dtype) for name, kind in statistics.items()}
+        self._types[shown] = spec.dtype
+        self._key = base.identity, step, extents
+        self._label = one_line(f"{statistics[shown].__name__} of {base.label}")
         self.is_kept = self.nbytes <= cache.budget // 4
-        self.is_one_row = rows == 1
-        self._result_bytes = statistic.state_bytes + self.dtype.itemsize
+        self.is_over_entries = is_over_entries
+        self.is_needed_whole = is_over_entries or rows == 1
+        self._piece_shape = PIECE // max(length * columns, 1) or 1, PIECE // (columns or 1) or 1
+        self._input_bytes = max(_stored_bytes(base), 1)
+        self.ranges = self._cut() if is_over_entries else [range(length)]
+        state_bytes = sum(kind.state_bytes for kind in statistics.values())
+        self._result_bytes = state_bytes * min(len(self.ranges), 2) + self.dtype.itemsize
         # Earlier steps do their work within this one's, so late in a chain it gets less.
-        affordable = (cache.budget // 4 >> max(base.computations - 1, 0)) // self._result_bytes
-        by_input = _BLOCK_INPUT_BYTES * rows // max(_stored_bytes(base), 1)
-        self._block_shape = (
-            max(1, min(by_input, _BLOCK_RESULTS // max(columns, 1))),
-            max(1, min(columns, max(_PIECE, affordable - affordable % _PIECE))),
-        )
-        self._piece_shape = _PIECE // max(length * columns, 1) or 1, _PIECE // (columns or 1) or 1
+        self._affordable = (
+            cache.budget // 4 >> max(base.computations - 1, 0)
+        ) // self._result_bytes
+        self._block_shape = rows, columns
+
+    def _cut(self) -> list[range]:
+        by_input = _RANGE_INPUT_BYTES * self._length // self._input_bytes
+        step = max(by_input, _LEAST_ENTRIES_IN_RANGE * self._rows, 1)
+        entries = range(self._length)
+        return [entries[start : start + step] for start in entries[::step]] or [entries]
+
+    def _check(self) -> None:
+        """Raise if the results can't be worked out."""
+
+    @abstractmethod
+    def _work(self, block: Block, along: range) -> int:
+        """Return by how much `_add` will advance."""
+
+    @abstractmethod
+    def _add(self, state: State, block: Block, along: range, advance: Advance) -> None:
+        """Take in the values of a block that lie in a range of the reduced axis."""
+
+    def partial(self, entries: range) -> State:
+        """Return the state of all results after these entries alone."""
+        whole = Block(range(self._rows), range(self._columns))
+        with long_work(self._label, self._work(whole, entries)) as advance:
+            return self._state(whole, entries, advance)
+
+    def finish(self, state: State) -> NDArray[Any]:
+        """Return the results of a state that has taken in all entries."""
+        return self._results_of(state, self._shown, self._rows, self._columns).reshape(self.shape)
 
     def elements(self, start: int, stop: int) -> NDArray[Any]:
         values = np.empty(stop - start, self.dtype)
+        self._fill(start, values)
+        return values
 
-        def copy(block: _Block, results: NDArray[Any]) -> None:
+    def read_into(self, offset: int, out: memoryview) -> None:
+        if offset % self.dtype.itemsize or len(out) % self.dtype.itemsize:
+            super().read_into(offset, out)
+        else:
+            self._fill(offset // self.dtype.itemsize, np.frombuffer(out, self.dtype))
+
+    def _fill(self, start: int, values: NDArray[Any]) -> None:
+        def copy(block: Block, results: NDArray[Any]) -> None:
             shift = block.rows.start * self._columns + block.columns.start - start
             wanted = results[max(-shift, 0) : len(values) - shift]
             values[max(shift, 0) :][: len(wanted)] = wanted
 
-        self._visit(start, stop, copy)
-        return values
+        self._visit(start, start + len(values), copy)
 
     def keep(self) -> list[Hold]:
         """Work out all results. They stay in the cache for as long as the holds live."""
         holds: list[Hold] = []
 
-        def hold(block: _Block, results: NDArray[Any]) -> None:
-            holds.append(self._cache.hold((self._key, block), results))
+        def hold(block: Block, results: NDArray[Any]) -> None:
+            holds.append(self._cache.hold((self._key, self._shown, block), results))
 
         self._visit(0, self.size, hold)
         return holds
 
-    def _visit(self, start: int, stop: int, take: Callable[[_Block, NDArray[Any]], None]) -> None:
+    def _visit(self, start: int, stop: int, take: Callable[[Block, NDArray[Any]], None]) -> None:
         missing = []
         for block in self._blocks(start, stop):
-            if (results := self._cache.peek((self._key, block))) is None:
+            if (results := self._cache.peek((self._key, self._shown, block))) is None:
                 missing.append(block)
             else:
                 take(block, results)
         if missing:
-            pieces = sum(prod(map(len, self._piece_corners(block))) for block in missing)
-            with long_work(self._label, pieces) as advance:
+            self._check()
+            work = sum(self._work(block, along) for block in missing for along in self.ranges)
+            with long_work(self._label, work) as advance:
                 for block in missing:
                     take(block, self._results(block, advance))
 
-    def _blocks(self, start: int, stop: int) -> Iterator[_Block]:
+    def _blocks(self, start: int, stop: int) -> Iterator[Block]:
         height, width = self._block_shape
         while start < stop:
             row, column = divmod(start, self._columns)
             rows = range(self._rows)[row - row % height :][:height]
             columns = range(self._columns)[column - column % width :][:width]
-            yield _Block(rows, columns)
+            yield Block(rows, columns)
             start = rows[-1] * self._columns + columns.stop
 
-    def _piece_corners(self, block: _Block) -> tuple[range, range, range]:
-        height, length = self._piece_shape
-        return (
-            range(0, len(block.rows), height),
-            range(0, self._length, length),
-            range(0, len(block.columns), _PIECE),
-        )
-
-    def _results(self, block: _Block, advance: Advance) -> NDArray[Any]:
-        name, count = (self._key, block), prod(map(len, block))
-        room = (
-            count * self._result_bytes + min(_PIECE, count * self._length) * _WORK_BYTES_PER_VALUE
-        )
+    def _results(self, block: Block, advance: Advance) -> NDArray[Any]:
+        name, count = (self._key, self._shown, block), prod(map(len, block))
+        room = count * self._result_bytes + min(PIECE, count * self._length) * _WORK_BYTES_PER_VALUE
         with self._cache.working_room(name, room):
             work = partial(self._work_through, block, advance)
             # Pinned, it isn't driven out by the chunks that stream past.
             return self._cache.get(name, work, lambda results: results.nbytes, pinned=self.is_kept)
 
-    def _work_through(self, block: _Block, advance: Advance) -> NDArray[Any]:
-        values, (rows, columns) = self._values, block
-        shape = len(rows), len(columns)
-        statistic = self._statistic(shape, self._length, values.dtype)
-        results = np.empty(shape, self.dtype)
-        room = np.empty(min(_PIECE, results.size * self._length), values.dtype)
-        tops, alongs, lefts = self._piece_corners(block)
+    def _work_through(self, block: Block, advance: Advance) -> NDArray[Any]:
+        state = self._state(block, self.ranges[0], advance)
+        for along in self.ranges[1:]:
+            state.merge(self._state(block, along, advance))
+        for name in self._statistics.keys() - {self._shown}:
+            results = self._results_of(state, name, *map(len, block))
+            self._cache.put((self._key, name, block), results, results.nbytes, pinned=self.is_kept)
+        return self._results_of(state, self._shown, *map(len, block))
+
+    def _state(self, block: Block, along: range, advance: Advance) -> State:
+        shape = len(block.rows), len(block.columns)
+        state = State(self._statistics, shape, self._length, self._added_type)
         with np.errstate(all="ignore"):
-            for top in tops:
-                height = min(tops.step, shape[0] - top)
-                places = [(slice(top, top + height), slice(at, at + lefts.step)) for at in lefts]
-                for along in alongs:
-                    length = min(alongs.step, self._length - along)
-                    first = (rows[top] * self._length + along) * self._columns
-                    for left, where in zip(lefts, places, strict=True):
-                        piece = room[: height * length * min(lefts.step, shape[1] - left)]
-                        values.read_into((first + columns[left]) * room.itemsize, bytes_of(piece))
-                        statistic.add(where, piece.reshape(height, length, -1))
-                        advance(1)
-                for where in places:
-                    results[where] = statistic.result(where)
+            self._add(state, block, along, advance)
+        return state
+
+    def _results_of(self, state: State, name: str, rows: int, columns: int) -> NDArray[Any]:
+        results = np.empty((rows, columns), self._types[name])
+        height = PIECE // max(columns, 1) or 1
+        with np.errstate(all="ignore"):
+            for top, left in product(range(0, rows, height), range(0, columns, PIECE)):
+                where = slice(top, top + height), slice(left, left + PIECE)
+                results[where] = state.states[name].result(where)
         return results.reshape(-1)
+
+
+class Reduced(Reduction):
+    """A statistic along one axis."""
+
+    def __init__(
+        self,
+        base: Variable,
+        statistic: type[Statistic],
+        extents: Extents,
+        spec: ArraySpec,
+        *,
+        is_over_entries: bool,
+    ) -> None:
+        name, (rows, _, columns) = statistic.__name__, extents
+        super().__init__(
+            base, name, spec, extents, {name: statistic}, name, is_over_entries=is_over_entries
+        )
+        by_input = _BLOCK_INPUT_BYTES * rows // self._input_bytes
+        self._block_shape = (
+            max(1, min(by_input, _BLOCK_RESULTS // max(columns, 1))),
+            max(1, min(columns, max(PIECE, self._affordable - self._affordable % PIECE))),
+        )
+
+    def _piece_corners(self, block: Block, along: range) -> tuple[range, range, range]:
+        height, length = self._piece_shape
+        return (
+            range(0, len(block.rows), height),
+            along[::length],
+            range(0, len(block.columns), PIECE),
+        )
+
+    def _work(self, block: Block, along: range) -> int:
+        return prod(map(len, self._piece_corners(block, along)))
+
+    def _add(self, state: State, block: Block, along: range, advance: Advance) -> None:
+        values, (rows, columns) = self._values, block
+        room = np.empty(min(PIECE, len(rows) * len(columns) * len(along)), values.dtype)
+        tops, starts, lefts = self._piece_corners(block, along)
+        corners = ((top, start, left) for top in tops for start in starts for left in lefts)
+        for top, start, left in corners:
+            height = min(tops.step, len(rows) - top)
+            length = min(starts.step, along.stop - start)
+            piece = room[: height * length * min(lefts.step, len(columns) - left)]
+            first = (rows[top] * self._length + start) * self._columns + columns[left]
+            values.read_into(first * room.itemsize, bytes_of(piece))
+            where = slice(top, top + height), slice(left, left + lefts.step)
+            state.add(where, piece.reshape(height, length, -1))
+            advance(1)

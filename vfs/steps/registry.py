@@ -1,5 +1,6 @@
 """The table of steps, and a chain of them applied to a variable."""
 
+import contextlib
 import re
 from collections.abc import Callable
 from functools import partial
@@ -13,10 +14,16 @@ from vfs.steps import statistics
 from vfs.steps.assembled import assembled
 from vfs.steps.decoding import decoded, stored
 from vfs.steps.derivation import Operation, Scope, StepError, applied, empty_scope
+from vfs.steps.expression import split_outside_quotes
+from vfs.steps.filters import plan_where
+from vfs.steps.grouping import plan_by
+from vfs.steps.histogram import plan_histogram
 from vfs.steps.index import is_index, plan_index
+from vfs.steps.labels import own_names
 from vfs.steps.masked import masked
 from vfs.steps.reductions import reduce, total
 from vfs.steps.selection import flat
+from vfs.steps.swap import plan_swap
 
 MAX_STEPS = 16
 MAX_CHAIN_LENGTH = 200  # characters
@@ -51,18 +58,41 @@ def _statistic(statistic: type[statistics.Statistic]) -> Step:
     return Step(plan, computes=True)
 
 
+def _plan_where(variable: Variable, argument: str, scope: Scope) -> Operation:
+    return plan_where(argument, partial(_names_in_step, scope))
+
+
+def _plan_by(variable: Variable, argument: str, scope: Scope) -> Operation:
+    groups, _, statistic = argument.rpartition("@")
+    if statistic not in _STATISTICS:
+        choices = " ".join(f"@{name}" for name in _STATISTICS)
+        raise StepError(f"one of {choices} must follow, as in @by=cellId@mean")
+    return plan_by(groups, _STATISTICS[statistic], partial(_names_in_step, scope))
+
+
+def _names_in_step(scope: Scope, variable: Variable) -> Scope:
+    return with_steps(own_names(variable, scope))
+
+
+_STATISTICS: dict[str, type[statistics.Statistic]] = {
+    "mean": statistics.Mean,
+    "std": statistics.Deviation,
+    "sum": statistics.Sum,
+    "min": statistics.Minimum,
+    "max": statistics.Maximum,
+    "count": statistics.Count,
+}
 STEPS: dict[str, Step] = {
-    "mean": _statistic(statistics.Mean),
-    "std": _statistic(statistics.Deviation),
-    "sum": _statistic(statistics.Sum),
-    "min": _statistic(statistics.Minimum),
-    "max": _statistic(statistics.Maximum),
-    "count": _statistic(statistics.Count),
+    **{name: _statistic(statistic) for name, statistic in _STATISTICS.items()},
     "total": _without_argument(total, computes=True),
     "flat": _without_argument(flat, computes=False),
     "stored": _without_argument(stored, computes=False),
     "masked": _without_argument(masked, computes=False),
     "assembled": _without_argument(assembled, computes=True),
+    "where": Step(_plan_where, computes=False),
+    "by": Step(_plan_by, computes=True),
+    "hist": Step(lambda variable, text, scope: plan_histogram(text), computes=True),
+    "swap": Step(lambda variable, text, scope: plan_swap(text), computes=False),
 }
 INDEX = Step(lambda variable, text, scope: plan_index(variable, text), computes=False)
 
@@ -77,12 +107,37 @@ def apply_steps(variable: Variable, chain: str, scope: Scope = empty_scope) -> V
     """
     if len(chain) > MAX_CHAIN_LENGTH or chain.count("@") >= MAX_STEPS:
         raise StepError(f"a name takes up to {MAX_STEPS} steps, in {MAX_CHAIN_LENGTH} characters")
-    for text in chain.split("@"):
+    texts = split_steps(chain)
+    while texts:
+        text = texts.pop(0)
+        if text.startswith("by=") and texts:
+            text += f"@{texts.pop(0)}"  # the groups and their statistic are one step
         try:
             variable = _apply(variable, text, scope)
         except StepError as error:
             raise StepError(f"@{text}: {error}") from None
     return variable
+
+
+def split_steps(chain: str) -> list[str]:
+    """Cut a chain at each `@` that stands outside quotes."""
+    return split_outside_quotes(chain, "@")
+
+
+def with_steps(scope: Scope) -> Scope:
+    """Return the same names, each of which may be followed by steps."""
+
+    def find(name: str) -> Variable | None:
+        stem, at, chain = name.partition("@")
+        if not at:
+            return scope(name)
+        with contextlib.suppress(StepError):
+            if variable := scope(name):  # a stored name may hold an @
+                return variable
+        variable = scope(stem)
+        return variable and apply_steps(variable, chain, scope)
+
+    return find
 
 
 def _apply(variable: Variable, text: str, scope: Scope) -> Variable:

@@ -19,7 +19,7 @@ from vfs.arrays.picked import Pick, Picked, Positions
 from vfs.base.spec import ArraySpec
 from vfs.detectors.exposure import Exposure
 from vfs.model.trains import TrainIndex
-from vfs.model.variable import ENTRY, UNKNOWN, Axes, Kind, Variable
+from vfs.model.variable import ENTRY, UNKNOWN, Axes, Kind, Region, Variable
 from vfs.steps.derivation import Once, derived, selected
 
 Counts = NDArray[np.int64]
@@ -61,7 +61,7 @@ def picked(
     def take(array: Array) -> Array:
         return Picked(array, picks)
 
-    return selected(
+    made = selected(
         variable,
         step,
         shape,
@@ -73,6 +73,44 @@ def picked(
         is_rgb=variable.is_rgb and len(shape) >= 3 and picks[-1] == range(3),
         exposure=_picked_exposure(variable, picks),
     )
+    if variable.narrow and (region := _region_around(variable, picks)):
+        part = variable.narrow(region)
+        axes = count()
+        within = [pick if pick is None else _within(pick, region.get(next(axes))) for pick in picks]
+        return made._replace(array=Once(lambda: Picked(part.array(), within)), operands=(part,))
+    return made
+
+
+def _region_around(variable: Variable, picks: Sequence[Pick]) -> Region:
+    """Return what the picks take of the axes that they don't take whole, but for the entries."""
+    region = {}
+    for axis, pick in enumerate(pick for pick in picks if pick is not None):
+        part = range(pick, pick + 1) if isinstance(pick, int) else pick
+        is_entries = axis == 0 and variable.kind is not Kind.DATASET
+        if isinstance(part, range) and not is_entries and 0 < len(part) < variable.spec.shape[axis]:
+            region[axis] = part
+    return region
+
+
+def _within(pick: Pick, part: range | None) -> Pick:
+    return pick if part is None else 0 if isinstance(pick, int) else range(len(part))
+
+
+def region_of(variable: Variable, region: Region) -> Variable:
+    """Return the values of a region, computed from as little as can be. All axes stay."""
+    if region and variable.narrow:
+        return variable.narrow(region)
+    return picked_region(variable, region)
+
+
+def picked_region(variable: Variable, region: Region) -> Variable:
+    """Return a region, as it is cut from the whole."""
+    if not region:
+        return variable
+    whole = [all_entries(variable), *map(range, variable.spec.shape[1:])]
+    picks = [region.get(axis, each) for axis, each in enumerate(whole)]
+    step = repr(sorted(region.items()))
+    return picked(variable._replace(narrow=None), step, picks, variable.kind)
 
 
 def _picked_exposure(
@@ -233,7 +271,9 @@ def flat(variable: Variable) -> Variable:
         kind = Kind.DATASET
     length = UNKNOWN if UNKNOWN in shape else prod(shape)
     axes = partial(_flat_axes, variable, length)
-    return selected(variable, "flat", (length,), _flattened, axes, kind=kind, index=index)
+    made = selected(variable, "flat", (length,), _flattened, axes, kind=kind, index=index)
+    key = variable.recorded
+    return made._replace(recorded=key if key and prod(key.spec.shape[1:]) == 1 else None)
 
 
 def _flattened(array: Array) -> Array:

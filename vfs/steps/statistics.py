@@ -1,11 +1,13 @@
 """Counts, sums, means, deviations and extremes of values that arrive in pieces, skipping NaN.
 
 A piece has the axes (rows, along, columns), and the middle one is reduced. What a row gives
-depends on its values and on where it was cut along that axis, and on nothing else.
+depends on its values and on where it was cut along that axis, and on nothing else. The states of
+two stretches of that axis can be merged, also after one of them was pickled.
 """
 
 from abc import abstractmethod
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +16,7 @@ from vfs.arrays.array import DType
 
 Values = NDArray[Any]
 Where = tuple[slice, slice]  # rows and columns
+EVERYWHERE = slice(0, None), slice(0, None)
 
 
 def _in_64_bits(dtype: DType) -> DType:
@@ -28,7 +31,7 @@ class Statistic:
     needs_values = False
 
     def __init__(self, shape: tuple[int, int], length: int, dtype: DType) -> None:
-        """Start on results that will each be of `length` values of `dtype`."""
+        """Start on results that will each be of up to `length` values of `dtype`."""
         self._shape = shape
         self._length = length
         self._dtype = dtype
@@ -45,6 +48,10 @@ class Statistic:
     @abstractmethod
     def add(self, where: Where, piece: Values) -> None:
         """Take in a piece, which may be overwritten."""
+
+    @abstractmethod
+    def merge(self, later: Self) -> Self:
+        """Take in all that another state of the same shape has taken in, and return this one."""
 
     @abstractmethod
     def result(self, where: Where) -> Values: ...
@@ -80,21 +87,33 @@ class Count(Statistic):
         return np.dtype("i8")
 
     def _start(self) -> None:
-        self._counts = np.full(self._shape, self._length, "u4" if self._length < 2**32 else "u8")
+        self._taken = np.zeros((self._shape[0], 1), "i8")
+        self._nans = np.zeros(self._shape, "u4" if self._length < 2**32 else "u8")
 
     def add(self, where: Where, piece: Values) -> None:
-        self._skip_nans(where, piece)
+        self._count(where, piece)
 
-    def _skip_nans(self, where: Where, piece: Values) -> Values | None:
-        """Take the piece's NaNs off the counts, and return where they are."""
+    def _count(self, where: Where, piece: Values) -> Values | None:
+        """Count the piece's values and NaNs, and return where the NaNs are."""
+        if where[1].start == 0:
+            self._taken[where[0]] += piece.shape[1]
         is_nan = _nans(piece)
         if is_nan is not None:
-            counts = self._counts[where]
-            np.subtract(counts, _summed(is_nan, counts.dtype), out=counts, casting="unsafe")
+            nans = self._nans[where]
+            np.add(nans, _summed(is_nan, nans.dtype), out=nans, casting="unsafe")
         return is_nan
 
+    def _counts(self, where: Where) -> Values:
+        counts: Values = self._taken[where[0]] - self._nans[where].astype("i8")
+        return counts
+
+    def merge(self, later: Self) -> Self:
+        self._taken += later._taken
+        self._nans += later._nans
+        return self
+
     def result(self, where: Where) -> Values:
-        return self._counts[where]
+        return self._counts(where)
 
 
 class Sum(Count):
@@ -114,15 +133,20 @@ class Sum(Count):
         return _in_64_bits(self._dtype)
 
     def add(self, where: Where, piece: Values) -> None:
-        is_nan = self._skip_nans(where, piece)
+        is_nan = self._count(where, piece)
         if is_nan is not None:
             np.copyto(piece, 0, where=is_nan)
         sums = self._sums[where]
         np.add(sums, _summed(piece, sums.dtype), out=sums, dtype=sums.dtype, casting="unsafe")
 
+    def merge(self, later: Self) -> Self:
+        with np.errstate(all="ignore"):
+            self._sums += later._sums
+        return super().merge(later)
+
     def result(self, where: Where) -> Values:
         sums = self._sums[where]
-        return np.where(self._counts[where], sums, np.nan) if sums.dtype.kind in "fc" else sums
+        return np.where(self._counts(where), sums, np.nan) if sums.dtype.kind in "fc" else sums
 
 
 class Mean(Sum):
@@ -137,7 +161,7 @@ class Mean(Sum):
         return np.dtype("c16" if self._dtype.kind == "c" else "f8")
 
     def result(self, where: Where) -> Values:
-        means: Values = self._sums[where] / self._counts[where]
+        means: Values = self._sums[where] / self._counts(where)
         return means
 
 
@@ -153,7 +177,7 @@ class Deviation(Mean):
         self._origins = np.full(self._shape, np.nan)
 
     def add(self, where: Where, piece: Values) -> None:
-        origins, is_nan = self._origins[where], self._skip_nans(where, piece)
+        origins, is_nan = self._origins[where], self._count(where, piece)
         if (is_unset := np.isnan(origins)).any():
             np.copyto(origins, np.fmax.reduce(piece, 1), where=is_unset)
         distances = np.subtract(piece, origins[:, np.newaxis], dtype="f8")
@@ -162,10 +186,27 @@ class Deviation(Mean):
         self._sums[where] += _summed(distances, distances.dtype)
         self._squares[where] += _summed(np.square(distances, out=distances), distances.dtype)
 
+    def merge(self, later: Self) -> Self:
+        np.copyto(self._origins, later._origins, where=np.isnan(self._origins))
+        counts = later._counts(EVERYWHERE)
+        with np.errstate(all="ignore"):
+            shifts = np.where(counts, later._origins - self._origins, 0)
+            self._squares += later._squares + shifts * (2 * later._sums + counts * shifts)
+            self._sums += counts * shifts
+        return super().merge(later)
+
     def result(self, where: Where) -> Values:
-        variances = self._squares[where] / self._counts[where] - super().result(where) ** 2
+        variances = self._squares[where] / self._counts(where) - super().result(where) ** 2
         deviations: Values = np.sqrt(np.maximum(variances, 0))
         return deviations
+
+
+class StandardError(Deviation):
+    """The standard error of the mean, over N - 1 as in pandas."""
+
+    def result(self, where: Where) -> Values:
+        counts = self._counts(where)
+        return np.where(counts > 1, super().result(where) / np.sqrt(counts - 1), np.nan)
 
 
 class Maximum(Statistic):
@@ -179,14 +220,24 @@ class Maximum(Statistic):
         return dtype.newbyteorder("=")
 
     def _start(self) -> None:
-        self._extremes = np.zeros(self._shape, self.dtype_for(self._dtype))
-        self._begun: set[tuple[int, int]] = set()
+        dtype = self.dtype_for(self._dtype)
+        if dtype.kind == "f":
+            first = np.nan
+        else:  # the value that any other replaces
+            limits = (
+                (False, True) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+            )
+            first = limits[self._choose is np.fmin]
+        self._extremes = np.full(self._shape, first, dtype)
 
     def add(self, where: Where, piece: Values) -> None:
         found = piece[:, 0] if piece.shape[1] == 1 else self._choose.reduce(piece, 1)
-        extremes, corner = self._extremes[where], (where[0].start, where[1].start)
-        self._choose(extremes if corner in self._begun else found, found, out=extremes)
-        self._begun.add(corner)
+        extremes = self._extremes[where]
+        self._choose(extremes, found, out=extremes)
+
+    def merge(self, later: Self) -> Self:
+        self._choose(self._extremes, later._extremes, out=self._extremes)
+        return self
 
     def result(self, where: Where) -> Values:
         return self._extremes[where]
@@ -196,3 +247,29 @@ class Minimum(Maximum):
     """The smallest value that isn't NaN."""
 
     _choose = np.fmin
+
+
+class State:
+    """The running results of one or more statistics of the same values, by name."""
+
+    def __init__(
+        self,
+        kinds: Mapping[str, type[Statistic]],
+        shape: tuple[int, int],
+        length: int,
+        dtype: DType,
+    ) -> None:
+        self.states = {name: kind(shape, length, dtype) for name, kind in kinds.items()}
+
+    def add(self, where: Where, piece: Values) -> None:
+        """Take in a piece, which may be overwritten."""
+        *others, last = self.states.values()
+        for state in others:
+            state.add(where, piece.copy())
+        last.add(where, piece)
+
+    def merge(self, later: Self) -> Self:
+        """Take in the state of later entries, and return this one."""
+        for name, state in self.states.items():
+            state.merge(later.states[name])
+        return self

@@ -223,7 +223,7 @@ class MemoryCache:
                 return self._new_hold(key, values, values.nbytes)
         require_worker_thread()
         try:
-            spilled = Spilled(values)
+            spilled = Spilled([values], values.dtype)
         except OSError:
             return Hold()  # the result stays an ordinary value, which may have to be made again
         with self._lock:

@@ -3,26 +3,28 @@
 import os
 import tempfile
 import weakref
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from vfs.base.errors import InputError, cause_of
 
 if TYPE_CHECKING:
+    from numpy import dtype
     from numpy.typing import NDArray
 
 
 class Spilled:
     """A one-dimensional array in an unnamed temporary file. It has a length, and gives slices."""
 
-    def __init__(self, values: "NDArray[Any]") -> None:
-        """Write the values out, or raise OSError."""
+    def __init__(self, pieces: "Iterable[NDArray[Any]]", dtype: "dtype[Any]") -> None:
+        """Write the values out, which come in pieces, or raise OSError."""
         with tempfile.TemporaryFile() as file:
-            file.write(values.view("u1").data)
+            file.writelines(piece.view("u1").data for piece in pieces)
+            self._length = file.tell() // dtype.itemsize
             file.flush()
             self._fd = os.dup(file.fileno())
         weakref.finalize(self, os.close, self._fd)
-        self._dtype = values.dtype
-        self._length = len(values)
+        self._dtype = dtype
 
     def __len__(self) -> int:
         return self._length

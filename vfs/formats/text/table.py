@@ -175,8 +175,10 @@ def array_table(
     missing: Array | None = None,
     *,
     key: Hashable = None,
+    name: str = "value",
+    trailing: Mapping[str, Array] = MappingProxyType({}),
 ) -> Table:
-    """Return a row for each entry: its labels, then `value`, or `0`, `1`, … in C order.
+    """Return a row for each entry: its labels, `name` or `0`, `1`, … in C order, and `trailing`.
 
     `missing` has the array's shape, and is true for the cells that have no value.
     """
@@ -187,17 +189,19 @@ def array_table(
     elif fields and set(labels).isdisjoint(fields):
         names = [""]  # a record's fields go by their own names
     else:
-        names = ["value"]
+        names = [name]
 
     read_values, work = cells.text_reader(array)
 
     def read(start: int, stop: int) -> Sequence[Column | NDArray[Any]]:
         values = read_values(start * width, stop * width).reshape(stop - start, width)
         leading = [label.read_elements(start, stop) for label in labels.values()]
+        last = [column.read_elements(start, stop) for column in trailing.values()]
         if missing is None:
-            return [*leading, values]
+            return [*leading, values, *last]
         is_missing = missing.read_elements(start * width, stop * width).reshape(values.shape)
-        return [*leading, Column(values, is_missing)]
+        return [*leading, Column(values, is_missing), *last]
 
     rows = array.shape[0] if array.shape else 1
-    return Table(dialect, [*labels, *names], rows, read, cache, key=key, least_work=width * work)
+    header = [*labels, *names, *trailing]
+    return Table(dialect, header, rows, read, cache, key=key, least_work=width * work)

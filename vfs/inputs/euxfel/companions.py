@@ -6,10 +6,10 @@ from math import prod
 
 from vfs.arrays.array import Array, Window
 from vfs.base.errors import InputError
-from vfs.model.variable import ENTRY, Axes, Kind, Variable, numbered_axes
+from vfs.model.variable import ENTRY, PULSE_ID, Axes, Kind, Variable, numbered_axes
 from vfs.steps.masked import check_mask
 
-PULSE_ID, CELL_ID, MASK = "pulseId", "cellId", "mask"
+CELL_ID, MASK = "cellId", "mask"
 
 # Gives the key of this short name in the same group, such as `image.mask` for `mask`.
 Sibling = Callable[[str], Variable | None]
@@ -26,11 +26,13 @@ def with_companions(key: Variable, sibling: Sibling) -> Variable:
             find_axes=partial(_axes, sibling, copy),
         )
 
+    whole = attached(key, 1)
+
     def train(train_id: int, copy: int) -> Variable | None:
         found = trains.train(train_id, copy)
-        return attached(found, copy) if found else None
+        return attached(found, copy)._replace(recorded=whole) if found else None
 
-    return attached(key, 1)._replace(trains=trains._replace(train=train))
+    return whole._replace(trains=trains._replace(train=train), recorded=whole)
 
 
 def _mask(key: Variable, variable: Variable, sibling: Sibling, copy: int) -> Variable | None:

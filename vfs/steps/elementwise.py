@@ -1,0 +1,353 @@
+"""A formula over variables, as a variable. It is worked out for just the values that are read."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from itertools import islice, product
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vfs.arrays.array import Array, Boxed, DType, Shape
+from vfs.arrays.picked import Positions
+from vfs.arrays.rows import NO_ROW, read_rows
+from vfs.base.errors import UsageError
+from vfs.base.spec import ArraySpec
+from vfs.model.variable import ENTRY, TRAIN_ID, Axes, Kind, Metadata, Region, Variable, type_name
+from vfs.steps.align import Alignment, Operand, align, one_value_each, subject_of
+from vfs.steps.derivation import Once, Scope, StepError, computed, lineage
+from vfs.steps.expression import Condition, Formula, Values, VariableFormula
+from vfs.steps.labels import VALUE, coordinate_of, has_trains, is_one_a_train, numbered
+from vfs.steps.reductions import work_out
+from vfs.steps.selection import picked_region, region_of
+from vfs.storage.blocking import require_worker_thread, stop_if_abandoned
+
+MAX_PARTS = 2000  # stored variables and steps behind one result, each counted whenever it is used
+MAX_COMPUTATIONS = 32  # formulas and statistics, one of another
+
+_PIECE = 2**16  # values worked out at once, so that they stay in the CPU's cache
+_PIECES_WITHOUT_THREAD = 4
+_FLOAT32, _FLOAT64 = np.dtype("f4"), np.dtype("f8")
+
+
+def parsed(kind: type[Formula], text: str) -> Formula:
+    try:
+        return kind(text, "")
+    except UsageError as error:
+        raise StepError(str(error).strip()) from None
+
+
+def combined(formula: Formula, scope: Scope, subject: Variable | None = None) -> Variable:
+    """Return a formula as a variable. It reads no values, and raises `StepError` for a mistake."""
+    return variable_of(formula, aligned(formula, scope, subject))
+
+
+def aligned(formula: Formula, scope: Scope, subject: Variable | None = None) -> Alignment:
+    """Look up the names of a formula, and pair them. With a `subject`, that leads."""
+    found = _variables(formula, scope)
+    operands = [subject_of(subject)] if subject else []
+    for name, variable in found.items():
+        uses = {each.is_compared for each in formula.names if each.text == name}
+        if True not in uses:
+            variable = coordinate_of(numbered(variable), ENTRY)
+        elif variable.spec.dtype.kind not in "biufS":
+            raise StepError(f"{name} holds {type_name(variable.spec)}, and not numbers or text")
+        elif subject and prod(variable.spec.shape[1:]) != 1:
+            raise too_many_values(name, variable.spec.shape[1:])
+        variable = one_value_each(variable) if subject else variable
+        operands.append(Operand(name, variable, True in uses, is_optional=False in uses))
+    if not operands:
+        raise StepError(f"{formula.text} names no key or dataset")
+    return align(operands, scope)
+
+
+def too_many_values(name: str, entry: Shape) -> StepError:
+    remedy = "make it one with steps in backquotes, as in `NAME@total` or `NAME@flat`"
+    return StepError(f"{name} has {prod(entry):,} values for each entry; {remedy}")
+
+
+def _variables(formula: Formula, scope: Scope) -> dict[str, Variable]:
+    """Return what each name stands for. One that `scope` lacks may be another's coordinate."""
+    found: dict[str, Variable] = {}
+    lacking: dict[str, StepError] = {}
+    for name, at, _ in formula.names:
+        if name in found or name in lacking:
+            continue
+        if name in formula.shifts:
+            found[name] = _shifted(*formula.shifts[name], scope)
+            continue
+        try:
+            if variable := scope(name):
+                found[name] = variable
+                continue
+            cause = f"no coordinate, key, dataset or alias is named {name}"
+            lacking[name] = StepError(str(formula.fault(at, cause)).strip())
+        except StepError as error:
+            lacking[name] = error
+    holders = sorted(found.values(), key=lambda each: not has_trains(each) or is_one_a_train(each))
+    for name, reason in lacking.items():
+        holder = next((each for each in holders if name in each.coords), None)
+        if holder is None:
+            raise reason
+        found[name] = coordinate_of(holder, name)
+    return found
+
+
+def _shifted(text: str, entries: int, scope: Scope) -> Variable:
+    """Return the value that comes so many entries later in the same train, or NaN."""
+    variable = numbered(combined(parsed(VariableFormula, text), scope))
+    if has_trains(variable) and is_one_a_train(variable):
+        raise StepError(f"shift() stays within a train, and {text} has one entry in each")
+    later = Operand(VALUE, variable, is_optional=True, shift=entries)
+    lead = subject_of(variable)._replace(variable=variable)
+    return variable_of(Formula(VALUE, ""), Alignment([lead, later])) if entries else variable
+
+
+class _Program(NamedTuple):
+    """A formula, with the names of its float32 images and the type of its result."""
+
+    formula: Formula
+    images: Mapping[str, DType]  # the type in which each image is worked on
+    dtype: DType
+
+
+def _program(formula: Formula, alignment: Alignment) -> _Program:
+    """Choose the types, by working the formula out for one value of each operand."""
+    variables = {each.name: each.variable for each in alignment.operands if each.is_read}
+    images = {
+        name: np.result_type(variable.spec.dtype, _FLOAT32)
+        for name, variable in variables.items()
+        if variable.spec.dtype.kind != "S" and _is_image(variable)
+        if variable.spec.dtype.kind == "f" or variable.spec.dtype.itemsize <= 4
+    }
+    samples = {
+        name: Values(np.ones(1, images.get(name, _narrow(variable.spec.dtype))))
+        for name, variable in variables.items()
+    }
+    present = {each.name: np.ones(1, bool) for each in alignment.operands if each.is_optional}
+    try:
+        number, _ = formula.evaluate(samples, present, _single(images))
+    except UsageError as error:
+        raise StepError(str(error).strip()) from None
+    if isinstance(formula, Condition):
+        return _Program(formula, images, np.dtype(bool))
+    dtype = np.asarray(number).dtype
+    is_single = (images and _single(images)) or (dtype.kind in "bf" and dtype.itemsize <= 4)
+    return _Program(formula, images, _FLOAT32 if is_single else _FLOAT64)
+
+
+def _narrow(dtype: DType) -> DType:
+    return np.dtype("S1") if dtype.kind == "S" else dtype
+
+
+def _single(images: Mapping[str, DType]) -> frozenset[str]:
+    return frozenset(images if all(dtype == _FLOAT32 for dtype in images.values()) else ())
+
+
+def _is_image(variable: Variable) -> bool:
+    """Return whether it has two axes or more, not counting the entries of a key."""
+    return len(variable.spec.shape) - has_trains(variable) >= 2
+
+
+def variable_of(formula: Formula, alignment: Alignment) -> Variable:
+    program, operands = _program(formula, alignment), alignment.operands
+    entries = alignment.kept(alignment.lead.variable)
+    variables = [each.variable for each in operands]
+    made = computed(
+        entries,
+        ("formula", formula.text, program.dtype.str, alignment.recipe),
+        ArraySpec(alignment.shape, program.dtype),
+        lambda: Elementwise(program, alignment, operands, alignment.exact_shape()),
+        Once(partial(_axes, entries, alignment)),
+    )._replace(
+        name=f"({formula.text})",
+        steps="",
+        metadata=partial(_metadata, formula, alignment),
+        operands=(
+            alignment.lead.variable,
+            *(v for v in variables if v is not alignment.lead.variable),
+        ),
+        computations=1 + max(each.computations for each in variables),
+        geometry=next((each.geometry for each in variables if each.geometry), None),
+    )
+    made = with_entry_column(made) if not alignment.keeps_all else made
+    check_size(made)
+    if made.trains:
+        is_uniform = all(each.trains.is_uniform for each in variables if each.trains)
+        train = partial(_train, formula, alignment)
+        made = made._replace(trains=made.trains._replace(train=train, is_uniform=is_uniform))
+    return made._replace(narrow=partial(_narrowed, program, alignment, made))
+
+
+def with_entry_column(variable: Variable) -> Variable:
+    """Keep `entry` in the table of a key's pulses, even if just one is left of each train."""
+    if variable.kind is not Kind.KEY or is_one_a_train(variable):
+        return variable
+    return variable._replace(columns=(TRAIN_ID, ENTRY, VALUE))
+
+
+def check_size(variable: Variable) -> None:
+    """Refuse a result that is made of too many others, as aliases that repeat each other are."""
+    if variable.computations > MAX_COMPUTATIONS:
+        raise StepError(f"over {MAX_COMPUTATIONS} formulas and statistics are made one of another")
+    if sum(1 for _ in islice(lineage(variable), MAX_PARTS + 1)) > MAX_PARTS:
+        raise StepError(f"written out in full, it has over {MAX_PARTS:,} names and steps")
+
+
+def _train(formula: Formula, alignment: Alignment, train_id: int, copy: int) -> Variable | None:
+    try:
+        of_train = alignment.of_train(train_id) if copy == 1 else None
+        made = variable_of(formula, of_train) if of_train else None
+    except StepError:
+        return None  # its entries are unlike those of other trains
+    return made if made and made.shape[0] else None
+
+
+def _axes(entries: Variable, alignment: Alignment) -> Axes:
+    axes, shape = entries.axes, alignment.shape
+    if entries.spec.shape[1:] == shape[1:]:
+        return axes
+    if has_trains(entries) or len(axes.dims) != len(shape):
+        return axes.along([axes.dims[0], *(f"dim_{axis}" for axis in range(len(shape) - 1))])
+    lengths = zip(axes.dims[1:], entries.spec.shape[1:], shape[1:], strict=True)
+    kept = [axes.dims[0], *(dim for dim, before, after in lengths if before == after)]
+    return Axes(axes.dims, axes.along(kept).coords)
+
+
+def _metadata(formula: Formula, alignment: Alignment) -> Metadata:
+    """Describe the result. It has units only if it adds up operands that have the same."""
+    read = [each.variable for each in alignment.operands if each.is_read]
+    distinct = {each.units for each in read} if formula.is_sum else set()
+    units = distinct.pop() if len(distinct) == 1 else None
+    files = [file.path for file in alignment.origin.files]
+    return Metadata(units, facts={"formula": formula.text, "units": units, "files": files})
+
+
+def _narrowed(program: _Program, alignment: Alignment, whole: Variable, region: Region) -> Variable:
+    """Return a region of the result, made of that region of each operand."""
+    inner = {axis: part for axis, part in region.items() if axis}
+    operands = []
+    for operand in alignment.operands:
+        variable, axes = operand.variable, alignment.axes[operand.name]
+        own = {
+            at: inner[axis]
+            for at, axis in enumerate(axes if operand.is_read else ())
+            if axis in inner and variable.spec.shape[at] != 1
+        }
+        operands.append(operand._replace(variable=region_of(variable, own)))
+    part = picked_region(whole, inner)
+
+    def array() -> Array:
+        shape = alignment.exact_shape()[:1] + part.spec.shape[1:]
+        return Elementwise(program, alignment, operands, shape)
+
+    part = part._replace(array=Once(array), operands=tuple(each.variable for each in operands))
+    return picked_region(part, {0: region[0]}) if 0 in region else part
+
+
+class _Input(NamedTuple):
+    """An operand, ready to be read."""
+
+    name: str
+    array: Array
+    axes: Shape  # of the result
+    rows: Positions | None
+    is_read: bool
+    is_optional: bool
+
+
+class Elementwise(Boxed):
+    """The values of a formula."""
+
+    def __init__(
+        self, program: _Program, alignment: Alignment, operands: Sequence[Operand], shape: Shape
+    ) -> None:
+        super().__init__(ArraySpec(shape, program.dtype))
+        self._program = program
+        self._single = _single(program.images)
+        self._inputs = [
+            _Input(name, variable.array(), alignment.axes[name], alignment.rows_of(name), *flags)
+            for name, variable, *flags in (each[:4] for each in operands)
+            if any(flags)
+        ]
+        # What serves many entries, such as a dark, mustn't leave the cache while they stream past.
+        shared = [
+            each.variable
+            for each in operands
+            if each.variable.computations
+            and (each.looked_up_by or each.name not in alignment.matches)
+        ]
+        self._hold_shared = Once(lambda: [work_out(each) for each in shared])
+
+    def chunk_at(self, place: Shape) -> Shape | None:
+        for _, array, axes, rows, is_read, _ in self._inputs:
+            if is_read and array.shape[1:] == self.shape[1:] and axes == tuple(range(len(place))):
+                row = int(rows[place[0] : place[0] + 1][0]) if rows is not None else 0
+                if row != NO_ROW and (chunk := array.chunk_at((row, *place[1:]))):
+                    return chunk
+        return None
+
+    def read_box(self, corner: Shape, out: NDArray[Any]) -> None:
+        if not out.size:
+            return
+        self._hold_shared()
+        if out.size <= _PIECE:
+            self._work_out(corner, out)
+            return
+        if out.size > _PIECE * _PIECES_WITHOUT_THREAD:
+            require_worker_thread()
+        for where in _pieces(out.shape):
+            self._work_out(
+                tuple(low + at.start for low, at in zip(corner, where, strict=True)), out[where]
+            )
+            stop_if_abandoned()
+
+    def _work_out(self, corner: Shape, out: NDArray[Any]) -> None:
+        formula, images, _ = self._program
+        box = [range(low, low + length) for low, length in zip(corner, out.shape, strict=True)]
+        values: dict[str, Values] = {}
+        present: dict[str, Any] = {}
+        for operand in self._inputs:
+            name, rows, known = operand.name, None, np.True_
+            if operand.rows is not None:
+                rows = operand.rows[box[0].start : box[0].stop]
+                if operand.is_optional and not isinstance(rows, range):
+                    known = (rows != NO_ROW).reshape(-1, *[1] * (out.ndim - 1))
+            if operand.is_optional:
+                present[name] = known
+            if operand.is_read:
+                found = _read(operand, rows, box)
+                values[name] = Values(
+                    found.astype(images.get(name, found.dtype), copy=False), known
+                )
+        if isinstance(formula, Condition):
+            out[...] = formula.holds(values, present, self._single)
+            return
+        number, is_known = formula.evaluate(values, present, self._single)
+        with np.errstate(over="ignore"):
+            out[...] = number
+        if is_known is not np.True_:
+            np.copyto(out, np.nan, where=~is_known)
+
+
+def _read(operand: _Input, rows: Any, box: Sequence[range]) -> NDArray[Any]:
+    """Return an operand's values for a box of the result, with an axis for each of its axes."""
+    array, axes = operand.array, operand.axes
+    own = [range(1) if n == 1 else box[axis] for n, axis in zip(array.shape, axes, strict=True)]
+    found: NDArray[Any]
+    found = read_rows(array, own[0] if rows is None else rows, own[1:]) if own else array.read_all()
+    shape = [1] * len(box)
+    for length, axis in zip(found.shape, axes, strict=True):
+        shape[axis] = length
+    return found.transpose(sorted(range(len(axes)), key=axes.__getitem__)).reshape(shape)
+
+
+def _pieces(shape: Shape) -> Iterator[tuple[slice, ...]]:
+    """Cut a box into pieces of up to `_PIECE` values, in C order."""
+    steps = [max(1, _PIECE // prod(shape[axis + 1 :])) for axis in range(len(shape))]
+    spans = (
+        [slice(low, low + step) for low in range(0, length, step)]
+        for length, step in zip(shape, steps, strict=True)
+    )
+    return product(*spans)

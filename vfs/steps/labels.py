@@ -1,0 +1,108 @@
+"""The labels of a variable's entries: as variables of their own, and rounded into bins."""
+
+from fractions import Fraction
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vfs.arrays.array import DType
+from vfs.model.variable import ENTRY, PULSE_ID, Axes, Kind, Variable, entry_coordinates
+from vfs.steps.derivation import Scope, StepError, applied, derived
+
+VALUE = "value"  # in a step, the variable itself
+
+
+def has_trains(variable: Variable) -> bool:
+    """Return whether it is a key or one of its trains. A RUN value belongs to no train."""
+    is_train = variable.kind is Kind.TRAIN and variable.train_id is not None
+    return is_train or variable.kind is Kind.KEY
+
+
+def is_one_a_train(variable: Variable) -> bool:
+    """Return whether it has a value for each train as a whole, as against one for each pulse.
+
+    That depends on what was recorded, and not on how many entries a selection has left.
+    """
+    key = variable.recorded
+    return bool(key and key.train_index.has_one_entry_each and PULSE_ID not in variable.coords)
+
+
+def is_grouped(variable: Variable) -> bool:
+    """Return whether its first axis is the groups that `@by` has made."""
+    return bool(variable.grouping and variable.dims[:1] == (variable.grouping.dim,))
+
+
+def is_numbered(variable: Variable) -> bool:
+    """Return whether the coordinate `entry` lies along its first axis."""
+    dims, coords = variable.axes
+    return bool(dims) and ENTRY in coords and coords[ENTRY].dims == dims[:1]
+
+
+def numbered(variable: Variable) -> Variable:
+    """Return the variable with an `entry` for each step of its first axis."""
+    if not variable.spec.shape:
+        raise StepError("a single value has no entries")
+    if is_numbered(variable):
+        return variable
+    dims, coords = variable.axes
+    return variable.with_axes(Axes(dims, {**coords, **entry_coordinates(variable, dims[0])}))
+
+
+def coordinate_of(variable: Variable, name: str) -> Variable:
+    """Return a coordinate as a variable that has the same trains and labels."""
+    return applied(partial(_coordinate, name), variable)
+
+
+def _coordinate(name: str, variable: Variable) -> Variable:
+    axes = variable.axes
+    coordinate = axes.coords[name]
+    return derived(
+        variable,
+        ("coordinate", name),
+        coordinate.spec,
+        coordinate.array,
+        name=name,
+        steps="",
+        find_axes=lambda _: axes.along(coordinate.dims),
+        metadata=coordinate.metadata,
+        encoding=coordinate.encoding,
+        absent=coordinate.absent,
+        bad=None,
+        positions=None,
+        geometry=None,
+        is_rgb=False,
+    )
+
+
+def own_names(variable: Variable, scope: Scope) -> Scope:
+    """Return the names of a step: `value`, the variable's coordinates, then those of `scope`."""
+
+    def find(name: str) -> Variable | None:
+        if name == VALUE:
+            return variable
+        return coordinate_of(variable, name) if name in variable.coords else scope(name)
+
+    return find
+
+
+def binned_dtype(dtype: DType, width: Fraction | None) -> DType:
+    if width is None:
+        return dtype.newbyteorder("=")
+    is_whole = dtype.kind in "biu" and width.denominator == 1
+    return np.dtype("f8" if not is_whole else "u8" if dtype.kind == "u" else "i8")
+
+
+def binned(labels: NDArray[Any], width: Fraction | None) -> NDArray[Any]:
+    """Return the multiple of `width` that is nearest to each label. A tie goes to the larger."""
+    labels = labels.astype(binned_dtype(labels.dtype, width), copy=False)
+    if width is None:
+        return labels + 0 if labels.dtype.kind == "f" else labels  # so that -0 is 0
+    if labels.dtype.kind != "f":
+        return np.asarray((labels + width.numerator // 2) // width.numerator * width.numerator)
+    # By the fraction, the third bin of width 0.1 is 0.3, and not 0.30000000000000004.
+    numerator, denominator = float(width.numerator), float(width.denominator)
+    with np.errstate(all="ignore"):
+        centres: NDArray[Any] = np.floor(labels * denominator / numerator + 0.5) * numerator
+    return np.asarray(centres / denominator)
