@@ -265,7 +265,7 @@ def scale_lists(file: H5, scales: Mapping[str, Sequence[Sequence[str]]]) -> dict
 def write_attribute(holder: H5, name: bytes, value: Any) -> None:
     values = _as_array(value)
     stored = hdf5_type(values.dtype)
-    if isinstance(value, bytes):
+    if values.dtype.kind == "S" and not values.shape:  # as netCDF has it, and as scales need it
         stored.set_strpad(h5py.h5t.STR_NULLTERM)
     made = h5py.h5a.create(holder, name, stored, h5py.h5s.create_simple(values.shape))
     if values.size:

@@ -1,0 +1,240 @@
+"""Files that are named and laid out as models write them, with the options that the manual gives."""
+
+import os
+import shlex
+
+import h5py
+import netCDF4
+import numpy as np
+import pytest
+import xarray
+
+from tests.support.splits import counting, write_netcdf
+from vfs.base.errors import UsageError
+
+CLASSIC = "NETCDF3_64BIT_OFFSET"
+
+
+def refusal(tree, name):
+    assert not tree.exists(name) and not tree.exists(f"{name}.d")
+    return tree.json(f"{name}.json")["summary"]
+
+
+def suggested_options(message):
+    words, options = shlex.split(message[message.rindex(": --") + 2 :]), {}
+    for flag, value in zip(words[::2], words[1::2], strict=True):
+        options.setdefault(flag[2:], []).append(value)
+    return options
+
+
+def in_xarray(tree, name, directory, **keywords):
+    (directory / "copy").write_bytes(tree.read(name))
+    return xarray.load_dataset(directory / "copy", engine="netcdf4", **keywords)
+
+
+def write_records(path, times, values, units="days since 2001-01-01", kind="f4", **attributes):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with netCDF4.Dataset(path, "w", format=CLASSIC) as file:
+        file.createDimension("time", None)
+        file.createVariable("time", "f8", ("time",))[:] = times
+        file["time"].setncatts({"units": units, "calendar": attributes.pop("calendar", "noleap")})
+        heat = file.createVariable("heat", kind, ("time",))
+        heat[:] = values
+        heat.setncatts(attributes)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "merged", "dates"),
+    [
+        ("case.cam.h0.{}.nc", "case.cam.h0.nc", ["0001-12", "0002-01", "0010-01"]),
+        ("wrfout_d01_{}", "wrfout_d01", ["2000-01-24_12:00:00", "2000-01-25_00:00:00"]),
+        ("GYRE_1y_{}_grid_T.nc", "GYRE_1y_grid_T.nc", ["00010101_00011230", "00020101_00021230"]),
+        ("tas_Amon_{}.nc", "tas_Amon.nc", ["185001-189912", "190001-194912"]),
+        ("output{}/ocean/ocean_month.nc", "ocean_month.nc", ["9", "10", "11"]),
+        ("job{}/out.{}.nc", "out.nc", ["1", "2"]),
+    ],
+)
+def test_names_with_dates_and_a_directory_for_each_job(see, tmp_path, pattern, merged, dates):
+    for day, date in enumerate(dates):
+        write_records(tmp_path / pattern.replace("{}", date), [day], [10 + day])
+    tree = see(tmp_path, series=pattern)
+    assert tree.array(f"{merged}.d/heat").tolist() == [10, 11, 12][: len(dates)]
+    assert tree.problems() == []
+
+
+def test_times_are_converted_in_their_own_calendar(see, tmp_path):
+    write_records(tmp_path / "out.1.nc", [58], [1], "days since 2004-01-01")
+    write_records(tmp_path / "out.2.nc", [0, 12], [2, 3], "hours since 2004-03-01")
+    assert see(tmp_path, series="out.{}.nc").array("out.nc.d/time").tolist() == [58, 59, 59.5]
+    write_records(tmp_path / "out.3.nc", [70], [4], "days since 2004-01-01", calendar="360_day")
+    assert "calendar 360_day" in refusal(see(tmp_path, series="out.{}.nc"), "out.nc")
+
+
+def test_each_file_keeps_its_own_missing_values(see, tmp_path):
+    write_records(tmp_path / "out.1.nc", [0, 1], [-99, 500], kind="i2", missing_value=-99)
+    write_records(tmp_path / "out.2.nc", [2, 3], [-99, 500], kind="i4", valid_max=100)
+    write_records(tmp_path / "out.3.nc", [4, 5], np.ma.array([0.5, 0], mask=[0, 1]))
+    tree, expected = see(tmp_path, series="out.{}.nc"), [np.nan, 500, -99, np.nan, 0.5, np.nan]
+    np.testing.assert_array_equal(tree.array("out.nc.d/heat"), expected)
+    np.testing.assert_array_equal(in_xarray(tree, "out.nc", tmp_path)["heat"], expected)
+
+
+def test_values_in_other_units_are_refused(see, tmp_path):
+    for number, units in enumerate(["K", "degC"]):
+        write_records(tmp_path / f"out.{number}.nc", [number], [1])
+        with netCDF4.Dataset(tmp_path / f"out.{number}.nc", "a") as file:
+            file["heat"].units = units
+    message = refusal(see(tmp_path, series="out.{}.nc"), "out.nc")
+    assert "/heat@units" in message and "'degC'" in message
+
+
+def test_an_abandoned_job_with_the_last_name_needs_a_choice(see, tmp_path):
+    for attempt, (first, last) in enumerate([(0, 200), (200, 250), (100, 400)], 1):
+        times = np.arange(first, last + 1, 50)
+        write_records(path := tmp_path / f"stats.{first}.nc", times, [attempt] * len(times))
+        os.utime(path, (attempt * 86400,) * 2)
+    assert "--overlaps mtime" in refusal(see(tmp_path, series="stats.{}.nc"), "stats.nc")
+    tree = see(tmp_path, series="stats.{}.nc", overlaps="mtime")
+    assert tree.array("stats.nc.d/time").tolist() == list(range(0, 401, 50))
+    assert tree.array("stats.nc.d/heat").tolist() == [1, 1] + [3] * 7
+    with pytest.raises(UsageError, match="name, mtime, time, keep"):
+        see(tmp_path, series="stats.{}.nc", overlaps="newest")
+
+
+@pytest.mark.parametrize("time", ["t", "@t", None])
+def test_snapshots_are_stacked(see, tmp_path, time):
+    rho = counting((3, 4, 5))
+    for step in range(3):
+        with h5py.File(tmp_path / f"out_{step:04}.h5", "w") as file:
+            (file.attrs if time == "@t" else file)["t"] = step / 4
+            file["rho"], file["x"], file["phase"] = rho[step], counting((5,)), "a" * (step + 1)
+    tree = see(tmp_path, series="out_{}.h5", time=time)
+    with tree.hdf5("out.h5") as file:
+        np.testing.assert_array_equal(file["rho"], rho)
+        assert file["t"][:].tolist() == [0, 0.25, 0.5] and file["x"].shape == (5,)
+        assert file["phase"].asstr()[:].tolist() == ["a", "aa", "aaa"]
+    np.testing.assert_array_equal(tree.array("out.h5.d/rho@mean"), rho[1])
+    if time:
+        stacked = tree.tree.folder.index.container("out.h5").group.variable("rho")
+        assert stacked.dims[0] == "t" and "t" in stacked.coords
+
+
+def test_the_options_that_a_refusal_prints_settle_it(see, tmp_path):
+    for rank, rows in enumerate((3, 5)):
+        with h5py.File(tmp_path / f"out.h5_{rank}", "w") as file:
+            file.attrs.update(rank=rank, host=f"node {rank}")
+            file["x"], file["my mass"], file["count"] = counting((rows,)), np.ones(rows), rows
+    given = {"parts": "out.h5_{}", "split": ["x:0"]}
+    message = refusal(see(tmp_path, **given), "out.h5")
+    assert all(name in message for name in ("/my mass", "/count", "/@rank", "/@host"))
+    given["split"] += suggested_options(message)["split"]
+    with see(tmp_path, **given).hdf5("out.h5") as file:
+        assert (file["count"][()], len(file["my mass"]), "rank" in file.attrs) == (8, 8, False)
+
+
+@pytest.mark.parametrize("evidence", ["nprocs", "another step", "--part-count"])
+def test_a_lost_last_part_is_noticed(see, tmp_path, evidence):
+    for step, ranks in [(1, 2), (2, 3)] if evidence == "another step" else [(1, 2)]:
+        for rank in range(ranks):
+            with h5py.File(tmp_path / f"step{step}.{rank}.h5", "w") as file:
+                file["rho"] = np.full((2, 4), rank)
+                file.attrs["nprocs" if evidence == "nprocs" else "cells"] = 3
+    given = {"parts": "step*.{}.h5", "split": "rho:0"}
+    count = {"part_count": "cells"} if evidence == "--part-count" else {}
+    assert "missing" in refusal(see(tmp_path, **given, **count), "step1.h5")
+    assert see(tmp_path, **given, part_count=2).array("step1.h5.d/rho").shape == (4, 4)
+
+
+def test_bout_guard_cells_are_cut(see, tmp_path):
+    whole = counting((4, 6, 3))
+    padded = np.pad(whole, ((2, 2), (1, 1), (0, 0)), constant_values=-1)
+    for rank, (j, i) in enumerate(np.ndindex(2, 2)):
+        numbers = {"PE_XIND": i, "PE_YIND": j, "NXPE": 2, "NYPE": 2, "MXSUB": 2, "MYSUB": 3}
+        numbers |= {"MXG": 2, "MYG": 1, "MYPE": rank, "hist_hi": 7}
+        variables = {name: ("", np.int32(number)) for name, number in numbers.items()}
+        block = padded[2 * i : 2 * i + 6, 3 * j : 3 * j + 5]
+        variables |= {"T": ("xyz", block), "J": ("xy", block[..., 0])}
+        write_netcdf(tmp_path / f"BOUT.restart.{rank}.nc", variables)
+    given = {"parts": "BOUT.restart.{}.nc", "place": "T:PE_XIND*MXSUB,PE_YIND*MYSUB,0"}
+    given |= {"split": "MYPE:drop", "part_count": "NXPE*NYPE"}
+    assert "--ghosts" in refusal(see(tmp_path, **given), "BOUT.restart.nc")
+    tree = see(tmp_path, **given, ghosts="T:MXG,MYG,0")
+    merged = in_xarray(tree, "BOUT.restart.nc", tmp_path)
+    np.testing.assert_array_equal(merged["T"], whole)
+    np.testing.assert_array_equal(merged["J"], whole[..., 0])
+    assert "PE_XIND" not in merged and merged["hist_hi"] == 7
+
+
+def write_staggered(path, spans, whole, **attributes):
+    """Write a tile of fields on the centres of the cells (y, x), and on their faces (y, u)."""
+    with netCDF4.Dataset(path, "w", format=CLASSIC) as file:
+        file.createDimension("Time", None)
+        for name, (start, stop) in spans.items():
+            file.createDimension(name, stop - start)
+        for name, (dims, values) in whole.items():
+            box = tuple(slice(*spans.get(dim, (None,))) for dim in dims)
+            file.createVariable(name, values.dtype, dims)[:] = values[box]
+        file.setncatts({name: np.int32(value) for name, value in attributes.items()})
+
+
+def roms_tile(rank, j, i):
+    spans = {"y": (2 * j, 2 * j + 2), "x": (3 * i, 3 * i + 3), "u": (max(3 * i - 1, 0), 3 * i + 2)}
+    return f"his.{rank}.nc", spans, {"partition": [rank, 4, 3 * i + 1, 2 * j + 1]}
+
+
+def mitgcm_tile(rank, j, i):
+    spans = {"y": (2 * j, 2 * j + 2), "x": (3 * i, 3 * i + 3), "u": (3 * i, 3 * i + 4)}
+    numbers = {"tile_number": rank + 1, "sNx": 3, "sNy": 2, "Nx": 6, "Ny": 4}
+    return f"mnc_{rank + 1:04}/state.t{rank + 1:03}.nc", spans, numbers
+
+
+def wrf_tile(rank, j, i):
+    spans = {"y": (2 * j, 2 * j + 2), "x": (3 * i, 3 * i + 3), "u": (3 * i, 3 * i + 3 + i)}
+    numbers = {}
+    for axis, dim in ("WEST-EAST", "x"), ("SOUTH-NORTH", "y"):
+        numbers[f"{axis}_PATCH_START_UNSTAG"] = spans[dim][0] + 1
+        numbers[f"{axis}_PATCH_END_UNSTAG"] = spans[dim][1]
+    return f"wrfout_{rank:04}", spans, numbers
+
+
+_BY_NUMBER = "0,(tile_number-1)//(Nx//sNx)*sNy,(tile_number-1)%(Nx//sNx)*sNx"
+_BY_PATCH = "0,`SOUTH-NORTH_PATCH_START_UNSTAG`-1,`WEST-EAST_PATCH_START_UNSTAG`-1"
+STAGGERED = {
+    "his.nc": (
+        roms_tile,
+        {
+            "parts": "his.{}.nc",
+            "place": [
+                "T:0,partition[3]-1,partition[2]-1",
+                "U:0,partition[3]-1,maximum(partition[2]-2,0)",
+            ],
+            "part_count": "partition[1]",
+        },
+    ),
+    "state.t.nc": (
+        mitgcm_tile,
+        {"parts": "mnc_{}/state.t{1}.nc", "place": f"[TU]:{_BY_NUMBER}", "part_count": 4},
+    ),
+    "wrfout": (
+        wrf_tile,
+        {"parts": "wrfout_{}", "place": f"[TU]:{_BY_PATCH}", "split": "@*_PATCH_*:drop"},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", STAGGERED)
+def test_staggered_grids_of_roms_mitgcm_and_wrf(see, tmp_path, name):
+    tile_of, options = STAGGERED[name]
+    whole = {"T": (("Time", "y", "x"), counting((2, 4, 6))), "lat": (("y",), counting((4,)))}
+    whole["U"] = ("Time", "y", "u"), counting((2, 4, 5 if tile_of is roms_tile else 7))
+    for rank, (j, i) in enumerate(np.ndindex(2, 2)):
+        path, spans, attributes = tile_of(rank, j, i)
+        (tmp_path / path).parent.mkdir(exist_ok=True)
+        write_staggered(tmp_path / path, spans, whole, **attributes)
+    tree = see(tmp_path, **options)
+    assert tree.problems() == []
+    xarray.testing.assert_identical(
+        in_xarray(tree, name, tmp_path).drop_attrs(), xarray.Dataset(whole)
+    )
+    (tmp_path / path).unlink()
+    assert "part" in refusal(see(tmp_path, **options), name)
