@@ -48,7 +48,7 @@ def test_any_value_comes_back(values):
 def test_every_option_comes_back_from_an_fstab_line():
     examples = {"format": "npy,tif", "list": "whole", "memory": "2G", "trains": "1-5,9"}
     examples |= {"pulses": "0:8:2,11", "distance": "0.12", "photon_energy": "9300"}
-    examples["with"] = "dark=/r0041"
+    examples |= {"with": "dark=/r0041", "overlaps": "name"}
     by_metavar = {
         "NUMBERS": "3-4",
         None: None,

@@ -52,7 +52,7 @@ def test_a_wrong_path_gets_one_line_with_the_nearest_name(run):
 
 def test_a_format_that_cannot_hold_the_array_says_so(run):
     done = runfs("cat", run, f"{CAMERA.name}/data.image.edf")
-    assert ".edf holds one image" in done.stderr
+    assert "takes no .edf (it holds one image" in done.stderr
 
 
 def test_cp_leaves_out_a_damaged_train_and_copies_the_rest(run, tmp_path):

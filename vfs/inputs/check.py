@@ -1,4 +1,4 @@
-"""Going through everything below a folder, for `runfs check`."""
+"""Go through everything below a directory, for `runfs check`."""
 
 import contextlib
 import os

@@ -1,4 +1,4 @@
-"""What the names and paths of files tell, with no look inside them."""
+"""What can be told from a file's name and path, without opening it."""
 
 import re
 from collections.abc import Collection

@@ -1,4 +1,4 @@
-"""One directory of the input: what the input types make of it, and what if a file comes back."""
+"""One directory of the input, indexed by the input types, and again when a lost file returns."""
 
 import contextlib
 import math
@@ -74,7 +74,7 @@ class FolderIndex:
                 yield entry
 
     def has_data(self) -> bool:
-        """Return whether it holds more than a mount point's placeholders, or a partial copy."""
+        """Return whether the directory holds data, and not just placeholders or a partial copy."""
         names = (directory.name for directory in self.subfolders())
         has_subfolder = any(not name.startswith(".") and name != "lost+found" for name in names)
         if has_subfolder or any(not made.is_broken() for made in self.made.values()):
@@ -82,7 +82,10 @@ class FolderIndex:
         return any(found.data or found.has_readable_entry() for found in self.found)
 
     def _reachable_entries(self) -> dict[str, InputFile | InputError]:
-        """Return all but sockets, devices, dead links, cycles, unfinished files and the mount."""
+        """Return the entries to show.
+
+        That leaves out sockets, devices, dead links, cycles, unfinished files and the mount itself.
+        """
         reachable: dict[str, InputFile | InputError] = {}
         above: list[str] = []
         for name, entry in self.entries.items():
@@ -136,9 +139,9 @@ class Folder:
         self._derived: dict[Hashable, Any] = {}
 
     def derived(self, key: Hashable, make: Callable[[FolderIndex], T]) -> T:
-        """Return something light that is made from the index.
+        """Return a small object that is made from the index, and keep it.
 
-        It is kept here, since as an item of the memory cache it could push the folder out.
+        It is kept here because, in the memory cache, it could push the folder out.
         """
         index = self.index
         value: T | None = self._derived.get((index.version, key))
@@ -149,8 +152,9 @@ class Folder:
         return value
 
     def catch_up(self) -> None:
-        """Index anew once a file that was unavailable answers. The caller waits only briefly for
-        that, as it may be after other files.
+        """Index the directory again if a file that was unavailable now answers.
+
+        The caller waits only briefly for that file, since it may want other files.
         """
         if not self.index.awaited or time.monotonic() < self._retry_at:
             return
@@ -188,7 +192,7 @@ class Folder:
 
 
 def _updated(entry: InputFile | InputError, now: InputFile | None) -> InputFile | InputError:
-    """Return the entry with its present permissions. Only a refresh takes in other bytes."""
+    """Return the entry with its current permissions. Its contents change only at a refresh."""
     return now if now and (isinstance(entry, InputError) or now.is_same_as(entry)) else entry
 
 

@@ -30,7 +30,7 @@ class Site(NamedTuple):
 
 
 class Container(NamedTuple):
-    """What is shown as one HDF5 file: as NAME.d and NAME.json."""
+    """An input file or a merge, which is shown as NAME.d and NAME.json."""
 
     group: Group
     describe: Callable[[], Description]

@@ -15,7 +15,7 @@ from vfs.storage.blocking import Advance
 
 @dataclass
 class CheckReport:
-    """What was looked at. What is wrong with it is in `context.problems`."""
+    """A summary of what was checked. The problems found are in `context.problems`."""
 
     runs: list[dict[str, Any]] = field(default_factory=list)  # these two are ready for JSON
     sets: list[dict[str, Any]] = field(default_factory=list)

@@ -32,7 +32,7 @@ _SIGNATURES = {
 
 
 class Head(NamedTuple):
-    """What a file says of itself. A writer that dies leaves its marks set."""
+    """The format and the writer's marks in a file's header. A dead writer leaves its marks set."""
 
     format: str  # empty if it is none that runfs knows
     is_open_for_writing: bool = False

@@ -1,4 +1,4 @@
-"""Looking at all of a run, for `runfs check`. What is wrong goes to `context.problems`."""
+"""Check a run's sources and values, and add the problems found to `context.problems`."""
 
 import contextlib
 from collections.abc import Iterator
@@ -52,7 +52,7 @@ def _senders(run: Run, file: InputFile, version: str, positions: NDArray[np.intp
 
 
 def examine_source(run: Run, source: Source) -> int:
-    """Check each key against the index. Returns the bytes that `read_source` has to read."""
+    """Check each key against the index, and return how many bytes `read_source` will read."""
     report = run.context.problems.add
     total = 0
     for name in source.key_names:
@@ -71,9 +71,9 @@ def examine_source(run: Run, source: Source) -> int:
 
 
 def read_source(run: Run, source: Source, advance: Advance) -> list[Problem]:
-    """Read every entry of every train, further copies included, and the RUN values.
+    """Read all of a source's values, and return the warnings.
 
-    Returns the warnings.
+    This includes the further copies of repeated trains, and the RUN values.
     """
     report = run.context.problems.add
     warnings = [*_index_warnings(run, source), *_value_warnings(source)]
@@ -103,7 +103,7 @@ def read_source(run: Run, source: Source, advance: Advance) -> list[Problem]:
 
 
 def _index_warnings(run: Run, source: Source) -> Iterator[Problem]:
-    """Warn of indexes that lose no train, but don't hand out the entries in the trains' order."""
+    """Warn of indexes that are padded or out of order, although they lose no train."""
     context = run.context
     # Damage to an index also makes it irregular, and is one problem.
     damaged = {(each.file, each.source, each.key or "") for each in context.problems.so_far()}

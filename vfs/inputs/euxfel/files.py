@@ -1,4 +1,4 @@
-"""Indexing the files of a run, and accounting for those that can't be read."""
+"""Index the files of a run, and report those that can't be read."""
 
 import os
 from bisect import bisect_left
@@ -31,7 +31,7 @@ _BYTES_PER_FILE = 300
 
 
 class RunFile(NamedTuple):
-    """One file of a run, with what indexing learnt of it."""
+    """One file of a run, with its trains and sources."""
 
     file: InputFile
     origin: Origin
@@ -42,9 +42,10 @@ class RunFile(NamedTuple):
 
 
 class UnreadFile(RunFile):
-    """A file that didn't answer, and so isn't known to be damaged. It has its neighbour's sources,
-    if it has a neighbour, so that none of their keys passes for complete, and no trains. If a file
-    of its name was indexed earlier, it has that one's sources and trains, which are only listed.
+    """A file that didn't answer, and so isn't known to be damaged.
+
+    It is assumed to have the sources of a neighbouring sequence file, so that none of their keys
+    looks complete. If it was indexed earlier, it keeps those sources and trains, for listing only.
     """
 
     error: InputError
@@ -76,7 +77,7 @@ class SourceEntry(NamedTuple):
 
 
 class Indexed(NamedTuple):
-    """What became of the files that may be a run's."""
+    """The outcome of indexing the files that may belong to a run."""
 
     run_files: list[RunFile]
     unreadable: dict[InputFile, InputError]
@@ -91,10 +92,10 @@ def index_run_files(
     unreachable: Mapping[InputFile, InputError],
     is_one_file: bool = False,
 ) -> Indexed:
-    """Look into these HDF5 files, and report the unreadable ones.
+    """Index these HDF5 files, and report the unreadable ones.
 
-    `unreachable` are further run files, of which not even the status is known. A file that is
-    mounted alone doesn't lack the others of its series.
+    `unreachable` are further run files for which even `stat` failed. If a file is mounted alone,
+    the other files of its sequence aren't reported as missing.
     """
     selection_in(context)  # a mistyped option is refused before the long part
     run_files, hdf5_files, unfinished = [], {}, set()
@@ -179,7 +180,7 @@ def _warn_of_lost_files(
 def _last_files(
     context: Context, directory: str, readable: Sequence[RunFile], unreadable: Iterable[InputFile]
 ) -> dict[str, str]:
-    """Return the name of each series' last file that is there and was ever read under --watch."""
+    """Under --watch, return the name of each aggregator's last file that was ever readable."""
     if not context.options.watch:
         return {}
     before = context.last_files.get(directory, {})
@@ -203,7 +204,10 @@ def _warn_of_several_runs(context: Context, files: Sequence[RunFile]) -> None:
 def _second_look(
     context: Context, file: InputFile, error: InputError
 ) -> tuple[InputFile, Summary | InputError | Head | None]:
-    """Look again at a file that HDF5 failed on. For one in another format, return its head."""
+    """Retry a file that HDF5 failed to open, since it may be growing or truncated.
+
+    If it turns out to be in another format, return its `Head`.
+    """
     storage = context.storage
     if not (error.is_damage or isinstance(error, InputChanged)):
         return file, error
@@ -240,7 +244,7 @@ def _salvage(
 
 
 def _in_order_of_trust(files: Sequence[InputFile]) -> list[InputFile]:
-    """Sort the facility's names before those of copies, and keep one name of each file."""
+    """Sort files with the facility's names before copies, and drop second names of a file."""
     distinct: dict[InputFile, InputFile] = {}
     for file in sorted(files, key=lambda file: not is_named_as_run_file(file.name)):
         # Some filesystems make inode numbers up, so equal ones never drop a file of the facility's.
@@ -251,7 +255,7 @@ def _in_order_of_trust(files: Sequence[InputFile]) -> list[InputFile]:
 
 
 def _share_parts(summary: Summary, shared: dict[Hashable, Any]) -> Summary:
-    """Aggregators record the same trains and sequences the same sources: keep one of each."""
+    """Save memory by sharing the lists of trains and sources that are equal between files."""
 
     def share(part: T) -> T:
         key = (part.dtype, part.tobytes()) if isinstance(part, np.ndarray) else part
@@ -290,7 +294,7 @@ def _account_for(
     readable: Sequence[RunFile],
     earlier: Earlier,
 ) -> list[UnreadFile]:
-    """Report each file with what it held, going by the sequence files before and after it."""
+    """Report each unreadable file, with the sources and trains that its neighbours suggest."""
     series: dict[str | None, list[RunFile]] = {}
     for each in sorted(readable, key=lambda each: each.file.name):
         if len(each.summary.train_ids):

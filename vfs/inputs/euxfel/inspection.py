@@ -1,4 +1,4 @@
-"""Going through a whole run, for `runfs check`."""
+"""Go through a whole run, for `runfs check`."""
 
 from vfs.base.errors import InputError
 from vfs.inputs.euxfel.alignment import examine_detector

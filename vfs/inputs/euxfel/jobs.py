@@ -28,7 +28,7 @@ _BEYOND_ANY_DATASET = 2**61
 
 
 class Summary(NamedTuple):
-    """What opening a run learns of one file."""
+    """The trains and sources of one file, as read when its run is opened."""
 
     version: str
     train_ids: NDArray[np.uint64]  # by position in the index; 0 where a position has no train
@@ -167,7 +167,10 @@ def _read_suspect(file: H5, policy: LinkPolicy, version: str, count: int) -> NDA
 
 
 def guess_suspect(train_ids: NDArray[np.uint64]) -> NDArray[np.bool_]:
-    """At each step down or repeat, blame the side that has fewer IDs out of order."""
+    """Guess the suspect trains of a file without flags, as EXtra-data does.
+
+    Where an ID repeats or steps down, the side with fewer IDs out of order is suspect.
+    """
     suspect = np.zeros(len(train_ids), bool)
     steps = np.flatnonzero(train_ids[1:] <= train_ids[:-1]) + 1
     if len(steps) * len(train_ids) > _MAX_GUESS_WORK:
@@ -268,7 +271,10 @@ class GroupIndex(NamedTuple):
 
 
 class SourceScan(NamedTuple):
-    """One source in one file. A text in place of a spec or index says why it can't be read."""
+    """The keys and indexes of one source in one file.
+
+    Where a spec or an index can't be read, a string in its place gives the reason.
+    """
 
     datasets: dict[tuple[str, str], ArraySpec | str]  # by section, and path below the source
     indexes: dict[str, GroupIndex | str]  # by group

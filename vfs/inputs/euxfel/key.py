@@ -83,7 +83,7 @@ def sorted_rows(parts: Sequence[Rows]) -> Rows:
 
 
 class TrainEntries(NamedTuple):
-    """The entries of one train, the file that holds them, and what tells them from its others."""
+    """The entries of one train, with their file and their identity within that file."""
 
     array: Array
     origin: Origin
@@ -159,7 +159,7 @@ class Key:
 
     @property
     def spec(self) -> ArraySpec:
-        """The spec of the joined key, or of one entry where the trains can't be joined."""
+        """Return the spec of the joined key, or of one entry if its trains can't be joined."""
         if self._joined_spec is None:
             try:
                 self._joined_spec = self._join_specs(int(self.rows.counts.sum()))
@@ -170,7 +170,7 @@ class Key:
 
     @property
     def recipe(self) -> tuple[str, bytes]:
-        """What tells this choice of entries from others of the same files."""
+        """Return what distinguishes these entries from other choices from the same files."""
         if self._digest is None:
             rows = self.rows
             columns = np.stack(
@@ -247,7 +247,7 @@ def _entry_spec(spec: ArraySpec) -> ArraySpec:
 
 
 def _are_joinable(one: DType, other: DType) -> bool:
-    """Return whether they have a common type, short of turning numbers into text."""
+    """Return whether two types have a common type, without turning numbers into text."""
     if one.names and one.names == other.names:
         return all(
             one[name].shape == other[name].shape and _are_joinable(one[name].base, other[name].base)
@@ -258,7 +258,7 @@ def _are_joinable(one: DType, other: DType) -> bool:
 
 
 def _holds(common: DType, dtype: DType) -> bool:
-    """Return whether no value changes. numpy also promotes integers to floats that round them."""
+    """Return whether `common` holds every value of `dtype`, as a float may round integers."""
     if dtype.names:
         return all(_holds(common[name].base, dtype[name].base) for name in dtype.names)
     if dtype.kind in "iu" and common.kind in "fc":

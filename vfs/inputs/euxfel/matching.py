@@ -1,4 +1,4 @@
-"""Which of a run's sources and keys the patterns of --select reach."""
+"""Match the patterns of --select against a run's sources and keys."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from vfs.inputs.euxfel.select import Pattern
 
 
 class Matches(NamedTuple):
-    """The sources and legacy names that patterns reach, and the patterns that reach nothing."""
+    """The sources and legacy names that patterns match, and the patterns that match nothing."""
 
     sources: dict[str, SourceEntry]
     legacy: dict[str, str]

@@ -1,4 +1,7 @@
-"""A selection that misses: an error for the run that is mounted, and a warning for one below."""
+"""Report a selection that matches nothing.
+
+It is an error if the run itself is mounted, and a warning for one run among several.
+"""
 
 from difflib import SequenceMatcher
 
@@ -37,7 +40,7 @@ def check_selection(context: Context, run: Run | None) -> None:
 
 
 def warn_of_selection(run: Run) -> None:
-    """Warn where the selection misses a run below the top. It may be meant for the others."""
+    """Warn if the selection misses one run among several, as it may be meant for the others."""
     selection = selection_in(run.context)
     if selection.patterns and not (run.sources or run.detectors):
         for pattern in run.unmatched[:_NAMES_OFFERED]:
@@ -81,7 +84,7 @@ def _no_match(run: Run, pattern: Pattern) -> str:
 
 
 def _span(run: Run) -> NDArray[np.uint64]:
-    """Return the IDs that tell the run's range, which a rogue one would make useless."""
+    """Return the IDs that show the run's range, without stray ones far from the rest."""
     ids, suspect = run.recorded_trains()
     return ids if suspect.all() else ids[~suspect]
 

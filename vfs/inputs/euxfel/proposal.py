@@ -125,7 +125,10 @@ def _alias_site(proposal: Site, name: str) -> AliasSite | None:
 
 
 def _classes(proposal: Site) -> dict[str, FolderIndex | InputError]:
-    """Return raw/ and proc/. Only a denial or a dangling link is an answer: others may pass."""
+    """Return the indexes of raw/ and proc/, or the error of one that is forbidden or dangling.
+
+    Any other error is raised, since it may be temporary.
+    """
     classes: dict[str, FolderIndex | InputError] = {}
     for name in _CLASSES:
         if place := _place_in(proposal.entries, name):
@@ -205,7 +208,7 @@ def _merge_runs(raw: Run | None, proc: Run | None, lost: Iterable[InputFile]) ->
 
 
 def _names_in_doubt(proc: Run, readable: Iterable[RunFile], lost: Iterable[InputFile]) -> set[str]:
-    """Return proc's names that an unreadable raw file may have, and so proc must not take."""
+    """Return the sources in proc that an unreadable raw file may also have."""
     silent = {aggregator_of(file): file for file in lost}
     for each in readable:
         if not isinstance(each, UnreadFile):

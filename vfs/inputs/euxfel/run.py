@@ -36,8 +36,8 @@ class Trains(NamedTuple):
 class Run:
     """The files of one run, as trains and sources.
 
-    `files`, `sources`, `detectors`, `legacy` and `trains` are what is selected of all that is
-    `recorded`.
+    `recorded` has every file. `files`, `sources`, `detectors`, `legacy` and `trains` have only what
+    is selected.
     """
 
     def __init__(
@@ -100,7 +100,7 @@ class Run:
         return 1200 * (len(self.recorded) + len(self.recorded_sources)) + 32 * places + 18 * trains
 
     def once(self, make: "Callable[[Run], T]") -> T:
-        """Return what `make` makes of the run, which is kept for as long as the run is."""
+        """Return `make(run)`, which is computed once and kept for as long as the run is."""
         if make not in self._made:
             self._made.setdefault(make, make(self))
         made: T = self._made[make]
