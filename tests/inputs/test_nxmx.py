@@ -214,6 +214,15 @@ def test_marks_go_by_the_bit_depth_and_overloads_stay(cbfs, written, virtual, ha
     assert_array_equal(cbfs(fields, frames, virtual=virtual)[0].data, wanted, strict=True)
 
 
+def test_a_mask_holds_throughout_a_large_frame(cbfs):
+    frames = counts(1, (400, 400), "u2")
+    mask = np.random.default_rng(0).choice(np.array([0, 1, 4], "u4"), (400, 400))
+    (image,) = cbfs(older_fields(1) | {f"{DETECTOR}/pixel_mask": mask}, frames)
+    assert_array_equal(
+        image.data, np.select([mask == 1, mask == 4], [-1, -2], frames[0].astype("i4"))
+    )
+
+
 def test_each_channel_is_a_series_with_its_own_mask(tmp_path, see):
     frames, masks = counts(4).reshape(2, 2, 6, 8), np.zeros((2, 6, 8), "u4")
     masks[0, 1, 1] = masks[1, 2, 2] = 1

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from collections.abc import Iterable, Iterator
 from functools import partial
 from math import prod
 from typing import Any
@@ -43,38 +44,53 @@ def _packed(steps: NDArray[Any]) -> bytes:
     return np.insert(first_bytes, np.repeat(wide + 1, lengths), used).tobytes()
 
 
-def _byte_offsets(pixels: NDArray[Any]) -> bytes:
+def _byte_offsets(pieces: Iterable[NDArray[Any]]) -> bytes:
     """Pack pixels as the steps between them. Steps of int32 wrap, as its readers' sums do."""
-    step_type = np.int32 if np.can_cast(pixels.dtype, np.int32) else np.int64
-    pieces = []
-    for start in range(0, len(pixels), _PIXELS_AT_ONCE):
-        before = step_type(pixels.item(start - 1) if start else 0)
-        some = pixels[start : start + _PIXELS_AT_ONCE].astype(step_type, copy=False)
-        pieces.append(_packed(np.diff(some, prepend=before)))
-    return b"".join(pieces)
+    packed, before = [], 0
+    for piece in pieces:
+        values = piece.astype(
+            np.int32 if np.can_cast(piece.dtype, np.int32) else np.int64, copy=False
+        )
+        steps = np.empty_like(values)
+        np.subtract(values[:1], before, out=steps[:1])
+        np.subtract(values[1:], values[:-1], out=steps[1:])
+        packed.append(_packed(steps))
+        before = values.item(-1)
+    return b"".join(packed)
 
 
-def _as_detector_counts(pixels: NDArray[Any], exposure: Exposure) -> NDArray[np.int32]:
-    """Return signed counts, in which negative numbers stand for the pixels to leave out."""
+def _as_detector_counts(pixels: NDArray[Any], start: int, exposure: Exposure) -> NDArray[np.int32]:
+    """Return signed counts, in which negative numbers stand for the pixels to leave out.
+
+    `pixels` are those of a flat image from `start` on.
+    """
     detector, mask = exposure.detector, exposure.mask
     counts = pixels.astype(np.int32)
     if pixels.dtype.kind == "i" and pixels.itemsize > 4:
         counts[pixels < _BAD_PIXEL] = _BAD_PIXEL
     # The two highest values of the bit depth are marks. For 32 bits, so are those of int32.
-    marks = np.array([2**detector.bit_depth - 1, min(2**detector.bit_depth, 2**31) - 1])
-    high = np.flatnonzero(pixels >= int(marks[1]) - 1)
-    if len(high):
-        values = pixels[high].astype(np.int64)
+    marks = 2**detector.bit_depth - 1, min(2**detector.bit_depth, 2**31) - 1
+    is_high = pixels >= marks[1] - 1
+    for flagged, count in ((mask.gaps, _GAP), (mask.bad, _BAD_PIXEL)) if mask else ():
+        first, end = flagged.searchsorted(np.array([start, start + len(pixels)], flagged.dtype))
+        within = np.subtract(flagged[first:end], start, dtype=np.intp)
+        counts[within], is_high[within] = count, False
+    if is_high.any():
+        values = pixels[is_high].astype(np.int64)
         overload = np.clip(values, count_cutoff(detector) + 1, 2**31 - 1)
         # Few bits are soon full, so there a mark that the mask doesn't explain is an overload.
         highest = overload if mask and detector.bit_depth < 32 else _GAP
         is_highest = (values == marks[0]) | (values == marks[1])
         is_next = (values == marks[0] - 1) | (values == marks[1] - 1)
-        counts[high] = np.where(is_highest, highest, np.where(is_next, _BAD_PIXEL, overload))
-    if mask:
-        counts[mask.gaps] = _GAP
-        counts[mask.bad] = _BAD_PIXEL
+        counts[is_high] = np.where(is_highest, highest, np.where(is_next, _BAD_PIXEL, overload))
     return counts
+
+
+def _pieces(pixels: NDArray[Any], exposure: Exposure | None) -> Iterator[NDArray[Any]]:
+    """Yield the values of a flat image as the CBF holds them."""
+    for start in range(0, len(pixels), _PIXELS_AT_ONCE):
+        piece = pixels[start : start + _PIXELS_AT_ONCE]
+        yield _as_detector_counts(piece, start, exposure) if exposure else piece
 
 
 def _render(variable: Variable, _block: int) -> bytes:
@@ -87,10 +103,9 @@ def _render(variable: Variable, _block: int) -> bytes:
     except BadData as refusal:
         raise InputError(variable.origin.files[0].path, str(refusal)) from None
     pixels = variable.array().read_all().reshape(-1)
-    if exposure:
-        pixels = _as_detector_counts(pixels, exposure)
-    data = _byte_offsets(pixels)
-    sign = "signed" if pixels.dtype.kind == "i" else "unsigned"
+    data = _byte_offsets(_pieces(pixels, exposure))
+    dtype = np.dtype(np.int32) if exposure else pixels.dtype
+    sign = "signed" if dtype.kind == "i" else "unsigned"
     digest = hashlib.md5(data, usedforsecurity=False).digest()
     lines = [
         "###CBF: VERSION 1.5, written by runfs",
@@ -106,7 +121,7 @@ def _render(variable: Variable, _block: int) -> bytes:
         "Content-Transfer-Encoding: BINARY",
         f"X-Binary-Size: {len(data)}",
         "X-Binary-ID: 1",
-        f'X-Binary-Element-Type: "{sign} {8 * pixels.itemsize}-bit integer"',
+        f'X-Binary-Element-Type: "{sign} {8 * dtype.itemsize}-bit integer"',
         "X-Binary-Element-Byte-Order: LITTLE_ENDIAN",
         f"Content-MD5: {base64.b64encode(digest).decode()}",
         f"X-Binary-Number-of-Elements: {len(pixels)}",
