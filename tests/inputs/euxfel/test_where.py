@@ -5,8 +5,10 @@ import random
 
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 
+from tests.support import pump_probe
 from tests.support.mounts import runfs
 from tests.support.runs import Key, Source, expected, write_run
 from tests.support.sample_run import DETECTOR, T
@@ -179,6 +181,37 @@ def test_names_with_steps(run):
     bright = [at for at, total in enumerate(sums) if total > np.median(sums)]
     assert kept(run, f"`{IMAGE}@0,2:4@total` > {np.median(sums)}") == bright
     assert kept(run, f"has(`{IMAGE}@2`)") == [at for at in range(8) if (T + at) % 3 == 2]
+
+
+@pytest.mark.parametrize("pulses", [None, "1:"])
+def test_a_value_for_each_frame_keeps_frames(tmp_path, pulses):
+    module, whole = pump_probe.MODULE, f"{pump_probe.DETECTOR}/modules"
+    with reading(pump_probe.write(tmp_path)) as tree:
+        frames, stacked = tree.array(f"{module}/image.data"), tree.array(f"{whole}/image.data")
+        labels = pd.read_csv(tree.file(f"{module}/image.csv"))
+    is_hit = (frames > 30000).sum((1, 2)) > 11
+    is_hit &= (
+        (labels["image.cellId"] != 7) & (labels.trainId != 5003) & (labels.entry >= bool(pulses))
+    )
+    hits = labels[is_hit].reset_index(drop=True)
+    options = {
+        "alias": [f"frames={module}/image.data", "lit=(frames > 30000)@total"],
+        "where": ["lit > 11", "trainId != 5003", "cellId != 7"],
+        "pulses": pulses or (),
+    }
+    with reading(tmp_path, **options) as tree:
+        np.testing.assert_array_equal(tree.array(f"{module}/image.data"), frames[is_hit])
+        pd.testing.assert_frame_equal(pd.read_csv(tree.file(f"{module}/image.csv")), hits)
+        first = tree.array(f"{whole}/image.data/{hits.trainId[0]}")
+        np.testing.assert_array_equal(first, stacked[is_hit & (labels.trainId == hits.trainId[0])])
+        assert tree.trains(f"{pump_probe.MOTOR}/position") == sorted({*hits.trainId})
+        cxi = tree.hdf5(f"{whole}.cxi")["entry_1"]
+        np.testing.assert_array_equal(cxi["data_1/data"][:].reshape(-1, 64, 5), stacked[is_hit])
+        assert cxi["pulseId"][:].tolist() == hits["image.pulseId"].tolist()
+        assert cxi["trainId"][:].tolist() == hits.trainId.tolist()
+    for where, said in {"lit > 99": "true of none", "lit > limt": "--where lit > limt: "}.items():
+        with pytest.raises(UsageError, match=said), reading(tmp_path, **options | {"where": where}):
+            pass
 
 
 def test_every_view_follows_and_other_selections_combine(run):

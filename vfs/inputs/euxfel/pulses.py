@@ -1,15 +1,23 @@
-"""--pulses: the same positions of each train, in the keys that have an entry for each pulse."""
+"""--pulses, and --where by frame: some frames of each train, in the keys of a fast detector."""
+
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
+from vfs.arrays.rows import NO_ROW
 from vfs.base.options import pulse_slice
 from vfs.inputs.context import Context
 from vfs.inputs.euxfel.detectors import XTDF, Detector, module_of
 from vfs.inputs.euxfel.parallel_gain import GAINS, has_parallel_gain
 from vfs.inputs.euxfel.run import Run
-from vfs.model.variable import Variable
+from vfs.inputs.euxfel.select import Frames
+from vfs.model.trains import TrainIndex
+from vfs.model.variable import Kind, Variable
+from vfs.steps.align import entries_at
 from vfs.steps.derivation import applied
+from vfs.steps.elementwise import with_entry_column
+from vfs.steps.matching import index_of, places_in
 from vfs.steps.selection import chosen_in_each_train
 
 Pulses = tuple[str, ...]  # as in the options; none means all
@@ -23,11 +31,16 @@ def pulses_of(context: Context, module: str, key: str) -> Pulses:
 
 
 def with_pulses(run: Run, module: str, key: Variable) -> Variable:
-    """Return the key with only the chosen pulses, if `--pulses` applies to it."""
+    """Return the key with only the chosen pulses, if `--pulses` or `--where` applies to it."""
+    detector_name = f"{module.rpartition('/')[0]}/modules"
+    frames = run.selection.frames.get(detector_name)
+    if frames and module_of(module) and key.name.startswith(f"{XTDF.group}."):
+        # They were chosen among those that --pulses keeps.
+        return applied(partial(_with_frames, frames, run.selection.digest), key)
     pulses = pulses_of(run.context, module, key.name)
     if not pulses:
         return key
-    detector = run.recorded_detectors.get(f"{module.rpartition('/')[0]}/modules")
+    detector = run.recorded_detectors.get(detector_name)
     gains = GAINS if detector and has_parallel_gain(run, detector) else 1
 
     def choose(count: int) -> NDArray[np.int64]:
@@ -35,6 +48,29 @@ def with_pulses(run: Run, module: str, key: Variable) -> Variable:
         return np.add.outer(per_gain * np.arange(gains), _positions(pulses, per_gain)).reshape(-1)
 
     return applied(lambda variable: chosen_in_each_train(variable, (pulses, gains), choose), key)
+
+
+def _with_frames(frames: Frames, digest: bytes, variable: Variable) -> Variable:
+    """Return those of the frames that a key, or one of its trains, has."""
+
+    def find() -> tuple[NDArray[np.int64], TrainIndex]:
+        index = index_of(variable)
+        ends = index.ids[[0, -1]] if len(index.ids) else np.zeros(2, np.uint64)
+        near = slice(
+            frames.train_ids.searchsorted(ends[0]), frames.train_ids.searchsorted(ends[1], "right")
+        )
+        ids, entries = frames.train_ids[near], frames.entries[near]
+        rows = places_in(index.ids, ids)
+        is_there = (rows != NO_ROW) & (entries < index.counts[rows])
+        positions = (index.starts[rows] + entries)[is_there]
+        return positions, TrainIndex(*np.unique(ids[is_there], return_counts=True))
+
+    if variable.kind is Kind.KEY:
+        cache, name = variable.context.cache, (variable.identity, digest, "frames")
+        positions, kept = cache.get(name, find, lambda found: 2 * found[0].nbytes, pinned=True)
+    else:
+        positions, kept = find()
+    return with_entry_column(entries_at(variable, ("frames", digest), positions, lambda: kept))
 
 
 def keeps_only_first(run: Run, detector: Detector, group: str, count: int, most: int) -> bool:

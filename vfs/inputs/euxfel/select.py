@@ -2,8 +2,10 @@
 
 import hashlib
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -49,6 +51,13 @@ class Pattern:
         return any(self._matches(f"{source}/{spelling}") for spelling in spellings)
 
 
+class Frames(NamedTuple):
+    """The frames of a detector that --where keeps, in order."""
+
+    train_ids: NDArray[np.uint64]
+    entries: NDArray[np.int64]  # the position of each in its train
+
+
 @dataclass(frozen=True)
 class Selection:
     """The sources, keys and trains that the options ask for."""
@@ -59,6 +68,7 @@ class Selection:
     digest: bytes  # differs between selections
     conditions: tuple[Condition, ...] = ()  # of --where; for each run, they narrow `trains`
     flaw: str | None = None  # why they don't suit that run
+    frames: Mapping[str, Frames] = field(default_factory=dict)  # that they keep, by detector
 
     @property
     def takes_all_trains(self) -> bool:

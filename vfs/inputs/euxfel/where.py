@@ -1,4 +1,4 @@
-"""The trains of a run that --where keeps.
+"""The trains of a run that --where keeps and, for a value that each frame has, the frames.
 
 Its names are looked up in the run as it is without --select, so that one source can choose the
 trains of another.
@@ -7,6 +7,8 @@ trains of another.
 import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 from math import prod
 
 import numpy as np
@@ -14,18 +16,21 @@ from numpy.typing import NDArray
 
 from vfs.base.errors import UsageError
 from vfs.inputs.context import Context
+from vfs.inputs.euxfel.companions import CELL_ID
+from vfs.inputs.euxfel.detectors import XTDF
 from vfs.inputs.euxfel.files import RunFile
 from vfs.inputs.euxfel.groups import names_in
 from vfs.inputs.euxfel.run import Run
-from vfs.inputs.euxfel.select import selection_in
+from vfs.inputs.euxfel.select import Frames, selection_in
 from vfs.inputs.euxfel.trains import TrainSet, train_ranges
+from vfs.inputs.euxfel.variables import keys_of
 from vfs.model.group import Group
-from vfs.model.variable import Kind, Variable, type_name
+from vfs.model.variable import ENTRY, PULSE_ID, TRAIN_ID, UNKNOWN, Kind, Variable, type_name
 from vfs.steps.decoding import decoded
 from vfs.steps.derivation import StepError
 from vfs.steps.expression import Condition, Values
-
-_TRAIN_ID = "trainId"
+from vfs.steps.filters import filtered
+from vfs.steps.labels import coordinate_of, is_one_a_train
 
 
 class _Unusable(Exception):
@@ -44,16 +49,81 @@ def open_run(context: Context, directory: str, files: Sequence[RunFile]) -> Run:
     ids = whole.trains.ids
     kept = np.ones(len(ids), bool)
     flaws: list[str] = []
+    chosen: dict[str, Variable] = {}  # for each detector, a key with the frames that are left
     for condition in selection.conditions:
-        kept &= _holds(condition, whole, flaws)
+        if _is_of_frames(condition, whole) and (keys := chosen or _keys_with_frames(whole)):
+            chosen = _frames_where(condition, whole, keys, flaws)
+            with_frames = [key.train_index.ids for key in chosen.values()]
+            kept &= np.isin(ids, np.concatenate([ids[:0], *with_frames]))
+        else:
+            kept &= _holds(condition, whole, flaws)
         if len(ids) and not kept.any() and not context.options.watch:
             among = "the trains that are left" if len(selection.conditions) > 1 else "its trains"
             flaws.append(f"--where {condition.text[:100]}: in {directory}, true of none of {among}")
             break
-    digest = hashlib.sha256(selection.digest + ids[kept].tobytes()).digest()
-    trains = TrainSet(train_ranges(ids[kept]))
-    chosen = replace(selection, trains=trains, digest=digest, flaw=flaws[0] if flaws else None)
-    return Run(context, directory, files, chosen)
+    frames = {
+        name: Frames(*(key.coords[label].array().read_all() for label in (TRAIN_ID, ENTRY)))
+        for name, key in chosen.items()
+    }
+    digest = hashlib.sha256(selection.digest + ids[kept].tobytes())
+    for labels in chain(*frames.values()):
+        digest.update(labels.tobytes())
+    selection = replace(
+        selection,
+        trains=TrainSet(train_ranges(ids[kept])),
+        frames=frames,
+        digest=digest.digest(),
+        flaw=flaws[0] if flaws else None,
+    )
+    return Run(context, directory, files, selection)
+
+
+def _is_of_frames(condition: Condition, run: Run) -> bool:
+    """Return whether the condition compares anything that has a value for each pulse."""
+
+    def has_pulses(name: str) -> bool:
+        try:
+            key = _find(run, name)
+        except _Unusable:
+            return name in (ENTRY, PULSE_ID, CELL_ID)
+        if isinstance(key, Group) or prod(key.spec.shape[1:]) != 1 or is_one_a_train(key):
+            return False
+        # One pulse that an index takes of each train, as in `NAME@0@total`, stands for its train.
+        return UNKNOWN in key.spec.shape or not key.train_index.has_one_entry_each
+
+    compared = {name for name, _, is_compared in condition.names if is_compared}
+    return bool(condition.shifts) or any(map(has_pulses, sorted(compared)))
+
+
+def _keys_with_frames(run: Run) -> dict[str, Variable]:
+    """Return the images of each detector that records an entry for each pulse."""
+    keys = {name: keys_of(run, name) for name, d in run.detectors.items() if d.kind.family is XTDF}
+    pixels = f"{XTDF.group}.{XTDF.pixels}"
+    return {name: each.load(pixels) for name, each in keys.items() if pixels in each.names}
+
+
+def _frames_where(
+    condition: Condition, run: Run, keys: dict[str, Variable], flaws: list[str]
+) -> dict[str, Variable]:
+    """Return the keys with only the frames for which the condition holds."""
+
+    def scope(key: Variable, name: str) -> Variable:
+        if name in key.coords:
+            return coordinate_of(key, name)
+        found = names_in(run)(name)
+        if isinstance(found, Group):
+            raise StepError(f"{name} is a source; a condition on frames takes one of its keys")
+        return found
+
+    try:
+        return {name: filtered(key, condition, partial(scope, key)) for name, key in keys.items()}
+    except StepError as error:
+        run.check_complete()  # a name may be in a file that doesn't answer
+        cause = str(error)
+        flaws.append(
+            cause if cause.startswith("--where") else f"--where {condition.text[:100]}: {cause}"
+        )
+        return {}
 
 
 def _holds(condition: Condition, run: Run, flaws: list[str]) -> NDArray[np.bool_]:
@@ -66,7 +136,7 @@ def _holds(condition: Condition, run: Run, flaws: list[str]) -> NDArray[np.bool_
         try:
             if not is_compared:
                 present[name] = np.isin(ids, _trains_with(run, _find(run, name)))
-            elif name == _TRAIN_ID:
+            elif name == TRAIN_ID:
                 values[name] = Values(ids)
             elif name not in values:
                 values[name] = _values(_find(run, name), ids)
@@ -77,7 +147,7 @@ def _holds(condition: Condition, run: Run, flaws: list[str]) -> NDArray[np.bool_
                 values[name] = Values(np.zeros(len(ids)), nowhere)
             else:
                 present[name] = nowhere
-    if not values.keys() - present.keys() - {_TRAIN_ID}:
+    if not values.keys() - present.keys() - {TRAIN_ID}:
         run.check_complete()  # it could hold for a train that only such a file has
     try:
         return condition.holds(values, present)
