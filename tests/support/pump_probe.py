@@ -5,6 +5,7 @@ import numpy as np
 
 from tests.support.runs import Key, Source, write_run
 from vfs.inputs.euxfel.variables import keys_of
+from vfs.steps.decoding import physical
 from vfs.steps.formula import evaluate
 from vfs.steps.registry import apply_steps
 
@@ -77,4 +78,4 @@ class Names(dict):
         return apply_steps(variable, steps, self.get) if steps else variable
 
     def values(self, target):
-        return self(target).array().read_all()
+        return physical(self(target)).array().read_all()

@@ -1,0 +1,245 @@
+"""Targets for formulas: a pump-probe curve, corrected frames and sinograms, against scripts."""
+
+import shutil
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from benchmarks.bench import MIB, Bench, Row, at_least, at_most, size_text, verify
+from benchmarks.data.runs import IMAGE_KEY, module_name, train_ids, write_file
+from benchmarks.data.stacks import Stack
+from benchmarks.data.values import PHOTONS_PER_PIXEL, Kind, image, images
+from benchmarks.processes import runfs_mount
+from benchmarks.registry import target
+from benchmarks.usage import Usage
+from vfs.base.errors import RunfsError
+from vfs.bench.pages import read_through
+from vfs.bench.processes import extra_data
+from vfs.demo.writer import Control, Instrument, WrittenKey
+
+Values = NDArray[Any]
+
+_MODULE, _XGM, _MOTOR = module_name(0), "BENCH/XGM/MAIN:output", "BENCH/MOTOR/DELAY"
+_REGION = np.s_[100:120, 40:60]
+_CELLS = 64
+_TRAINS_PER_FILE = 16
+_DELAYS = 8
+_CURVE = "alias/curve.csv"
+_ANALYSIS = f"""
+input = "run"
+[with]
+dark = "dark"
+gain = "gain.npy"
+[alias]
+frames = "{_MODULE}/{IMAGE_KEY}"
+energy = "{_XGM}/data.intensityTD@flat"
+delay = "{_MOTOR}/position"
+pedestal = "with/dark/alias/frames@by=cellId@mean"
+gain = "with/gain"
+signal = "((frames - pedestal) / gain)"
+roi = "signal@:,100:120,40:60@total"
+"curve.csv" = "(roi / energy)@by=delay,0.1@mean"
+"""
+
+
+@dataclass(frozen=True)
+class PumpProbe:
+    """A delay scan, its dark run, a gain map, and the file that analyses them.
+
+    Every fourth train has a vetoed pulse. All files of frames are copies of one, but for their
+    train IDs.
+    """
+
+    kind: Kind
+    files: int
+
+    @property
+    def nbytes(self) -> int:
+        return self.files * int(self._counts().sum()) * image(self.kind, 0).nbytes
+
+    def __str__(self) -> str:
+        storage = "shuffle + gzip" if self.kind in PHOTONS_PER_PIXEL else "uncompressed"
+        return f"{size_text(self.nbytes)}, {storage}"
+
+    def write(self, directory: Path) -> None:
+        for name, first, files in (("dark", 50_000, 1), ("run", 0, self.files)):
+            (directory / name).mkdir()
+            self._write_frames(directory / name, first, files)
+        ids = train_ids(0, self.files * _TRAINS_PER_FILE)
+        random = np.random.default_rng(0)
+        energy = WrittenKey("intensityTD", random.uniform(900, 1100, (len(ids), 1000)).astype("f4"))
+        steps = np.arange(len(ids)) * _DELAYS // len(ids)
+        delay = WrittenKey("position", steps / 10 + random.uniform(-0.01, 0.01, len(ids)))
+        xgm = Instrument(_XGM, "data", [energy], np.ones(len(ids), "i8"))
+        write_file(directory / "run/RAW-R0001-DA01-S00000.h5", [xgm, Control(_MOTOR, [delay])], ids)
+        gain = random.uniform(0.9, 1.1, image(self.kind, 0).shape)
+        np.save(directory / "gain.npy", gain.astype("f4"))
+        (directory / "scan.toml").write_text(_ANALYSIS)
+
+    def _counts(self) -> Values:
+        return np.where(np.arange(_TRAINS_PER_FILE) % 4 == 3, _CELLS - 1, _CELLS)
+
+    def _write_frames(self, directory: Path, first_image: int, files: int) -> None:
+        counts = self._counts()
+        cells = np.concatenate([np.delete(range(_CELLS), [5] * (_CELLS - n)) for n in counts])
+        frames = images(self.kind, first_image, len(cells))
+        keys = [
+            WrittenKey("data", frames, compressed=self.kind in PHOTONS_PER_PIXEL),
+            WrittenKey("cellId", cells.astype("u2")),
+            WrittenKey("pulseId", 4 * cells.astype("u8")),
+        ]
+        paths = [directory / f"RAW-R0001-DET00-S{number:05}.h5" for number in range(files)]
+        write_file(
+            paths[0], [Instrument(_MODULE, "image", keys, counts)], train_ids(0, len(counts))
+        )
+        for number, path in enumerate(paths[1:], 1):
+            with h5py.File(shutil.copy(paths[0], path), "r+") as file:
+                file["INDEX/trainId"][...] += np.uint64(number * _TRAINS_PER_FILE)
+
+
+def _opened(directory: Path) -> Any:
+    return extra_data().RunDirectory(directory, parallelize=False)
+
+
+def _pedestal(directory: Path, region: tuple[slice, ...]) -> Values:
+    with _opened(directory / "dark") as dark:
+        frames = dark[_MODULE, IMAGE_KEY].ndarray(roi=region)
+        cells = dark[_MODULE, "image.cellId"].ndarray()
+    return np.array([frames[cells == cell].mean(0, "f8") for cell in range(_CELLS)], "f4")
+
+
+def _curve_by_script(directory: Path) -> Values:
+    """Read only the region, of the dark run too, and leave out the trains with a veto."""
+    pedestal, gain = _pedestal(directory, _REGION), np.load(directory / "gain.npy")[_REGION]
+    with _opened(directory / "run") as run:
+        counts = run[_MODULE, IMAGE_KEY].data_counts()
+        run = run.select_trains(extra_data().by_id[list(counts.index[counts == _CELLS])])
+        frames = run[_MODULE, IMAGE_KEY].ndarray(roi=_REGION)
+        cells = run[_MODULE, "image.cellId"].ndarray()
+        energy = run[_XGM, "data.intensityTD"].ndarray(roi=np.s_[:_CELLS]).ravel()
+        bins = np.rint(run[_MOTOR, "position"].ndarray() * 10).astype(int).repeat(_CELLS)
+    ratios = ((frames - pedestal[cells]) / gain).sum((1, 2), "f8") / energy
+    return np.bincount(bins, ratios) / np.bincount(bins)
+
+
+def _curve_in(mount: Path) -> Values:
+    return np.loadtxt(mount / _CURVE, delimiter=",", skiprows=1, usecols=2)
+
+
+def _timed(bench: Bench, what: str, work: Callable[[], Values], expected: Values) -> float:
+    found: list[Values] = []
+    seconds = bench.seconds(lambda: found.append(work()))
+    if found[0].shape != expected.shape or not np.allclose(found[0], expected, 1e-6, 1e-9):
+        raise RunfsError(f"{what}: wrong values, so no figure is given")
+    return seconds
+
+
+def _curve_through_mount(
+    bench: Bench, directory: Path, expected: Values, usage: Usage | None = None
+) -> float:
+    with runfs_mount(directory / "scan.toml", usage=usage) as mount:
+        return _timed(bench, _CURVE, partial(_curve_in, mount.path), expected)
+
+
+@target("curve")
+def curve(bench: Bench) -> Iterator[Row]:
+    """Read a dark-subtracted, normalised, binned curve, against EXtra-data and numpy."""
+    for run, most in ((PumpProbe("adu", bench.scaled(4)), 1), (_compressed(bench), 0.5)):
+        directory = bench.data(run)
+        script = partial(_curve_by_script, directory)
+        expected = script()
+        times = bench.race(
+            partial(_curve_through_mount, bench, directory, expected),
+            partial(_timed, bench, "the script", script, expected),
+        )
+        yield Row(f"a curve from {run}", "EXtra-data and numpy", "s", *times, at_most(most))
+
+
+def _compressed(bench: Bench) -> PumpProbe:
+    return PumpProbe("photons", bench.scaled(4))
+
+
+def _corrected_by_script(directory: Path) -> Iterator[Values]:
+    """Yield each train's corrected frames, which are worked out in place."""
+    pedestal, gain = _pedestal(directory, ()), np.load(directory / "gain.npy")
+    with _opened(directory / "run") as run:
+        keys = run.select([(_MODULE, IMAGE_KEY), (_MODULE, "image.cellId")])
+        for _, train in keys.trains():
+            frames = pedestal[train[_MODULE]["image.cellId"]]
+            np.subtract(train[_MODULE][IMAGE_KEY], frames, out=frames)
+            frames /= gain
+            yield frames
+
+
+@target("corrected")
+def corrected(bench: Bench) -> Iterator[Row]:
+    """Stream all corrected frames, against EXtra-data and numpy."""
+    for run in (PumpProbe("adu", bench.scaled(4)), _compressed(bench)):
+        directory = bench.data(run)
+        first = next(_corrected_by_script(directory))
+
+        def ours(directory: Path = directory, first: Values = first) -> float:
+            with runfs_mount(directory / "scan.toml") as mount:
+                path = mount.path / "alias/signal.raw"
+                rate = bench.rate(partial(read_through, path))
+                verify(path, np.fromfile(path, first.dtype, first.size), first.ravel())
+            return rate
+
+        def theirs(directory: Path = directory) -> float:
+            return bench.rate(lambda: sum(each.nbytes for each in _corrected_by_script(directory)))
+
+        rates = bench.race(ours, theirs)
+        yield Row(f"corrected frames of {run}", "EXtra-data and numpy", "MB/s", *rates, at_least(1))
+
+
+@target("sinograms")
+def sinograms(bench: Bench) -> Iterator[Row]:
+    """Read all sinograms of a compressed stack, against one pass over it with h5py."""
+    for filter in ("gzip", "bitshuffle + LZ4"):
+        stack = Stack(filter, (bench.scaled(512), 1024, 1024), (1, 1024, 1024))
+        directory = bench.data(stack)
+        last = np.concatenate([part[:, -1] for part in stack.through_h5py(directory)])
+
+        def ours(directory: Path = directory, last: Values = last) -> float:
+            with runfs_mount(directory) as mount:
+                frames = mount.path / "stack.h5.d/data@swap0,1.frames"
+                paths = [frames / f"{row:08}.npy" for row in range(1, 1025)]
+                seconds = bench.seconds(partial(read_through, *paths))
+                verify(paths[-1], np.load(paths[-1]), last)
+            return seconds
+
+        def theirs(directory: Path = directory, stack: Stack = stack) -> float:
+            return bench.seconds(lambda: sum(part.nbytes for part in stack.through_h5py(directory)))
+
+        work = f"all sinograms of {size_text(stack.nbytes)}, {filter}"
+        yield Row(work, "one pass with h5py", "s", *bench.race(ours, theirs), at_most(4))
+
+
+@target("curve-growth", group="scale")
+def growth(bench: Bench) -> Iterator[Row]:
+    """Measure the time and the memory for the curve of a run ten times as long."""
+    runs = [PumpProbe("sparse", times * bench.scaled(2)) for times in (10, 1)]
+    peaks: dict[PumpProbe, list[float]] = {run: [] for run in runs}
+
+    def measure(run: PumpProbe, directory: Path, expected: Values) -> float:
+        usage = Usage(directory)
+        seconds = _curve_through_mount(bench, directory, expected, usage)
+        peaks[run].append(usage.peak_bytes / MIB)
+        return seconds
+
+    directories = [bench.data(run) for run in runs]
+    times = bench.race(
+        *(
+            partial(measure, run, directory, _curve_by_script(directory))
+            for run, directory in zip(runs, directories, strict=True)
+        )
+    )
+    work, peer = f"a curve from {runs[0]}", "a tenth of the run"
+    yield Row(work, peer, "s", *times, at_most(10))
+    yield Row(f"{work}: memory", peer, "MiB", peaks[runs[0]], peaks[runs[1]], at_most(1.1))

@@ -1,0 +1,172 @@
+"""Formulas, @where, @by and @swap on datasets, against xarray and numpy."""
+
+import h5py
+import numpy as np
+import pytest
+import xarray as xr
+
+from tests.support.pump_probe import Names
+from tests.support.trees import reading
+from tests.support.values import pattern
+from vfs.arrays.chunks import StoredChunks
+from vfs.base.errors import InputError
+from vfs.steps.derivation import StepError
+
+IMAGE_KEY = np.array([2, 2, 1, 1, 0, 0, 0, 1, 0, 0, 0, 1], "u1")
+STACK = pattern("stack", (12, 12, 12), "u2")
+ARRAYS = {
+    "data": STACK,
+    "image_key": IMAGE_KEY,
+    "monitor": np.arange(1.0, 13).reshape(12, 1),
+    "flat": pattern("flat", (12, 12), "u1"),
+    "narrow": pattern("narrow", (12, 3, 5), "i4"),
+    "row": np.arange(5.0),
+    "short": np.arange(7.0),
+    "scale": np.float32(3),
+}
+DEEP = pattern("deep", (48, 256, 1024), "u2")  # 24 MiB
+
+
+@pytest.fixture(scope="module")
+def input(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("datasets")
+    with h5py.File(directory / "tomo.h5", "w") as file:
+        for name, values in ARRAYS.items():
+            file[name] = values
+        file.create_dataset("deep", data=DEEP, chunks=(1, 256, 1024), compression="lzf")
+        file.create_dataset("tiles", data=DEEP[:12, :128, :128], chunks=(1, 64, 64), compression=1)
+    values = pattern("sst", (6, 3, 4), "u1") / 4
+    values[1, 1] = np.nan
+    ocean = xr.Dataset(
+        {
+            "sst": (("time", "lat", "lon"), values, {"units": "K"}),
+            "area": (("lon", "lat"), pattern("area", (4, 3), "u1") + 1.0),
+            "month": ("time", [1, 2, 3, 1, 2, 1]),
+            "depth": ("level", [1.0, 2, 3, 4]),
+        },
+        {"time": np.arange(6) * 10.0, "lat": [-10.0, 0, 10], "lon": [0.0, 90, 180, 270]},
+    )
+    packed = {"sst": {"dtype": "i2", "scale_factor": 0.25, "_FillValue": -1}}
+    ocean.to_netcdf(directory / "ocean.nc", encoding=packed)
+    (2 * ocean).isel(time=slice(2, None)).to_netcdf(directory / "later.nc")
+    ocean.isel(lat=slice(None, None, -1)).to_netcdf(directory / "flipped.nc")
+    return directory
+
+
+def names_in(tree, file):
+    group = tree.tree.resolve(f"{file}.d").group
+    return Names(**dict(group.members()))
+
+
+def test_datasets_are_paired_by_their_dimensions(input):
+    with reading(input) as tree, xr.open_dataset(input / "ocean.nc") as ocean:
+        names, sst = names_in(tree, "ocean.nc"), ocean.sst
+        names["later"] = names_in(tree, "later.nc")["sst"]
+        names["flipped"] = names_in(tree, "flipped.nc")["sst"]
+        monthly = sst.groupby(ocean.month).mean()
+        for target, wanted in {
+            "(area * sst / lat)": sst * ocean.area / ocean.lat,
+            "(sst * area)@1:,::2,3": (sst * ocean.area)[1:, ::2, 3],
+            "(sst - `sst@mean1`)": sst - sst.mean("lat"),
+            "(sst - later)": sst - 2 * sst[2:],
+            "(`sst@:4` + `sst@2:`)": sst[:4] + sst[2:],
+            "(sst - `sst@by=month@mean`)": sst.groupby(ocean.month) - monthly,
+            "(sst ** 0)": sst * 0 + 1,
+            "sst@where=month==1 and time>0": sst[[3, 5]],
+            "sst@by=time,25@max": sst.groupby((sst.time / 25).round().rename("bin")).max(),
+        }.items():
+            np.testing.assert_allclose(names.values(target), wanted, 1e-6, err_msg=target)
+        assert names("(sst - later)").coords["time"].array().read_all().tolist() == [20, 30, 40, 50]
+        assert (names("(sst - `sst@mean`)").units, names("(sst * sst)").units) == ("K", None)
+        with pytest.raises(StepError, match=r"dimensions \(level\), which aren't all among"):
+            names("(sst + depth)")
+        with pytest.raises(InputError, match="different values of lat"):
+            names.values("(sst - flipped)")
+
+
+def test_axes_with_no_names_are_told_by_their_lengths(input):
+    data, flat, narrow = STACK.astype("f4"), ARRAYS["flat"], ARRAYS["narrow"]
+    with reading(input) as tree:
+        names, is_projection = names_in(tree, "tomo.h5"), IMAGE_KEY == 0
+        names["projections"] = names("data@where=image_key==0")
+        names["dark"] = names("data@where=image_key==2@mean")
+        for target, wanted in {
+            "(data - flat * scale)": data - flat * 3.0,
+            "(data - `data@mean2`)": data - data.mean(2)[..., None],
+            "(data / `data@total`)": data / data.sum((1, 2))[:, None, None],
+            "(data - `data@0`)": data - data[0],
+            "(data * `image_key@:,None,None`)": data * IMAGE_KEY[:, None, None],
+            "(data * `image_key@None`)": data * IMAGE_KEY,
+            "(narrow * row + image_key)": narrow * ARRAYS["row"] + IMAGE_KEY[:, None, None],
+            "(projections - dark)@swap0,1": (data[is_projection] - data[:2].mean(0)).swapaxes(0, 1),
+            "(`projections@total` / image_key + entry)": np.full(6, np.inf),
+            "(`projections@:,0,0` / `monitor@:,0`)": (data[:, 0, 0] / range(1, 13))[is_projection],
+            "projections@where=monitor>7 and entry!=9": data[[8, 10]],
+            "(image_key - shift(image_key, 1))": [*-np.diff(IMAGE_KEY.astype(int)), np.nan],
+            "(scale * 2)": 6,
+            "data@mean@where=entry<2": data.mean(0)[:2],
+        }.items():
+            np.testing.assert_allclose(names.values(target), wanted, 1e-5, 0.01, err_msg=target)
+        for target, said in {
+            "(data * image_key)": "write `image_key@:,None,None` for the first",
+            "(data - narrow)": r"narrow is \(12, 3, 5\), which doesn't fit data",
+            "data@where=short>1": r"short is \(7,\), which doesn't fit",
+            "scale@where=value>1": "no entries",
+        }.items():
+            with pytest.raises(StepError, match=said):
+                names(target)
+
+
+@pytest.mark.parametrize("steps", ["@where=image_key==1", "@by=image_key@max", "@swap0,2"])
+def test_a_result_of_unknown_length_takes_every_ending(input, steps):
+    wanted = {
+        "w": STACK[IMAGE_KEY == 1],
+        "b": np.array([STACK[key == IMAGE_KEY].max(0) for key in range(3)]),
+        "s": STACK.swapaxes(0, 2),
+    }[steps[1]]
+    with reading(input) as tree:
+        path = f"tomo.h5.d/data{steps}"
+        np.testing.assert_array_equal(tree.array(path), wanted, strict=True)
+        np.testing.assert_array_equal(tree.array(f"{path}.frames/00000002"), wanted[1])
+        assert tree.json(f"{path}.json")["shape"] == [*wanted.shape]
+        assert tree.text(f"{path}.shape.txt").split()[-3:] == [*map(str, wanted.shape)]
+        assert len(tree.names(f"{path}.frames")) == len(wanted)
+        assert tree.text(f"{path}.csv").count("\n") == 1 + len(wanted)
+        assert tree.read(f"{path}.tif") and tree.read(f"{path}.f32.raw")
+        np.testing.assert_array_equal(tree.hdf5(f"{path}.nc")["data"], wanted)
+
+
+@pytest.fixture
+def decoded_chunks(monkeypatch):
+    numbers, load = [], StoredChunks.load_into
+    monkeypatch.setattr(StoredChunks, "load_into", lambda *a: (numbers.append(a[1]), load(*a)))
+    monkeypatch.setattr(StoredChunks, "_load_batch", None)
+    return numbers
+
+
+def test_a_region_of_a_formula_decodes_only_its_chunks(input, monkeypatch):
+    regions, read = [], StoredChunks.read_box
+    monkeypatch.setattr(StoredChunks, "assemble", None)
+
+    def spy(chunks, corner, out):
+        regions.append((corner[1:], out.shape[1:]))
+        read(chunks, corner, out)
+
+    monkeypatch.setattr(StoredChunks, "read_box", spy)
+    tiles = DEEP[:12, 70:80, 5:9].astype(float)
+    with reading(input) as tree:
+        names = names_in(tree, "tomo.h5")
+        names["signal"] = names("(tiles - `tiles@by=image_key@min`)")
+        found = names.values("(signal / `tiles@max`)@:,70:80,5:9@total")
+    darks = np.array([tiles[key == IMAGE_KEY].min(0) for key in IMAGE_KEY])
+    np.testing.assert_allclose(found, ((tiles - darks) / tiles.max(0)).sum((1, 2)), 1e-6)
+    assert regions == [((70, 5), (10, 4))] * 3
+
+
+@pytest.mark.parametrize(("memory", "passes"), [("16M", 2), ("128M", 1)])
+def test_sinograms_take_few_passes(input, decoded_chunks, memory, passes):
+    with reading(input, memory=memory) as tree:
+        for row in range(0, 256, 15):
+            found = tree.array(f"tomo.h5.d/deep@swap0,1.frames/{row + 1:08}")
+            np.testing.assert_array_equal(found, DEEP[:, row])
+    assert len(DEEP) <= len(decoded_chunks) <= passes * len(DEEP)
