@@ -36,6 +36,7 @@ from vfs.steps.labels import (
     is_numbered,
     is_one_a_train,
     numbered,
+    stored_behind,
 )
 from vfs.steps.matching import (
     SAME_ENTRIES,
@@ -282,11 +283,15 @@ class Alignment:
         return self.marked(entries_at(variable, self.recipe, rows, lambda: self.pairs().trains))
 
     def marked(self, variable: Variable) -> Variable:
-        """Return a variable with the files of all operands as its origin."""
+        """Return a variable that is also made of all these operands, and of their files."""
+        known = {each.identity for each in (variable, *variable.operands)}
+        others = [each.variable for each in self.operands if each.variable.identity not in known]
+        operands = (*(variable.operands or [variable]), *others)
+        made = variable._replace(operands=operands, incomplete=self.incomplete)
         if variable.origin == self.origin:
-            return variable._replace(incomplete=self.incomplete)
+            return made
         origin = Origin.of_all([variable.origin, self.origin])
-        return variable._replace(origin=origin, find_boundaries=None, incomplete=self.incomplete)
+        return made._replace(origin=origin, find_boundaries=None)
 
     def _cached_pairs(self) -> Pairs:
         cache, name = self.lead.variable.context.cache, (self.origin.fingerprint, self.recipe)
@@ -424,16 +429,9 @@ def _length(variable: Variable, axis: int) -> int:
     return variable.shape[axis] if length == UNKNOWN else length
 
 
-def _stored(variable: Variable) -> Variable:
-    """Return the stored dataset that the axes of a variable come from."""
-    while variable.operands:
-        variable = variable.operands[0]
-    return variable
-
-
 def _recorded_length(variable: Variable) -> int:
     """Return the length of the first axis, before any of its entries were selected."""
-    stored = _stored(variable)
+    stored = stored_behind(variable)
     is_as_stored = is_numbered(variable) and stored.dims[:1] == variable.dims[:1]
     return stored.spec.shape[0] if is_as_stored else _length(variable, 0)
 
@@ -457,8 +455,10 @@ def _axes_in(lead: Operand, operand: Operand) -> Shape:
         )
     last = tuple(range(rank - len(dims), rank)) if len(dims) <= rank else None
     first = (0,) if len(dims) == 1 and rank else None
-    is_akin = len(_stored(ours).dims) == len(_stored(theirs).dims) and is_numbered(theirs)
-    is_akin = is_akin or _stored(ours).identity == _stored(theirs).identity
+    is_akin = len(stored_behind(ours).dims) == len(stored_behind(theirs).dims) and is_numbered(
+        theirs
+    )
+    is_akin = is_akin or stored_behind(ours).identity == stored_behind(theirs).identity
     choices = [by_name, last, first] if is_akin else [last, first, by_name]
     fitting = [axes for axes in choices if axes is not None and _fits(ours, theirs, axes)]
     if not fitting:

@@ -58,7 +58,7 @@ def coordinate_of(variable: Variable, name: str) -> Variable:
 def _coordinate(name: str, variable: Variable) -> Variable:
     axes = variable.axes
     coordinate = axes.coords[name]
-    return derived(
+    made = derived(
         variable,
         ("coordinate", name),
         coordinate.spec,
@@ -74,6 +74,15 @@ def _coordinate(name: str, variable: Variable) -> Variable:
         geometry=None,
         is_rgb=False,
     )
+    # Reading it takes none of the work that the variable's own values do.
+    return made._replace(operands=(stored_behind(variable),), computations=0)
+
+
+def stored_behind(variable: Variable) -> Variable:
+    """Return the stored key or dataset that the axes of a variable come from."""
+    while variable.operands:
+        variable = variable.operands[0]
+    return variable
 
 
 def own_names(variable: Variable, scope: Scope) -> Scope:

@@ -15,7 +15,7 @@ from vfs.model.trains import TrainIndex
 from vfs.model.variable import ENTRY, PULSE_ID, Kind, Variable
 from vfs.steps.decoding import decoded
 from vfs.steps.derivation import Once
-from vfs.steps.labels import binned
+from vfs.steps.labels import binned, has_trains
 from vfs.steps.usual_pulses import unusual_trains
 
 Labels = NDArray[Any]
@@ -34,7 +34,8 @@ def index_of(variable: Variable) -> TrainIndex:
     if variable.kind is Kind.KEY:
         return variable.train_index
     counts = [length for length in variable.shape[:1] if length]
-    return TrainIndex(np.full(len(counts), variable.train_id or 0, "u8"), np.array(counts, "i8"))
+    train_id = variable.train_id if has_trains(variable) else 0
+    return TrainIndex(np.full(len(counts), train_id, "u8"), np.array(counts, "i8"))
 
 
 def places_in(ascending: Labels, wanted: Labels) -> Rows:

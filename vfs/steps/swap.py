@@ -25,6 +25,7 @@ T = TypeVar("T")
 
 _BAND_BYTES = 2**23  # where a band costs no more than its own values
 _PIECE_BYTES = 2**23  # of the input, read at once
+_SMALL_ENTRY_BYTES = 2**17  # that one request of the kernel takes whole
 _PASSES_WITHOUT_COPY = 2
 
 
@@ -57,8 +58,10 @@ def _swapped(axes: tuple[int, int], variable: Variable) -> Variable:
         return Axes(_exchanged(dims, axes), coords)
 
     def array() -> Array:
-        cache = variable.context.cache.lasting
-        return Banded(Swapped(variable.array(), axes), cache, (variable.identity, step))
+        swapped = Swapped(variable.array(), axes)
+        if axes[0] and prod(shape[1:]) * swapped.dtype.itemsize <= _SMALL_ENTRY_BYTES:
+            return swapped
+        return Banded(swapped, variable.context.cache.lasting, (variable.identity, step))
 
     take = partial(Swapped, axes=axes)
     made = selected(variable, step, _exchanged(shape, axes), take, find_axes, kind=kind)
@@ -113,7 +116,9 @@ class Banded(Boxed):
         if not most:
             self._source(corner[0], 1).read_box(corner, out)
             return
-        height = min(most, self._depth() * max(1, _BAND_BYTES // self._row_bytes // self._depth()))
+        # Where the entries stay as they are, reading one mustn't depend on the next being sound.
+        least = 0 if self._swapped.axes[0] else _BAND_BYTES // self._row_bytes
+        height = min(most, self._depth() * max(1, least // self._depth()))
         inner = [slice(low, low + n) for low, n in zip(corner[1:], out.shape[1:], strict=True)]
         row = corner[0]
         while len(out):
