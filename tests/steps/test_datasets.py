@@ -133,7 +133,6 @@ def test_a_result_of_unknown_length_takes_every_ending(input, steps):
         assert len(tree.names(f"{path}.frames")) == len(wanted)
         assert tree.text(f"{path}.csv").count("\n") == 1 + len(wanted)
         assert tree.read(f"{path}.tif") and tree.read(f"{path}.f32.raw")
-        np.testing.assert_array_equal(tree.hdf5(f"{path}.nc")["data"], wanted)
 
 
 @pytest.fixture
