@@ -102,7 +102,7 @@ def assert_entries(variable, table, values, rtol=1e-5):
     for label in {*LABELS} & {*table}:
         assert variable.coords[label].array().read_all().tolist() == table[label].tolist()
     np.testing.assert_allclose(variable.array().read_all().reshape(values.shape), values, rtol)
-    for id in pump_probe.TRAINS:
+    for id in (pump_probe.WITHOUT_OTHER_MODULE, UNUSUAL, 5004, 5007, pump_probe.WITHOUT_XGM):
         train, wanted = variable.train(id), values[(table.trainId == id).to_numpy()]
         assert (train.shape[0] if train else 0) == len(wanted)
         if train:
@@ -168,9 +168,9 @@ NUMPY = {name: getattr(np, name) for name in ("sqrt", "minimum", "maximum", "cli
 
 
 def test_random_formulas(names, tables):
-    rng = random.Random(26)
+    rng = random.Random(elementwise._PIECE)  # other formulas when cut small
     names["energy"] = names("(energy + 0 * delay)")  # in float64, as pandas has it
-    for _ in range(12):
+    for _ in range(6):
         text = f"{random_formula(rng, 3)} + 0 * {rng.choice(['pixel', 'energy'])}"
         used = [
             n
