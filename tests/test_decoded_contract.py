@@ -15,6 +15,7 @@ import tifffile
 import xarray as xr
 
 from tests.support.trees import reading
+from tests.support.vtk_files import read_collection, read_vtk
 from vfs.formats.registry import FORMATS
 from vfs.steps.registry import STEPS
 
@@ -136,6 +137,23 @@ def holds_only_stored_integers(saved, data):
     np.testing.assert_array_equal(found, stored_numbers(data.sst[0]))
 
 
+def by_netcdf4(path):
+    with netCDF4.Dataset(path) as file:
+        np.testing.assert_array_equal(
+            values := file["sst"][:].filled(np.nan), xr.load_dataset(path).sst
+        )
+    return values
+
+
+def first_step_by_vtk(path):
+    return read_vtk(path).fields["sst@0"]
+
+
+def names_each_step(saved, data):
+    steps = [(time, f"sst@{at}.vti") for at, time in enumerate(data.time.values)]
+    assert read_collection(saved("sst").read_bytes()) == steps
+
+
 def is_not_for_datasets(saved, data):
     assert saved("sst") is None
 
@@ -156,7 +174,11 @@ FORMAT_CASES = {
     ".csv": holds_sst(value_columns),
     ".tsv": holds_sst(value_columns),
     ".json": describes_the_result,
-    ".nc": is_not_for_datasets,
+    ".nc": holds_sst(by_netcdf4),
+    ".vti": holds_sst(first_step_by_vtk, "sst@0", lambda sst: sst[0]),
+    ".vtr": holds_sst(first_step_by_vtk, "sst@0", lambda sst: sst[0]),
+    ".pvd": names_each_step,
+    ".vtp": is_not_for_datasets,
     ".trains.txt": is_not_for_datasets,
     ".frames.csv": is_not_for_datasets,
     ".cxi": is_not_for_datasets,

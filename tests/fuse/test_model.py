@@ -147,7 +147,15 @@ class Mounted(RuleBasedStateMachine):
         extension = {COUNT: "txt", IMAGE: "tif"}.get(directory)
         wanted = [f"{train}.{extension}" for train in self.trains]
         if not directory:
-            wanted = ["README.txt", "SA1", "SPB", "problems.txt", "run.json", "trains.csv"]
+            wanted = [
+                "README.txt",
+                "SA1",
+                "SPB",
+                "browse",
+                "problems.txt",
+                "run.json",
+                "trains.csv",
+            ]
             wanted += ["LIVE", LOG]
         wanted += [os.path.basename(p) for p in self.own if os.path.dirname(p) == directory]
         fd = os.open(self.top / directory, os.O_RDONLY)

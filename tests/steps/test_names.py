@@ -132,7 +132,7 @@ def test_every_ending_opens_under_scratch(see, input, tmp_path):
         (f"{DATA}@mean-1.npy", "axes are counted from 0"),
         (f"{DATA}.tif@mean.tif", "image.data.tif is a file; put the steps before its ending"),
         ("A/CAM:out@mean.tif", "CAM:out is no key or dataset"),
-        (f"{DATA}@mean.nc", "takes no .nc (it holds whole keys"),
+        (f"{DATA}/11@:,0.nc", "takes no .nc (it holds whole keys"),
         (f"{DATA}/@mean.tif", "with no slash"),
         (f"{DATA}@total2.npy", "@total2: this step takes no axis"),
         (f"{DATA}@mean@masked.npy", "put @masked first"),

@@ -6,6 +6,7 @@ import json
 
 import h5py
 import numpy as np
+import pytest
 
 from tests.support.runs import expected
 from vfs.base.options import settings_from_keywords
@@ -57,6 +58,12 @@ class Reader:
             return bool(self.tree.resolve(path))
         except FileNotFoundError:
             return False
+
+    def why_not(self, path):
+        """The hint for a path that must not be there."""
+        with pytest.raises(FileNotFoundError) as missing:
+            self.tree.resolve(path)
+        return missing.value.hint()
 
     def trains(self, path):
         return [int(name.partition(".")[0]) for name in self.names(path)]

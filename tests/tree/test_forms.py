@@ -31,6 +31,7 @@ STEMS = [
     "alias/image",
     "lone.h5.d/group",
     "lone.h5.d/group/stack",
+    "lone.h5.d/stars",
     "lone.h5.d/words",
     "restart.h5.d/scalars/s_field",
 ]
@@ -52,6 +53,7 @@ def input(tmp_path_factory):
     )
     with h5py.File(directory / "lone.h5", "w") as file:
         file["group/stack"] = counting((3, 4, 5), "i2")
+        file["stars/Coordinates"] = counting((7, 3), "f4")
         file["words"] = [f"word {number}" for number in range(3000)]
     return directory
 
@@ -66,7 +68,8 @@ def nodes(tree, ending):
 def test_an_ending(input, ending, monkeypatch):
     with with_options(input) as tree, with_options(input) as again:
         with monkeypatch.context() as patch:
-            for way in ("read_into", "read_box"):
+            # Which of VTK's formats holds a grid depends on the coordinates of its axes.
+            for way in () if ending in (".vti", ".vtr", ".pvd") else ("read_into", "read_box"):
                 patch.setattr(Dataset, way, lambda *_: pytest.fail("a lookup read values"))
             found = nodes(tree, ending)
         generator = random.Random(ending)

@@ -275,7 +275,7 @@ def test_copies_of_a_mount_equal_it(run, mount, tmp_path, lists):
         mkdir tar && tar -C "$0" -cf - . | tar -C tar -xf -
         rsync -a "$0/" rsync
         cp -r "$0" cp
-        for copy in tar rsync cp; do diff -r "$0" $copy; done
+        for copy in tar rsync cp; do diff -r -x browse "$0" $copy; done
         rsync -ai "$0/" rsync
     """
     command = ["bash", "-eo", "pipefail", "-c", script, top]

@@ -101,7 +101,7 @@ def test_tables_hold_what_their_csv_holds(tree, opened):
     for stem in (EVERY.name, "alias", f"{DETECTOR.name}/image", DETECTOR.name):
         table = pd.read_csv(tree.file(f"{stem}.csv"), dtype=str, keep_default_na=False)
         file = opened(f"{stem}.nc")
-        columns = [name for name in table if not name.startswith(("wav", "entry"))]
+        columns = [name for name in table if not name.startswith("wav")]
         names = [name.replace("'-od", "_od") for name in columns]
         assert sorted(file.variables) == sorted(names)
         for column, name in zip(columns, names, strict=True):

@@ -273,7 +273,7 @@ def test_a_new_step_shows_once_all_its_parts_are_there(watch, tmp_path):
     merged, away = last.name.removesuffix("_2"), last.rename(tmp_path / ".away")
     age(*parts[:-1], away, seconds=STILL)
     live = watch()
-    assert live.now().names() == [".away", "README.txt", "problems.txt"]
+    assert live.now().names() == [".away", "README.txt", "browse", "problems.txt"]
     assert "part 2 is missing" in live.status()["waiting_for"][str(tmp_path / merged)]
     away.rename(last)
     assert merged in live.now().names() and not live.now().problems()

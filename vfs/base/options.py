@@ -13,7 +13,9 @@ from typing import Any, NamedTuple
 from vfs.base.errors import UsageError
 from vfs.base.spelling import did_you_mean
 
-LISTS = ("trains", "whole", "frames", "by-train", "parts", "detectors")
+LISTS: tuple[str, ...] = ("trains", "whole", "frames", "by-train", "parts", "detectors")
+# Each of these lists one kind of file, for a file dialog.
+LISTS += ("tables", "large-tables", "images", "netcdf", "vtk")
 
 
 def parse_size(text: str) -> int:

@@ -1,9 +1,10 @@
 """The errors and warnings met in one input, for problems.txt, the log and `runfs check`."""
 
+import contextlib
 import logging
 import threading
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, replace
 
 from vfs.base.errors import InputError, one_line
@@ -92,6 +93,16 @@ class Problems:
 
     def add_error(self, error: InputError, consequence: str = "") -> None:
         self.add(Problem(error.path, error.cause, consequence))
+
+    @contextlib.contextmanager
+    def passing_over_damage(self, consequence: str) -> Iterator[None]:
+        """Record damage met in the block, and go on after it. Any other error is raised."""
+        try:
+            yield
+        except InputError as error:
+            if not error.is_damage:
+                raise
+            self.add(Problem(error.path, error.cause, consequence))
 
     def so_far(self) -> list[Problem]:
         with self._lock:

@@ -4,14 +4,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from math import prod
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from vfs.arrays.array import Shape
 from vfs.arrays.content import Content
 from vfs.model.group import Group
 from vfs.model.variable import Kind, Variable
+from vfs.steps.derivation import StepError
+from vfs.storage.input_file import Origin
 
 T = TypeVar("T", Variable, Group)
+
+_PLAN_BYTES = 50_000
 
 
 def _always(subject: Any) -> bool:
@@ -40,6 +44,58 @@ class Format(Generic[T]):
     # Whether it holds the stored numbers and the attributes that explain them. Otherwise it is
     # given physical values.
     is_self_describing: bool = False
+
+    # Why it doesn't accept a subject, where `holds` wouldn't tell.
+    why_not: Callable[[T], str] | None = None
+    # The input files behind it, where they can be more than the subject's.
+    origin_of: Callable[[T], Origin] | None = None
+    # Whether it refers to other files by name. Its subject's `name` is then that in the path.
+    names_its_neighbours: bool = False
+
+
+class Plan(Protocol):
+    """What a format makes of a subject before it writes anything."""
+
+    @property
+    def origin(self) -> Origin: ...
+
+
+P = TypeVar("P", bound=Plan)
+
+
+def planned(
+    ending: str,
+    subject: type[T],
+    plan: Callable[[T], P],
+    write: Callable[[P], Content],
+    **more: Any,
+) -> Format[T]:
+    """Return a format that accepts a subject unless `plan` raises `StepError` with a reason.
+
+    Planning may read attributes and coordinates, so no default listing has such a format.
+    """
+
+    def kept_plan(subject: T) -> P:
+        steps = subject.steps if isinstance(subject, Variable) else ""
+        name = subject.identity, subject.name, steps, plan
+        return subject.context.cache.get(name, lambda: plan(subject), lambda _: _PLAN_BYTES)
+
+    def why_not(subject: T) -> str:
+        try:
+            kept_plan(subject)
+        except StepError as reason:
+            return str(reason)
+        return ""
+
+    return Format(
+        ending,
+        subject,
+        lambda subject: write(kept_plan(subject)),
+        lambda subject: not why_not(subject),
+        why_not=why_not,
+        origin_of=lambda subject: kept_plan(subject).origin,
+        **more,
+    )
 
 
 def is_whole(variable: Variable) -> bool:

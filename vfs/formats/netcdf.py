@@ -1,31 +1,55 @@
-"""A key, or the keys of a table, as one netCDF-4 file whose values aren't copied."""
+"""A key, a dataset or the keys of a table as one netCDF-4 file, whose values aren't copied.
+
+netCDF's readers take a type's default fill value for missing wherever a variable declares none.
+So integers with no fill value are widened to a type whose default none of them can equal.
+"""
 
 import re
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from vfs.arrays.array import Array, Cast, cast
+from vfs.arrays.array import Array, Cast, DType, cast
 from vfs.arrays.content import Content
 from vfs.arrays.declared import FilledSkeleton, hdf5_file
 from vfs.arrays.generated import Generated
 from vfs.arrays.retyped import Retyped
 from vfs.base.names import SECOND_NAME
 from vfs.base.spec import ArraySpec
-from vfs.formats.format import Format
-from vfs.formats.tables import column_of, has_columns, table_keys, table_trains
+from vfs.formats.format import Format, is_whole
+from vfs.formats.tables import column_of, has_columns, recorded_entries, table_keys, table_trains
+from vfs.hdf5.conventions import PACKING_ATTRIBUTES
 from vfs.hdf5.skeleton import NewDataset, NewDimension, NewObject
+from vfs.model.encoding import Encoding
 from vfs.model.group import Group
 from vfs.model.trains import TrainIndex
 from vfs.model.variable import ENTRY, TRAIN_ID, Kind, Variable
+from vfs.steps.decoding import can_be_missing, physical
+from vfs.storage.input_file import Origin
 
 _BYTES_PER_VARIABLE = 4000
-# netCDF's own, for the types that no float holds.
-_FILL_VALUES = {"i": -(2**63) + 2, "u": 2**64 - 2}
-_DIMENSION = re.compile(r"(dim_|string)[0-9]+")
+_DEFAULT_FILL_VALUES = {"i4": 1 - 2**31, "u4": 2**32 - 1, "i8": 2 - 2**63, "u8": 2**64 - 2}
+# Bytes have no default fill value, and no type is wider than 64 bits.
+_WIDER_TYPES = {"i2": "i4", "u2": "u4", "i4": "i8", "u4": "u8"}
 _UNFIT_IN_NAME = re.compile(r"^[^\w\x80-\ud7ff]|[\0-\x1f\x7f/\ud800-\udfff]| $")
+_NOT_COPIED = {
+    *PACKING_ATTRIBUTES,
+    # HDF5's own, and the one by which xarray marks booleans.
+    *("CLASS", "NAME", "DIMENSION_LIST", "DIMENSION_LABELS", "REFERENCE_LIST", "dtype"),
+    # These name variables that the file doesn't have.
+    *("coordinates", "bounds", "climatology", "edges", "grid_mapping", "cell_measures"),
+    *("ancillary_variables", "formula_terms"),
+}
+
+
+class _Values(NamedTuple):
+    """One variable of the file."""
+
+    array: Array
+    dims: tuple[str, ...]
+    attributes: Mapping[str, Any]
 
 
 def fits_netcdf(variable: Variable) -> bool:
@@ -33,90 +57,189 @@ def fits_netcdf(variable: Variable) -> bool:
     return dtype.kind == "S" or (dtype.kind in "biuf" and dtype.itemsize <= 8)
 
 
-def key_netcdf(key: Variable) -> Content:
-    def declare() -> FilledSkeleton:
-        objects = _objects(key.train_index, {key.name: (key, key.array(), {})})
-        return hdf5_file(key.context.storage, f"{key.source}/{key.name}.nc", objects)
+def variable_netcdf(variable: Variable) -> Content:
+    """Return a key or a dataset with its coordinates."""
 
-    return key.context.cache.get((key.identity, key.steps, ".nc"), declare, _weight, pinned=True)
+    def contents() -> dict[str, NewObject]:
+        dims, coords = _axes_of(variable)
+        renamed = dict(zip(variable.dims, dims, strict=True))
+        values, labels = _described(variable, dims), {}
+        for name, each in coords.items():
+            with variable.context.problems.passing_over_damage(f"its .nc lacks {name}"):
+                labels[name] = _described(each, tuple(renamed[dim] for dim in each.dims))
+        if variable.kind is Kind.KEY:
+            values = values._replace(attributes=_key_attributes(variable) | {**values.attributes})
+        return _objects(labels, {variable.name or "value": values})
+
+    return _file(variable, variable.label, contents)
 
 
 def group_netcdf(group: Group) -> Content:
-    """The columns of the group's table, less those of a type that netCDF lacks."""
+    """Return the columns of the group's table, less those of a type that netCDF lacks."""
 
-    def declare() -> FilledSkeleton:
+    def contents() -> dict[str, NewObject]:
         keys = table_keys(group)
         rows = table_trains(keys)
-        columns = {name: _column(key, rows) for name, key in keys.items() if fits_netcdf(key)}
-        file = hdf5_file(group.context.storage, f"{group.name}.nc", _objects(rows, columns))
-        file.weight += _BYTES_PER_VARIABLE * len(columns)
-        return file
+        dims = (TRAIN_ID if rows.has_one_entry_each else ENTRY,)
+
+        def label(dtype: str, read: Callable[[int, int], NDArray[Any]]) -> _Values:
+            return _Values(Generated((rows.entries,), dtype, read), dims, {})
+
+        labels = {TRAIN_ID: label("u8", lambda *span: rows.locate(np.arange(*span))[0])}
+        if group.has_row_per_entry:
+            labels[ENTRY] = label(
+                "i8", lambda *span: recorded_entries([*keys.values()], rows, *span)
+            )
+        columns = {name: _column(key, rows, dims) for name, key in keys.items() if fits_netcdf(key)}
+        return _objects(labels, columns)
 
     group.check_complete()
-    return group.context.cache.get((group.identity, ".nc"), declare, _weight, pinned=True)
+    return _file(group, group.name, contents)
 
 
-# A key, its values along the file's first dimension, and the attributes that those need.
-_Values = tuple[Variable, Array, dict[str, Any]]
+def _file(
+    subject: Variable | Group, label: str, contents: Callable[[], dict[str, NewObject]]
+) -> Content:
+    def declare() -> FilledSkeleton:
+        objects = contents()
+        file = hdf5_file(subject.context.storage, f"{label}.nc", objects)
+        file.weight += _BYTES_PER_VARIABLE * len(objects)
+        return file
+
+    name = subject.identity, label, ".nc"
+    return subject.context.cache.get(name, declare, lambda file: file.weight, pinned=True)
 
 
-def _weight(file: FilledSkeleton) -> int:
-    return file.weight
+def _axes_of(variable: Variable) -> tuple[tuple[str, ...], dict[str, Variable]]:
+    """Return the file's dimensions and coordinates. It has `entry` only where that tells much."""
+    dims, found = variable.axes
+    coords = {name: each for name, each in found.items() if fits_netcdf(each)}
+    if not variable.computations and variable.name in coords and coords[variable.name].dims == dims:
+        del coords[variable.name]  # it is its own coordinate
+    if variable.kind is Kind.KEY:
+        has_one_each = variable.train_index.has_one_entry_each
+        dims = (TRAIN_ID if has_one_each else ENTRY, *dims[1:])
+        tells_entry = bool(variable.operands) or not has_one_each
+    else:
+        is_labelled = any({*dims[:1]} & {*each.dims} for n, each in found.items() if n != ENTRY)
+        has_entries = bool(dims) and ENTRY in coords and coords[ENTRY].dims == dims[:1]
+        tells_entry = has_entries and (ENTRY in dims or (bool(variable.steps) and not is_labelled))
+    if not tells_entry:
+        coords.pop(ENTRY, None)
+    return dims, coords
 
 
-def _objects(rows: TrainIndex, variables: Mapping[str, _Values]) -> dict[str, NewObject]:
-    entries = rows.entries
-    first = TRAIN_ID if rows.has_one_entry_each else ENTRY
-    objects: dict[str, NewObject] = {} if first == TRAIN_ID else {first: NewDimension(entries)}
-    ids = Generated((entries,), rows.ids.dtype, lambda *span: rows.locate(np.arange(*span))[0])
-    objects[TRAIN_ID] = NewDataset(ids, scales=[first])
-
-    def free(name: str) -> str:
-        name = _UNFIT_IN_NAME.sub("_", name)
-        while name in objects or _DIMENSION.fullmatch(name):
-            name += SECOND_NAME
-        return name
-
-    for name, (key, array, attributes) in variables.items():
-        axes = [f"dim_{axis}" for axis in range(len(array.shape) - 1)]
-        units = key.units
-        attributes = {"source": key.source, "key": key.name + key.steps} | attributes
-        attributes |= {"units": units} if units else {}
-        attributes |= {"coordinates": TRAIN_ID} if first == ENTRY else {}
-        if array.dtype.kind == "S":
-            array = Retyped(array, ArraySpec((*array.shape, array.dtype.itemsize), np.dtype("S1")))
-            axes.append(f"string{array.shape[-1]}")
-            attributes["_Encoding"] = "utf-8"
-        else:
-            attributes |= {"dtype": "bool"} if array.dtype.kind == "b" else {}  # for xarray
-            array = _as_stored(array)
-        for axis, length in zip(axes, array.shape[1:], strict=True):
-            objects.setdefault(axis, NewDimension(length))
-        # As bytes, text is netCDF's classic kind of attribute, which Fortran reads too.
-        encoded = {
-            name: value.encode(errors="replace") if isinstance(value, str) else value
-            for name, value in attributes.items()
-        }
-        objects[free(name)] = NewDataset(array, encoded, [first, *axes])
-    return objects
+def _origin_with_coordinates(variable: Variable) -> Origin:
+    coords = variable.coords.values() if variable.kind is Kind.DATASET else ()
+    return Origin.of_all([variable.origin, *(each.origin for each in coords)])
 
 
-def _as_stored(array: Array) -> Array:
-    """In a type that netCDF has. h5py marks an enumeration's dtype, and a cast drops the mark."""
-    dtype = array.dtype
-    plain = {"b1": "i1", "f2": "f4"}.get(dtype.str[1:], dtype.str)
-    return Cast(array, np.dtype(plain)) if dtype.metadata else cast(array, np.dtype(plain))
+def _key_attributes(key: Variable) -> dict[str, Any]:
+    units = key.units
+    return {"source": key.source, "key": key.name + key.steps} | ({"units": units} if units else {})
 
 
-def _column(key: Variable, rows: TrainIndex) -> _Values:
+def _described(variable: Variable, dims: tuple[str, ...]) -> _Values:
+    """Return the stored numbers, with the attributes from which readers get the physical values."""
+    encoding = variable.encoding
+    # Readers would hold a range of unpacked values against the packed ones.
+    if encoding.fault or encoding.valid_physical != (None, None):
+        variable = physical(variable)
+    attributes = _copied_attributes(variable) if variable.kind is Kind.DATASET else {}
+    array = variable.array()
+    if array.dtype.kind != "S":
+        absent = variable.absent() if variable.absent else None
+        array, packing = _numbers(array, variable.encoding, absent)
+        attributes |= packing
+    return _Values(array, dims, attributes)
+
+
+def _copied_attributes(variable: Variable) -> dict[str, Any]:
+    """Return those of a dataset's attributes that netCDF can hold, and that are still true."""
+    units, attrs, _ = variable.metadata()
+    copied = {}
+    for name, value in attrs.items():
+        if (
+            name in _NOT_COPIED
+            or name.startswith("_")
+            or (name == "actual_range" and variable.steps)
+        ):
+            continue
+        parts = value if isinstance(value, list) else [value]
+        if parts and all(isinstance(part, str) for part in parts):
+            copied[_fit_name(name)] = " ".join(parts)
+        elif parts and all(isinstance(part, int | float) for part in parts):
+            copied[_fit_name(name)] = np.array(parts) * 1  # which turns booleans into integers
+    copied.pop("units", None)
+    facts = {"units": units, "steps": variable.steps}
+    return copied | {name: value for name, value in facts.items() if value}
+
+
+def _numbers(
+    array: Array, encoding: Encoding, absent: Array | None = None
+) -> tuple[Array, dict[str, Any]]:
+    """Return the numbers in a type that netCDF has, and the attributes that explain them."""
+    if encoding.integer_type:
+        array = Retyped(array, ArraySpec(array.shape, encoding.integer_type))
+    missing = [*encoding.missing, *encoding.marks]
+    is_boolean = array.dtype.kind == "b" and absent is None
+    code = {"b1": "i1", "f2": "f4"}.get(array.dtype.str[1:], array.dtype.str[1:])
+    if not missing:
+        code = "i4" if absent and code in ("i1", "u1") else _WIDER_TYPES.get(code, code)
+        if code.startswith("f"):
+            missing = [np.nan]
+        elif absent:
+            missing = [_DEFAULT_FILL_VALUES[code]]
+    dtype = np.dtype(array.dtype.str if code == array.dtype.str[1:] else code)
+    # h5py marks the dtype of an enumeration, and a cast drops the mark.
+    array = Cast(array, dtype) if array.dtype.metadata else cast(array, dtype)
+    if absent:
+        array = _filled(array, absent, missing[0])
+    return array, _packing(encoding, missing, dtype) | ({"dtype": "bool"} if is_boolean else {})
+
+
+def _filled(array: Array, absent: Array, fill: Any) -> Array:
+    def read(start: int, stop: int) -> NDArray[Any]:
+        values = np.array(array.read_elements(start, stop))
+        values[absent.read_elements(start, stop)] = fill
+        return values
+
+    return Generated(array.shape, array.dtype, read)
+
+
+def _packing(encoding: Encoding, missing: list[Any], dtype: DType) -> dict[str, Any]:
+    attributes = {"scale_factor": encoding.scale, "add_offset": encoding.offset}
+    if missing:
+        attributes["_FillValue"] = np.array(missing[:1], dtype.type)
+    if len(missing) > 1 or (missing and "missing_value" in encoding.attributes):
+        attributes["missing_value"] = np.array(missing[1:] or missing, dtype.type)
+    lowest, highest = (_within(dtype, bound) for bound in encoding.valid_stored)
+    if "valid_range" in encoding.attributes and lowest is not None and highest is not None:
+        attributes["valid_range"] = np.array([lowest, highest])
+    else:
+        attributes |= {"valid_min": lowest, "valid_max": highest}
+    return {name: np.atleast_1d(value) for name, value in attributes.items() if value is not None}
+
+
+def _within(dtype: DType, bound: Any) -> Any:
+    """Return a bound in the variable's own type, which readers insist on, if it has one there."""
+    if bound is None:
+        return None
+    with np.errstate(all="ignore"):
+        converted = np.array(bound).astype(dtype.type)
+    return converted if converted == bound else None
+
+
+def _column(key: Variable, rows: TrainIndex, dims: tuple[str, ...]) -> _Values:
+    """Return a key's cells in a table. Where some can be missing, they get a type that says so."""
     entries, dtype = rows.entries, key.entries_of_rows(0, 0).dtype
-    attributes = {}
     filler: Any = b""
-    if key.spec.shape[0] < entries and dtype.kind != "S":
+    encoding = Encoding()
+    if (key.shape[0] < entries or can_be_missing(key)) and dtype.kind != "S":
         filler = np.nan
         if dtype.kind in "iu" and dtype.itemsize == 8:
-            dtype = dtype.newbyteorder("=")
-            filler = attributes["_FillValue"] = dtype.type(_FILL_VALUES[dtype.kind])
+            filler = _DEFAULT_FILL_VALUES[dtype.str[1:]]
+            encoding = Encoding(missing=(filler,))
         elif dtype.kind != "f":
             dtype = np.dtype("f8")
 
@@ -127,17 +250,67 @@ def _column(key: Variable, rows: TrainIndex) -> _Values:
             values[missing] = filler
         return values
 
-    return key, Generated((entries,), dtype, read), attributes
+    array: Array = Generated((entries,), dtype, read)
+    array, packing = (array, {}) if dtype.kind == "S" else _numbers(array, encoding)
+    return _Values(array, dims, _key_attributes(key) | packing)
+
+
+def _fit_name(name: str) -> str:
+    return _UNFIT_IN_NAME.sub("_", name) or "_"
+
+
+def _objects(coords: Mapping[str, _Values], data: Mapping[str, _Values]) -> dict[str, NewObject]:
+    """Return the file's objects. A variable with the name of its one dimension labels that."""
+    # The attribute `coordinates` separates names by blanks.
+    named = [(re.sub(r"\s", "_", name), _as_characters(each)) for name, each in coords.items()]
+    named += [(name, _as_characters(each)) for name, each in data.items()]
+    objects: dict[str, NewObject] = {}
+    for _, (array, dims, _) in named:
+        for dim, length in zip(dims, array.shape, strict=True):
+            objects[_dimension_name(dim)] = NewDimension(length)
+
+    auxiliary: list[str] = []
+    for position, (wanted, (array, dims, attributes)) in enumerate(named):
+        name, scales = _fit_name(wanted), list(map(_dimension_name, dims))
+        is_scale = scales == [name] and isinstance(objects[name], NewDimension)
+        while name in objects and not is_scale:
+            name += SECOND_NAME
+        if position < len(coords):
+            auxiliary += [] if is_scale else [name]
+        elif auxiliary:
+            attributes = {**attributes, "coordinates": " ".join(auxiliary)}
+        # As bytes, text is netCDF's classic kind of attribute, which Fortran reads too.
+        encoded = {
+            each: value.encode(errors="replace") if isinstance(value, str) else value
+            for each, value in attributes.items()
+        }
+        objects[name] = NewDataset(array, encoded, scales)
+    return objects
+
+
+def _dimension_name(dim: str) -> str:
+    return _fit_name(re.sub(r"\s", "_", dim))
+
+
+def _as_characters(values: _Values) -> _Values:
+    """Return text as netCDF's characters, with a further dimension. Numbers stay as they are."""
+    array, dims, attributes = values
+    if array.dtype.kind != "S":
+        return values
+    width = array.dtype.itemsize
+    characters = Retyped(array, ArraySpec((*array.shape, width), np.dtype("S1")))
+    return _Values(characters, (*dims, f"string{width}"), {**attributes, "_Encoding": "utf-8"})
 
 
 FORMATS: tuple[Format[Any], ...] = (
     Format(
         ".nc",
         Variable,
-        key_netcdf,
-        lambda variable: variable.kind is Kind.KEY and fits_netcdf(variable),
-        "whole keys of real numbers or text",
+        variable_netcdf,
+        lambda variable: is_whole(variable) and fits_netcdf(variable),
+        "whole keys and datasets of real numbers or text",
         is_self_describing=True,
+        origin_of=_origin_with_coordinates,
     ),
     Format(".nc", Group, group_netcdf, has_columns),
 )

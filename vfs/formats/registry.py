@@ -2,7 +2,21 @@
 
 from typing import Any, NamedTuple
 
-from vfs.formats import cbf, cxi, description, edf, netcdf, npy, raw, tables, tiff, txt, unf
+from vfs.formats import (
+    cbf,
+    cxi,
+    description,
+    edf,
+    netcdf,
+    npy,
+    raw,
+    scan_table,
+    tables,
+    tiff,
+    txt,
+    unf,
+    vtk,
+)
 from vfs.formats.format import Format, long_axes
 from vfs.model.group import Group
 from vfs.model.variable import Kind, Variable
@@ -19,8 +33,10 @@ FORMATS: tuple[Format[Any], ...] = (
     edf.EDF,
     cbf.CBF,
     *tables.FORMATS,
+    *scan_table.FORMATS,
     *description.FORMATS,
     *netcdf.FORMATS,
+    *vtk.FORMATS,
     *cxi.FORMATS,
 )
 
@@ -59,6 +75,13 @@ def choose(subject: Variable | Group, ending: str) -> Choice | None:
             if format.accepts(shown):
                 return Choice(format, shown)
     return None
+
+
+def why_unfit(ending: str, subject: Variable | Group) -> str:
+    """Return a format's own reason for not accepting the subject, if it gives one."""
+    shown = physical(subject) if isinstance(subject, Variable) else subject
+    alike = (each for each in _BY_ENDING.get(ending, ()) if isinstance(subject, each.subject))
+    return next((each.why_not(shown) for each in alike if each.why_not), "")
 
 
 def what_it_holds(ending: str, subject: Variable | Group) -> str:

@@ -29,9 +29,11 @@ def stored_section(names: Collection[str], make: Callable[[str], Member]) -> Sec
     return Section(find, lambda: map(safe_name, names))
 
 
-def link_to_group(origin: Origin, target: str, holder: str) -> Link:
+def link_to_group(origin: Origin, target: str, holder: str, group: Group) -> Link:
     """Return a link to the group at the path `target`, for the group at the path `holder`."""
-    return Link(origin, posixpath.relpath(_safe_path(target), _safe_path(holder)))
+    path = posixpath.relpath(_safe_path(target), _safe_path(holder))
+    # A path such as `..` has no name that an ending could follow.
+    return Link(origin, path, None if posixpath.basename(path) in (".", "..") else group)
 
 
 def _safe_path(path: str) -> str:

@@ -51,6 +51,7 @@ class Section(NamedTuple):
     # The names to list. Without any, the section only gets names that no listed one can claim.
     names: Callable[[], Iterable[str]] | None = None
     listed_with: tuple[str, ...] = ()  # words of --list, of which it needs one; or none at all
+    is_repeat: bool = False  # whether it only shows other members in another way
 
 
 def section_of(members: "Mapping[str, Callable[[], Member]]", *listed_with: str) -> Section:
@@ -71,6 +72,13 @@ class DetectorFrames(NamedTuple):
     labels: dict[str, Variable]  # with a number for each frame; cellId, for each module too
     cells: int | None  # if an entry has so many frames along its first axis
     modules: dict[int, bool]  # by number: whether it has any frame
+
+
+class Scan(NamedTuple):
+    """What an input says about the table of a group of datasets."""
+
+    lengths: Mapping[str, int]  # of the axes whose points are its rows
+    leading: Mapping[str, Variable]  # its first columns, in order
 
 
 def _is_complete() -> None:
@@ -99,6 +107,8 @@ class Group(NamedTuple):
     # The keys that its table should try to put side by side, in order.
     columns: Callable[[], Mapping[str, Variable]] | None = None
     has_row_per_entry: bool = False  # in that table, as against one for each train
+    # For a group of datasets. Without it, the rows are the first axis that most of them have.
+    scan: Callable[[], Scan | None] | None = None
 
     detector_frames: Callable[[], DetectorFrames] | None = None  # of a whole detector
     geometry: Geometry | None = None
@@ -127,7 +137,7 @@ class Group(NamedTuple):
     def members(self) -> "Iterator[tuple[str, Member]]":
         """Yield the members that some choice of --list would list, with their names."""
         for section in self.sections() if self.sections else ():
-            for name in section.names() if section.names else ():
+            for name in section.names() if section.names and not section.is_repeat else ():
                 if member := section.find(name):
                     yield name, member
 

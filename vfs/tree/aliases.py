@@ -13,6 +13,7 @@ from vfs.model.group import Export, Group, Link, Member, Section
 from vfs.model.variable import Kind, Variable
 from vfs.steps.derivation import applied
 from vfs.storage.input_file import InputFile, Origin
+from vfs.tree.browse import KINDS
 from vfs.tree.directories import GroupDirectory, Unfit, listed_endings, node_of
 from vfs.tree.names import Reading, parse
 from vfs.tree.nodes import Directory, Layer, Node
@@ -52,8 +53,8 @@ class Aliases:
         with contextlib.suppress(InputError):  # then it is listed, and gives the error
             if not self._has_any():
                 return []
-            if self._view.shows("whole"):
-                return [ALIAS + ending for ending in listed_endings(self._table(), self._view)]
+            if any(map(self._view.shows, ("whole", *KINDS))):
+                return [ALIAS + end for end in ("", *listed_endings(self._table(), self._view))]
         return [ALIAS]
 
     def _own_node(self, name: str) -> Node | None:

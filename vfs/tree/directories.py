@@ -17,16 +17,18 @@ import numpy as np
 from vfs.base.errors import InputError, RunfsError
 from vfs.base.names import parse_train_name
 from vfs.formats.format import frame_count, frame_shape, is_whole
-from vfs.formats.registry import FORMATS, choose, what_it_holds
+from vfs.formats.registry import FORMATS, choose, what_it_holds, why_unfit
 from vfs.model.group import Export, Group, LazyKey, Link, Member, Section, Text
 from vfs.model.variable import Kind, Variable, type_name
 from vfs.steps.derivation import Once, Scope, StepError
 from vfs.steps.index import shape_text
 from vfs.steps.registry import apply_steps
 from vfs.steps.selection import frame_of
+from vfs.steps.whole_group import apply_to_group
 from vfs.storage.blocking import require_worker_thread
 from vfs.storage.input_file import Origin
 from vfs.tree import nodes
+from vfs.tree.browse import KINDS, assembling_steps
 from vfs.tree.files import formatted_file, text_file
 from vfs.tree.names import FRAMES, Reading, parse
 from vfs.tree.nodes import LazyNames, Named, Node
@@ -86,7 +88,9 @@ def _variable_node(variable: Variable, reading: Reading, view: View, scope: Scop
         if is_whole(variable) and frame_shape(variable):
             return FramesDirectory(variable, view, digits=8)
     elif choice := choose(variable, ending):
-        return formatted_file(choice)
+        return formatted_file(choice, reading.stem + reading.steps)
+    elif reason := why_unfit(ending, variable):
+        raise Unfit(f"{reading.stem}{reading.steps} has no {ending}: {reason}")
     subject = "the steps give" if reading.steps else f"{reading.stem} is"
     lack = f"takes no {ending}" if ending else "needs an ending"
     if holds := what_it_holds(ending, variable):
@@ -98,12 +102,19 @@ def _variable_node(variable: Variable, reading: Reading, view: View, scope: Scop
 
 def _group_node(group: Group, reading: Reading, view: View) -> Node:
     stem, steps, ending = reading
-    if steps:
+    if steps and (group.columns or not ending):
         raise Unfit(f"{stem} is no key or dataset; put the steps after one that is in it")
+    if steps:
+        try:
+            group = apply_to_group(group, steps[1:], scope_of(group, view))
+        except StepError as error:
+            raise Unfit(f"{stem} takes no {steps}: {error}") from None
     if not ending and group.sections:
         return GroupDirectory(group, view)
     if choice := choose(group, ending):
-        return formatted_file(choice)
+        return formatted_file(choice, stem + steps)
+    if reason := why_unfit(ending, group):
+        raise Unfit(f"{stem}{steps} has no {ending}: {reason}")
     holds = what_it_holds(ending, group)
     raise Unfit(f"{ending} is for {holds}" if holds else "")
 
@@ -115,7 +126,9 @@ def _link_node(link: Link, reading: Reading, view: View, scope: Scope) -> Node:
         if steps or ending:
             raise Unfit("")
         return nodes.Link(link.origin, link.path)
-    node_of(target, reading, view, scope_of(link.holder, view) if link.holder else scope)
+    node = node_of(target, reading, view, scope_of(link.holder, view) if link.holder else scope)
+    if any(each.names_its_neighbours and each.ending == ending for each in FORMATS):
+        return node  # readers look for those beside the link, not beside its target
     directory, stem = posixpath.split(link.path)
     name = stem + steps + ending
     if link.holder:
@@ -132,21 +145,30 @@ def listed_endings(member: Member, view: View) -> list[str]:
     match member:
         case Link(target=target) if target:
             return listed_endings(target, view)
-        case LazyKey() if view.shows("whole") or view.shows("frames"):
+        case LazyKey() if any(map(view.shows, ("whole", "frames", *KINDS))):
             return listed_endings(member.load(), view)
-        case Group(are_files_listed=True):
-            return ["", *_listed_formats(member, view)]
+        case Group():
+            endings = _listed_formats(member, view) if member.are_files_listed else []
+            return _with_kinds(["", *endings] if member.sections else endings, member, view)
         case Variable(kind=kind):
             endings = _listed_formats(member, view)
             if kind is Kind.KEY and view.shows("trains"):
                 endings.append("")
-            if kind is not Kind.KEY or view.shows("whole"):
+            if view.shows("whole" if kind is Kind.KEY else "datasets"):
                 endings += view.array_endings(member)
             wants_frames = view.shows("frames") or (member.exposure and view.shows("cbf"))
             if wants_frames and is_whole(member) and frame_shape(member):
                 endings.append(FRAMES)
-            return endings
+                if view.shows("images"):
+                    endings += [step + FRAMES for step in assembling_steps(member)]
+            return _with_kinds(endings, member, view)
     return [""]
+
+
+def _with_kinds(endings: list[str], subject: Variable | Group, view: View) -> list[str]:
+    """Add the endings for those words of the view that each list one kind of file."""
+    added = (each for word, find in KINDS.items() if view.shows(word) for each in find(subject))
+    return list(dict.fromkeys([*endings, *added]))
 
 
 def _listed_formats(subject: Variable | Group, view: View) -> list[str]:
@@ -204,7 +226,7 @@ class MemberDirectory(Contested[_Claimant]):
         readings, sections = self.readings(name), self.sections()
         for is_listed in (True, False):
             for reading in readings:
-                for number, (find, names, _) in enumerate(sections):
+                for number, (find, names, *_) in enumerate(sections):
                     if (names is not None) is is_listed and (member := find(reading.stem)):
                         yield _Claimant(number, reading.stem, member), reading
 

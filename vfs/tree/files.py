@@ -18,13 +18,17 @@ from vfs.storage.input_file import Origin
 from vfs.tree.nodes import File, GeneratedFile
 
 
-def formatted_file(choice: Choice) -> File:
+def formatted_file(choice: Choice, name: str = "") -> File:
+    """Return the file. `name` is what its path calls the subject, with any steps."""
     format, subject = choice
     if format.is_array:
         assert isinstance(subject, Variable)
         return ArrayFile(subject, format)
     identity = subject.identity, format.ending
-    return GeneratedFile(subject.origin, partial(_build, format, subject), identity)
+    if format.names_its_neighbours:
+        subject = subject._replace(name=name)
+    origin = format.origin_of(subject) if format.origin_of else subject.origin
+    return GeneratedFile(origin, partial(_build, format, subject), identity)
 
 
 def _build(format: Format[Variable] | Format[Group], subject: Variable | Group) -> Content:

@@ -10,9 +10,10 @@ from vfs.inputs.aliases import AliasSite
 from vfs.inputs.filenames import is_named_as_data
 from vfs.inputs.folder import Folder, FolderIndex, open_folder
 from vfs.inputs.found import Found
-from vfs.model.group import Group
+from vfs.model.group import Group, Section
 from vfs.storage.input_file import InputFile, Origin
 from vfs.tree.aliases import Aliases
+from vfs.tree.browse import KINDS
 from vfs.tree.directories import GroupDirectory
 from vfs.tree.files import json_file
 from vfs.tree.nodes import Directory, File, GeneratedFile, Layer, Node
@@ -47,6 +48,7 @@ def _plain_layers(folder: FolderIndex, view: View) -> list[Directory]:
         _contents(origin, folder, view),
         *(_AddedNames(found, view) for found in folder.found if found.added),
         *(GroupDirectory(group, view, has_ending=True) for group in data),
+        GroupDirectory(_root_groups(origin, folder), view, has_ending=True),
     ]
 
 
@@ -155,6 +157,22 @@ def _contents(origin: Origin, folder: FolderIndex, view: View) -> Directory:
         return GroupDirectory(container.group, view)
 
     return Layer(origin, names, lookup)
+
+
+def _root_groups(origin: Origin, folder: FolderIndex) -> Group:
+    """Return each container's root group, for files such as NAME.csv and NAME.vti."""
+
+    def find(name: str) -> Group | None:
+        container = folder.container(name)
+        if container is None or container.is_broken():
+            return None
+        return container.group._replace(describe=None)  # NAME.json is the container's
+
+    sections = [
+        Section(find, lambda: (name for name, _ in folder.containers()), tuple(KINDS)),
+        Section(lambda name: find(name[:-2]) if name.endswith(".d") else None),
+    ]
+    return Group(origin, "root groups", folder.context, sections.copy)
 
 
 class _Unreachable(File):

@@ -10,6 +10,7 @@ from vfs.inputs.found import heading_lines
 from vfs.model.group import Group, Section
 from vfs.model.variable import Variable
 from vfs.storage.input_file import Origin
+from vfs.tree.browse import browse_directory
 from vfs.tree.directories import GroupDirectory
 from vfs.tree.files import text_file
 from vfs.tree.folder import top_aliases
@@ -30,6 +31,7 @@ def root_directory(top: Folder, view: View, *, with_views: bool = True) -> Direc
         layers = [*top_aliases(top, view).layers(is_top=True), fixed_directory(origin, own_files)]
         if with_views:
             views = views_directory(origin, view, partial(root_directory, top, with_views=False))
+            layers.append(fixed_directory(origin, {"browse": partial(browse_directory, origin)}))
             layers.append(unlisted(fixed_directory(origin, {".as": lambda: views})))
         return Union(origin, layers)
 
@@ -89,7 +91,7 @@ def _readme_lines(folder: FolderIndex) -> Iterator[str]:
     for name, path in options.other_inputs.items():
         yield f"with/{name} is {one_line(path)}."
     yield "If a file gives an I/O error, problems.txt says why."
-    yield ".as/npy/ lists this tree as .npy files, .as/tif/ as TIFF files, and so on."
+    yield ".as/npy/ lists this tree as .npy files, and so on. browse/ has such lists for a dialog."
 
 
 def _hdf5_lines(folder: FolderIndex) -> Iterator[str]:

@@ -10,6 +10,7 @@ from vfs.formats.registry import ARRAY_ENDINGS, auto_ending, choose
 from vfs.model.variable import Variable
 from vfs.steps.derivation import Scope, empty_scope
 from vfs.storage.input_file import Origin
+from vfs.tree.browse import KINDS
 from vfs.tree.nodes import Directory, Layer, Node
 
 FORMAT_WORDS = ("auto", *(ending[1:] for ending in ARRAY_ENDINGS))
@@ -52,7 +53,10 @@ class View(NamedTuple):
             return self.formats != ("cbf",)
         if word == "sources":
             return {*self.lists} - {"parts", "detectors"} != {"by-train"}
-        if word == "trains" and "whole" not in self.lists and "frames" not in self.lists:
+        if word == "datasets":
+            has_kinds = not KINDS.keys().isdisjoint(self.lists)
+            return not has_kinds or "trains" in self.lists or "whole" in self.lists
+        if word == "trains" and {"whole", "frames", *KINDS}.isdisjoint(self.lists):
             return True  # where no word says what a key lists, it still lists its trains
         return word in self.lists
 

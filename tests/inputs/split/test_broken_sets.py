@@ -104,7 +104,14 @@ def test_fault_is_named_and_the_rest_stays_readable(tmp_path, name, part, damage
         [problem] = tree.problems()
         assert problem.startswith(f"{tmp_path / part}: ") and cause in problem
         names = set(tree.names()) - {"snap.h5.json", f"{name}~2.d"}  # Dedalus has a series
-        assert names == {"README.txt", "notes.txt", "problems.txt", f"{name}.json", f"{name}~2"}
+        assert names == {
+            "README.txt",
+            "browse",
+            "notes.txt",
+            "problems.txt",
+            f"{name}.json",
+            f"{name}~2",
+        }
         assert name in problem.partition(": ")[2]
         for path in (name, f"{name}.d"):
             with pytest.raises(FileNotFoundError):

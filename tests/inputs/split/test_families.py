@@ -38,7 +38,7 @@ def assert_merged(tree, name, whole):
 def test_ares(tmp_path, ranks, storage):
     whole = write_ares(tmp_path, ranks, **storage)
     with reading(tmp_path) as tree:
-        own = ["README.txt", "problems.txt"]
+        own = ["README.txt", "browse", "problems.txt"]
         assert tree.names() == [*own, "restart.h5", "restart.h5.d", "restart.h5.json"]
         assert_merged(tree, "restart.h5", whole)
         assert tree.read("restart.h5.d/scalars/MCMC_STEP.txt") == b"7\n"
@@ -244,7 +244,7 @@ def test_series_of_whole_snapshots_is_no_set(tmp_path, numbers):
         (tmp_path / "snap_010.0.hdf5").rename(tmp_path / f"snap.{number}.hdf5")
     with reading(tmp_path) as tree:
         wanted = [f"snap.{number}.hdf5{end}" for number in numbers for end in ("", ".d")]
-        assert tree.names()[2:] == wanted and tree.problems() == []
+        assert tree.names()[3:] == wanted and tree.problems() == []
 
 
 def test_inventories_are_kept_for_each_set_until_a_part_changes(tmp_path, monkeypatch):

@@ -20,7 +20,7 @@ from vfs.base.limits import MAX_OBJECTS_PER_WALK
 from vfs.inputs.split import finding
 from vfs.storage.storage import Storage
 
-OWN = ["README.txt", "problems.txt"]
+OWN = ["README.txt", "browse", "problems.txt"]
 FRAMES = counting((3, 4, 5), "u2")
 
 
@@ -190,6 +190,7 @@ def test_walk_of_a_mount_inside_its_input_ends(tmp_path):
     os.mkfifo(tmp_path / "fifo")
     with mounted(tmp_path, tmp_path / "mnt") as mount:
         found = sorted(str(path.relative_to(mount.path)) for path in mount.path.rglob("*"))
+        found = [path for path in found if not path.startswith("browse/")]
         below = ["", "/file", "/other", "/other/file"]
         assert found == sorted([*OWN, *(top + path for top in "ab" for path in below)])
         assert (mount.path / "a/other/file").read_text() == "b"

@@ -175,7 +175,8 @@ def _source_sections(
         run_values = partial(_run_values, run, source)
         added.append(Section(run_values, lambda: ["RUN"], ("trains", "whole")))
     if source in run.detectors or run.sources[source].sections != (CONTROL,):
-        added.append(Section(partial(_index_group, run, source, keys)))
+        index_group = partial(_index_group, run, source, keys)
+        added.append(Section(index_group, partial(_index_names, keys), ("tables", "netcdf")))
     return own, added
 
 
@@ -186,6 +187,10 @@ def _columns(run: Run, source: str, prefix: str = "") -> Mapping[str, Variable]:
     else:
         names = [name for name in keys.names if not name.endswith(".timestamp")]
     return {name: keys.load(name) for name in sorted(names)}
+
+
+def _index_names(keys: Keys) -> set[str]:
+    return {key.partition(".")[0] for key in keys.names if "." in key}
 
 
 def _index_group(run: Run, source: str, keys: Keys, name: str) -> Group | None:

@@ -1,29 +1,37 @@
 """Any HDF5 file that is no part of a run or a set. Each group is read when it is entered."""
 
 import posixpath
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from vfs.arrays.array import Array
 from vfs.base.errors import InputError
+from vfs.base.names import safe_name
 from vfs.base.problems import Problem
 from vfs.base.spec import ArraySpec
 from vfs.hdf5 import walk
-from vfs.hdf5.conventions import Dimension, describe_object, read_dimensions
+from vfs.hdf5.conventions import describe_object, read_dimensions
+from vfs.hdf5.links import LinkPolicy
 from vfs.inputs.cf import encoding_of, interpreted
 from vfs.inputs.context import Context
 from vfs.inputs.datasets import (
     axes_by_scales,
+    dataset_axes,
     dataset_metadata,
     link_to_group,
     stored_section,
     with_sibling_mask,
 )
 from vfs.inputs.nexus.frames import DATA_GROUP, DataGroup
-from vfs.model.group import Group, Member, Section
-from vfs.model.variable import Description, Metadata, Variable, type_name
+from vfs.inputs.nexus.scan import ScanGroup, find_default_plot, plot_sections, read_nxdata
+from vfs.inputs.simulation_axes import with_simulation_axes
+from vfs.model.group import Group, Member, Scan, Section
+from vfs.model.variable import Axes, Description, Metadata, Variable, type_name
+from vfs.storage.h5jobs import H5
 from vfs.storage.input_file import InputFile, Origin
+
+T = TypeVar("T")
 
 _NAME_BYTES = 120
 _KIND_BYTES = 800
@@ -51,7 +59,8 @@ class Hdf5Group:
 
     def group(self) -> Group:
         name = posixpath.basename(self._path)
-        return Group(self._origin, self._path, self._context, self._sections, name, self.describe)
+        group = Group(self._origin, self._path, self._context, self._sections, name, self.describe)
+        return group._replace(scan=self._scan)
 
     def describe(self) -> Description:
         return self._describe(self._path, self._origin)
@@ -72,8 +81,32 @@ class Hdf5Group:
             return self._member(name, members[name])
 
         if self._path == DATA_GROUP:
-            return DataGroup(self._context, self._file, members, faults, member).sections()
-        return [stored_section(members, member)]
+            stored = DataGroup(self._context, self._file, members, faults, member).sections()
+        else:
+            stored = [stored_section(members, member)]
+        return [*stored, *plot_sections(self.group, self._default_plot)]
+
+    def _scan_group(self) -> ScanGroup | None:
+        """Return the group as an NXdata, if it is one."""
+        data = self._learnt(read_nxdata, self._path)
+        return data and ScanGroup(data, lambda name: self.group().variable(safe_name(name)))
+
+    def _scan(self) -> Scan | None:
+        found = self._scan_group()
+        return found.scan() if found else None
+
+    def _default_plot(self) -> ScanGroup | None:
+        path = self._learnt(find_default_plot, self._path)
+        return Hdf5Group(self._context, self._file, path)._scan_group() if path else None
+
+    def _learnt(self, job: Callable[[H5, str, LinkPolicy], T], path: str) -> T:
+        """Return what a job finds at a path, and keep it."""
+        context = self._context
+        return context.cache.get(
+            (job, self._file, path),
+            lambda: context.storage.run(self._file, job, path, context.policy),
+            lambda found: _KIND_BYTES + 4 * len(repr(found)),
+        )
 
     def _listing(self) -> _Listing:
         name = ("members", self._file, self._path)
@@ -116,7 +149,8 @@ class Hdf5Group:
         if found.linked:
             origin = Origin.of(dict.fromkeys([*origin.files, *found.linked]))
         if found.same_as:
-            return link_to_group(self._origin, found.same_as, self._path)
+            target = Hdf5Group(self._context, self._file, found.same_as, origin).group()
+            return link_to_group(self._origin, found.same_as, self._path, target)
         if found.spec is None:
             return Hdf5Group(self._context, self._file, path, origin).group()
         return self._dataset(path, found, found.spec, origin)
@@ -141,17 +175,15 @@ class Hdf5Group:
             (path, spec.shape),
             context,
             name=posixpath.basename(path),
-            find_axes=partial(axes_by_scales, self._top, self._dimensions, path),
+            find_axes=partial(self._axes, path),
             metadata=metadata,
         )
         conventions = found.conventions
-        variable = with_sibling_mask(variable, self.group)
+        variable = with_sibling_mask(with_simulation_axes(variable, path, self._top), self.group)
         return interpreted(variable, conventions.attributes(), is_netcdf=conventions.is_netcdf)
 
-    def _dimensions(self, path: str) -> list[Dimension]:
-        context = self._context
-        return context.cache.get(
-            ("dimensions", self._file, path),
-            lambda: context.storage.run(self._file, read_dimensions, path, context.policy),
-            lambda dimensions: 400 * len(dimensions),
-        )
+    def _axes(self, path: str, variable: Variable) -> Axes:
+        scan = self._scan_group()
+        if scan and (dims := scan.dims_of(variable)):
+            return dataset_axes(variable, dims, scan.coordinates())
+        return axes_by_scales(self._top, partial(self._learnt, read_dimensions), path, variable)

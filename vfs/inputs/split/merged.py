@@ -28,6 +28,7 @@ from vfs.inputs.datasets import (
 )
 from vfs.inputs.readers.netcdf3 import header_of
 from vfs.inputs.readers.reader import CLASSIC, netcdf4_attributes, reader_of
+from vfs.inputs.simulation_axes import with_simulation_axes
 from vfs.inputs.split.conversion import cf_attributes
 from vfs.inputs.split.dimensions import is_bookkeeping, is_scale
 from vfs.inputs.split.entry import MergedObject
@@ -129,9 +130,10 @@ def _members(split: SplitSet, holder: str) -> dict[str, Member]:
         if item.kind == inventory.GROUP and path == link:
             members[name] = merged_group(split, path)
         elif item.kind == inventory.GROUP:
-            members[name] = link_to_group(split.origin, path, holder)
+            members[name] = link_to_group(split.origin, path, holder, merged_group(split, path))
         elif item.spec and not item.is_bare_dimension:
             dataset = _merged_dataset(split, plan, path)
+            dataset = with_simulation_axes(dataset, path, partial(merged_group, split))
             dataset = with_sibling_mask(dataset, partial(merged_group, split, holder))
             members[name] = interpreted(dataset, cf_attributes(item), is_netcdf=plan.is_netcdf)
     return members

@@ -1,0 +1,277 @@
+"""Where the values of a dataset or a group lie in space and time, for VTK's formats.
+
+Finding that out reads the coordinates of the axes, but none of the values.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from vfs.arrays.generated import Generated
+from vfs.base.spec import ArraySpec
+from vfs.formats.scan_table import MAX_COMPONENTS
+from vfs.model.directions import (
+    CELL_CENTRE,
+    POSITION,
+    SPACE,
+    TIME,
+    direction_of,
+    is_time,
+    labels_along,
+)
+from vfs.model.group import Group
+from vfs.model.variable import ENTRY, Kind, Variable, type_name
+from vfs.steps.decoding import decoded
+from vfs.steps.derivation import StepError
+from vfs.steps.index import shape_text
+from vfs.steps.registry import apply_steps
+from vfs.steps.whole_group import datasets_in
+from vfs.storage.input_file import Origin
+
+MAX_AXIS_LENGTH = 2**22
+
+Floats = NDArray[np.float64]
+_POSITIONS = re.compile(r"(?i:coordinates|(\w+_)?pos(itions?)?)|\w+Pos")
+_SEPARATE_POSITIONS = ("pos_{}", "position_{}", "{}")
+
+
+class GridAxis(NamedTuple):
+    """One axis of a grid, with the position of each of its points."""
+
+    dim: str
+    direction: int  # 0, 1 and 2 for x, y and z
+    positions: Floats
+    precision: float = 0  # by how much rounding may have moved a position
+    has_cells: bool = False  # whether the positions are the centres of a simulation's cells
+
+
+class Grid(NamedTuple):
+    """Fields on one grid, at one time. Each has the grid's axes, and then any components."""
+
+    axes: tuple[GridAxis, ...]  # in the order of the fields' own axes
+    corner: tuple[float, ...]  # x, y and z, for a direction that has no axis
+    time: float | None
+    fields: Mapping[str, Variable]
+    origin: Origin
+
+
+class Particles(NamedTuple):
+    """Points at one time, and fields with a row for each."""
+
+    positions: Variable  # with the shape (particles, 3)
+    time: float | None
+    fields: Mapping[str, Variable]
+    origin: Origin
+
+
+class _Layout(NamedTuple):
+    """What each axis of a dataset is. Those that aren't named here have the length 1."""
+
+    spatial: tuple[tuple[str, int], ...]  # the name and the length of each
+    directions: tuple[str | None, ...]  # as far as the input tells them
+    leading_components: int | None  # the number of that axis, if components come first
+
+
+def grid_of(subject: Variable | Group) -> Grid:
+    """Return the grid of a dataset, or that of a group's main fields, or raise `StepError`."""
+    if isinstance(subject, Variable):
+        datasets = {(subject.name or "value") + subject.steps: subject.with_axes(subject.axes)}
+    else:
+        datasets = _on_main_grid(subject)
+    layouts = {name: _layout(each) for name, each in datasets.items()}
+    first, main = next(iter(datasets.items()))
+    axes = _grid_axes(main, layouts[first])
+    fields: dict[str, Variable] = {}
+    for name, dataset in datasets.items():
+        fields |= _fields(name, dataset, layouts[name])
+    points = _single_points(datasets)
+    corner = tuple(points.get(direction, 0.0) for direction in SPACE)
+    return Grid(axes, corner, points.get(TIME), fields, _origin_of(subject, datasets))
+
+
+def _origin_of(subject: Variable | Group, datasets: Mapping[str, Variable]) -> Origin:
+    parts = (part for each in datasets.values() for part in (each, *each.coords.values()))
+    return Origin.of_all([subject.origin, *(part.origin for part in parts)])
+
+
+def _on_main_grid(group: Group) -> dict[str, Variable]:
+    """Return the datasets of the grid that has the most axes, and then the most values."""
+    datasets = datasets_in(group)
+    if _positions_in(datasets):
+        raise StepError("it holds particles; open it as .vtp")
+    by_grid: dict[tuple[tuple[str, int], ...], dict[str, Variable]] = defaultdict(dict)
+    for name, dataset in datasets.items():
+        try:
+            by_grid[_layout(dataset).spatial][name] = dataset
+        except StepError:
+            _refuse_a_series(dataset, least_axes=3)
+    if not by_grid:
+        raise StepError("none of its datasets is a grid of real numbers with two or three axes")
+
+    def size(grid: tuple[tuple[str, int], ...]) -> tuple[int, int]:
+        return len(grid), len(by_grid[grid]) * prod(length for _, length in grid)
+
+    return by_grid[max(by_grid, key=size)]
+
+
+def _refuse_a_series(dataset: Variable, least_axes: int = 1) -> None:
+    axes, shape = dataset.axes, dataset.shape
+    for dim, length in zip(axes.dims, shape, strict=True):
+        if len(shape) >= least_axes and length > 1 and is_time(axes, dim):
+            advice = "open .pvd, or one step as @0" if dim == axes.dims[0] else "take one of them"
+            raise StepError(f"{dataset.name} has {length} time steps; {advice}")
+
+
+def _layout(dataset: Variable) -> _Layout:
+    if dataset.kind is Kind.KEY:
+        raise StepError("a whole key is no grid; take a train, or a statistic such as @mean")
+    if dataset.spec.dtype.kind not in "biuf":
+        raise StepError(f"it holds {type_name(dataset.spec)}, and VTK takes real numbers")
+    _refuse_a_series(dataset)
+    axes, shape = dataset.axes, dataset.shape
+    directions = [direction_of(dim, axes.coords.get(dim)) for dim in axes.dims]
+    kept = [axis for axis in range(len(shape)) if directions[axis] != TIME]
+    if len(kept) > 3:
+        kept = [axis for axis in kept if shape[axis] != 1]
+
+    def may_be_components(axis: int) -> bool:
+        others = [directions[each] for each in kept if each != axis]
+        is_spare = len(others) == 3 or (len(others) == 2 and (all(others) or dataset.is_rgb))
+        is_bare = not (directions[axis] or labels_along(axes, axes.dims[axis]))
+        return is_spare and is_bare and shape[axis] <= MAX_COMPONENTS
+
+    leading_components = None
+    if kept and may_be_components(kept[-1]):
+        kept.pop()
+    elif kept and may_be_components(kept[0]):
+        leading_components = kept.pop(0)
+    if not 2 <= len(kept) <= 3 or 0 in shape:
+        raise StepError(f"its shape is {shape_text(dataset)}, and a grid has two or three axes")
+    if max(shape) > MAX_AXIS_LENGTH:
+        raise StepError(f"an axis of a grid has at most {MAX_AXIS_LENGTH:,} points")
+    spatial = tuple((axes.dims[axis], shape[axis]) for axis in kept)
+    return _Layout(spatial, tuple(directions[axis] for axis in kept), leading_components)
+
+
+def _fields(name: str, dataset: Variable, layout: _Layout) -> dict[str, Variable]:
+    """Return a dataset as one field or, if its components come first, as a field for each."""
+    axis = layout.leading_components
+    if axis is None:
+        return {name: decoded(dataset)}
+    return {
+        f"{name}.{component}": decoded(apply_steps(dataset, ":," * axis + str(component)))
+        for component in range(dataset.shape[axis])
+    }
+
+
+def _grid_axes(dataset: Variable, layout: _Layout) -> tuple[GridAxis, ...]:
+    """Return the axes. Those of no known direction take the free ones, from the last axis on."""
+    known = layout.directions
+    told = [each if known.count(each) == 1 else None for each in known]
+    fixed = _single_points({dataset.name: dataset})
+    free = sorted((each for each in SPACE if each not in told), key=fixed.__contains__)
+    axes = []
+    for (dim, length), direction in reversed([*zip(layout.spatial, told, strict=True)]):
+        axis = GridAxis(dim, SPACE.index(direction or free.pop(0)), np.arange(length, dtype="f8"))
+        if coordinate := next(iter(labels_along(dataset.axes, dim).values()), None):
+            values = decoded(coordinate).array().read_all()
+            rounding = np.spacing(np.abs(values).max()) if values.dtype.kind == "f" else 0
+            axis = axis._replace(
+                positions=values.astype("f8"),
+                precision=float(rounding),
+                has_cells=coordinate.attrs.get(POSITION) == CELL_CENTRE,
+            )
+            steps = np.diff(axis.positions)
+            if not (np.isfinite(values).all() and ((steps > 0).all() or (steps < 0).all())):
+                raise StepError(
+                    f"its coordinate {coordinate.name} neither only rises nor only falls"
+                )
+        axes.append(axis)
+    return tuple(reversed(axes))
+
+
+def _single_points(datasets: Mapping[str, Variable]) -> dict[str, float]:
+    """Return the time and place that coordinates of one value give, as after an index."""
+    coords = {name: each for dataset in datasets.values() for name, each in dataset.coords.items()}
+    points: dict[str, float] = {}
+    for name, coordinate in coords.items():
+        if name != ENTRY and prod(coordinate.shape) == 1 and coordinate.spec.dtype.kind in "iuf":
+            direction = direction_of(name, coordinate)
+            value = float(decoded(coordinate).array().read_all().item())
+            if direction and np.isfinite(value):
+                points.setdefault(direction, value)
+    return points
+
+
+def particles_of(group: Group) -> Particles:
+    """Return the particles of a group, or raise `StepError` if it has no positions."""
+    datasets = datasets_in(group)
+    parts = _positions_in(datasets)
+    if not parts:
+        for dataset in datasets.values():
+            _refuse_a_series(dataset, least_axes=3)
+        raise StepError(
+            "it has no positions, such as Coordinates with three numbers a row, or x, y and z"
+        )
+    first = datasets[parts[0]]
+    fields = {
+        name: each
+        for name, each in datasets.items()
+        if name not in parts
+        and (each.dims[0], each.shape[0]) == (first.dims[0], first.shape[0])
+        and each.spec.dtype.kind in "biuf"
+        and 0 < prod(each.shape[1:]) <= MAX_COMPONENTS
+    }
+    used = fields | {name: datasets[name] for name in parts}
+    return Particles(
+        _as_positions([decoded(datasets[name]) for name in parts]),
+        _single_points(used).get(TIME),
+        {name: decoded(each) for name, each in fields.items()},
+        _origin_of(group, used),
+    )
+
+
+def _positions_in(datasets: Mapping[str, Variable]) -> list[str]:
+    """Return the name of the dataset that has the particles' positions, or those of three."""
+    numeric = {name: each for name, each in datasets.items() if each.spec.dtype.kind in "iuf"}
+    for name in sorted(filter(_POSITIONS.fullmatch, numeric), key=lambda n: n != "Coordinates"):
+        if numeric[name].spec.shape[1:] in ((2,), (3,)):
+            return [name]
+    for pattern in _SEPARATE_POSITIONS:
+        names = [pattern.format(direction) for direction in SPACE]
+        if all(name in numeric and len(numeric[name].spec.shape) == 1 for name in names):
+            is_one_list = len({(numeric[name].dims, numeric[name].shape) for name in names}) == 1
+            # Beside a cube, x, y and z are its axes.
+            count = numeric[names[0]].shape[0]
+            if is_one_list and not any(
+                each.shape[-3:] == (count,) * 3 for each in numeric.values()
+            ):
+                return names
+    return []
+
+
+def _as_positions(parts: list[Variable]) -> Variable:
+    """Return three floats for each particle. In a plane, z is 0."""
+    first = parts[0]
+    if first.spec.shape[1:] == (3,) and first.spec.dtype.kind == "f":
+        return first
+    dtype = np.result_type("f4", *(part.spec.dtype for part in parts))
+    spec = ArraySpec((first.shape[0], 3), dtype)
+
+    def read(start: int, stop: int) -> NDArray[Any]:
+        low, high = start // 3, -(-stop // 3)
+        rows, column = np.zeros((high - low, 3), dtype), 0
+        for part in parts:
+            width = prod(part.spec.shape[1:])
+            values = part.array().read_elements(low * width, high * width)
+            rows[:, column : column + width] = values.reshape(-1, width)
+            column += width
+        return rows.reshape(-1)[start - 3 * low : stop - 3 * low]
+
+    dims = (first.dims[0], "component")
+    return first.companion("positions", spec, lambda: Generated(spec.shape, dtype, read), dims)

@@ -1,0 +1,55 @@
+"""Which way an axis runs in space or time, as far as its name and its coordinate tell."""
+
+import re
+
+from vfs.model.variable import ENTRY, Axes, Variable
+
+X, Y, Z, TIME = "x", "y", "z", "t"
+SPACE = X, Y, Z
+# The attribute by which a coordinate says that its values are the centres of a simulation's cells.
+POSITION, CELL_CENTRE = "position", "cell centre"
+
+_WORDS = {
+    **dict.fromkeys(("x", "lon", "longitude"), X),
+    **dict.fromkeys(("y", "lat", "latitude"), Y),
+    **dict.fromkeys(("z", "depth", "height", "altitude", "lev", "level"), Z),
+    **dict.fromkeys(("t", "time", "xtime"), TIME),
+}
+_UNITS = {X: r"degrees?_?E(ast)?", Y: r"degrees?_?N(orth)?", TIME: r"\w+ since .*"}
+
+
+def direction_of(name: str, coordinate: Variable | None) -> str | None:
+    """Return `X`, `Y`, `Z` or `TIME`, by CF's attributes or else by a word of the name."""
+    units, attrs, _ = coordinate.metadata() if coordinate else (None, {}, None)
+    for attribute in ("axis", "cartesian_axis"):
+        if (letter := str(attrs.get(attribute)).lower()) in (*SPACE, TIME):
+            return letter
+    for direction, pattern in _UNITS.items():
+        if re.fullmatch(pattern, units or "", re.IGNORECASE):
+            return direction
+    if attrs.get("positive") in ("up", "down"):
+        return Z
+    if "flight" in name.lower():
+        return None  # a neutron's time of flight is an axis of one measurement
+    found = {_WORDS[word] for word in re.split(r"[\W_]+", name.lower()) if word in _WORDS}
+    return found.pop() if len(found) == 1 else None
+
+
+def labels_along(axes: Axes, dim: str) -> dict[str, Variable]:
+    """Return the input's numeric coordinates along one axis, that of its own name first."""
+    found = {
+        name: each
+        for name, each in axes.coords.items()
+        if name != ENTRY and each.dims == (dim,) and each.spec.dtype.kind in "iuf"
+    }
+    return dict(sorted(found.items(), key=lambda item: item[0] != dim))
+
+
+def time_of(axes: Axes, dim: str) -> Variable | None:
+    """Return the coordinate that gives the time along an axis."""
+    labels = labels_along(axes, dim).items()
+    return next((each for name, each in labels if direction_of(name, each) == TIME), None)
+
+
+def is_time(axes: Axes, dim: str) -> bool:
+    return direction_of(dim, axes.coords.get(dim)) == TIME
