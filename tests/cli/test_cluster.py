@@ -184,6 +184,11 @@ def test_what_a_user_may_not_do_is_one_line(m, mnt):
         aside.rename(device)
 
 
+def test_mounting_without_the_capability_says_what_a_container_needs(m, mnt):
+    result = m.run("setpriv", "--bounding-set=-sys_admin", m.bin / "runfs", m.input, mnt)
+    assert_one_line(result, 1, "Operation not permitted", "SYS_ADMIN")
+
+
 def test_the_log_goes_to_syslog(m, mnt):
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as syslog:
         syslog.bind(str(m.path("/dev/log")))

@@ -108,7 +108,10 @@ def _mount(operations: Operations, mountpoint: str, options: set[str]) -> None:
         try:
             pyfuse3.init(operations, mountpoint, options)
         except RuntimeError as error:
-            raise RunfsError(f"{mountpoint}: can't mount: {said() or error}") from None
+            cause = said() or str(error)
+            if "Operation not permitted" in cause:
+                cause += "; a container needs the capability SYS_ADMIN, or mount outside it"
+            raise RunfsError(f"{mountpoint}: can't mount: {cause}") from None
 
 
 @contextlib.contextmanager
