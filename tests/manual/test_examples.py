@@ -90,6 +90,8 @@ def check_the_first_steps(home, run):
     np.testing.assert_allclose(tifffile.imread(home / "dark.tif"), signal.mean(0), 1e-6)
     with h5py.File(home / "merged.h5") as file:
         np.testing.assert_array_equal(file["scalars/s_field"], restart.density_field())
+    plane = restart.density_field()[:, :, 15]
+    np.testing.assert_allclose(tifffile.imread(home / "slice.tif"), plane, atol=1e-6)
 
 
 @after("join --header")
