@@ -1,6 +1,8 @@
 """An Eiger master's frames as one series, and as CBF."""
 
+import contextlib
 import os
+import re
 
 import fabio
 import h5py
@@ -8,7 +10,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from tests.support.manual import CHECKOUT, Example, Terminal
 from tests.support.masters import DATA, DETECTOR, counts, older_fields, write_master
+from tests.support.mounts import need_fuse
 from vfs.base.errors import InputError
 
 
@@ -44,6 +48,18 @@ def test_fabio_reads_the_series_through_a_mount(tmp_path, mount, dtype):
     assert (header["Beam_xy"], header["Pixel_size"]) == ((4.25, 3.5), (75e-6, 75e-6))
     assert (header["Angle_increment"], header["Count_cutoff"]) == (0.25, 65000)
     assert "Dectris Eiger 1M?;, S/N E-02-0100" in image.header["_array_data.header_contents"]
+
+
+def test_the_manuals_example(tmp_path):
+    """It starts from the reader's own files, so the page can't mark it to be run."""
+    need_fuse()
+    page = (CHECKOUT / "docs/detectors.md").read_text()
+    (example,) = re.findall(r"(?s)```console\n(.*?)```", page)
+    with contextlib.closing(Terminal(tmp_path)) as terminal:
+        (series := terminal.home / "lysozyme").mkdir()
+        write_series(series)
+        (series / "x_master.h5").rename(series / "lyso_master.h5")
+        terminal.follow(Example("console", example))
 
 
 @pytest.mark.parametrize(("missing", "lost"), [(1, [0, 1, 2]), (2, [3, 4, 5]), (3, [6, 7])])

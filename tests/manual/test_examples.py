@@ -16,7 +16,7 @@ import tifffile
 from tests.support.manual import PAGES, Terminal, examples_in
 from tests.support.mocks import open_with_extra_data
 from tests.support.mounts import need_fuse, unavailable
-from vfs.demo import restart
+from vfs.demo import detector, restart
 from vfs.demo.run import AGIPD, JUNGFRAU, MOTOR_X, XGM
 
 EXAMPLES = {page.name: examples_in(page.read_text()) for page in PAGES}
@@ -218,3 +218,14 @@ def check_a_plane_and_a_projection(home, run):
     for name, wanted in {"plane": field[:, :, 15], "projection": field.mean(2)}.items():
         np.testing.assert_allclose(tifffile.imread(home / f"{name}.tif"), wanted, atol=1e-6)
     assert (home / "cube.png").read_bytes().startswith(b"\x89PNG")
+
+
+@after("pyFAI-waxs")
+def check_the_ring_and_the_cxi_file(home, run):
+    q, intensity = np.loadtxt(home / "mean.xy", usecols=(0, 1), unpack=True)
+    peak = np.flatnonzero(intensity > 0.8 * intensity[q > 1].max())
+    np.testing.assert_allclose(2 * np.pi / q[peak[q[peak] > 1]].mean(), detector.RING_SPACING, 2e-3)
+    modules = home / "mnt" / detector.DEVICE / "modules"
+    frame = np.load(modules / "image.data@masked.frames/00000005.npy")
+    with h5py.File(f"{modules}.cxi") as file:
+        np.testing.assert_array_equal(file["entry/data/data"][4].reshape(frame.shape), frame)

@@ -1,11 +1,7 @@
 """A whole detector against EXtra-data, extra-geom, nxmx and pyFAI."""
 
-import os
 import re
-import subprocess
-import sys
 import warnings
-from pathlib import Path
 
 import h5py
 import numpy as np
@@ -24,7 +20,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from tests.support.detectors import AGIPD, Detector, small
 from tests.support.mocks import open_with_extra_data
-from tests.support.mounts import mounted, wait_until
+from tests.support.mounts import wait_until
 from tests.support.trees import reading
 from vfs.api.tree import TreeFile
 from vfs.base.errors import InputError, UsageError
@@ -32,7 +28,6 @@ from vfs.cli.main import main
 from vfs.demo import detector as demo
 from vfs.steps.assembled import Assembled
 
-PAGE = (Path(__file__).parents[2] / "docs/detectors.md").read_text()
 MODULES = f"{AGIPD}/modules"
 # The device, an entry and its type; EXtra-data's class, and extra-geom's.
 KINDS = {
@@ -158,32 +153,10 @@ def test_nxmx_reads_the_places_of_the_tiles(tree, crystals):
                 assert_allclose(axis.vector * axis[()].to("m").magnitude, step)
 
 
-@pytest.mark.slow
-def test_pyfai_finds_the_ring_as_the_manual_says(crystals, tree, tmp_path):
-    sections = PAGE, PAGE.partition("\n## pyFAI")[2]
-    start, pyfai = (re.search(r"(?s)```sh\n(.*?)```", text)[1] for text in sections)
-    write, _, mount, variable = start.splitlines()
-    assert write == "runfs demo --detector r0043"
-    (tmp_path / "r0043").symlink_to(crystals)
-    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    _, input, mountpoint, option, geometry = mount.split()
-    with mounted(tmp_path / input, tmp_path / mountpoint, option, tmp_path / geometry) as made:
-        command = ["bash", "-ec", f"{variable}\n{pyfai}"]
-        subprocess.run(command, cwd=tmp_path, env=environment, check=True, timeout=120)
-        _compare_cxi_files(made.path / f"{MODULES}.cxi", tree)
-    q, intensity = np.loadtxt(tmp_path / "mean.xy", usecols=(0, 1), unpack=True)
-    peak = np.flatnonzero(intensity > 0.8 * intensity[q > 1].max())
-    assert_allclose(2 * np.pi / q[peak[q[peak] > 1]].mean(), demo.RING_SPACING, 2e-3)
-
-
-def _compare_cxi_files(path, tree):
-    """It has the same bytes on every mount."""
-    ours = tree.tree.resolve(f"{MODULES}.cxi").content()
-    with open(path, "rb") as file:
-        assert file.read(2**20) == ours.read_bytes(0, 2**20)
-    with h5py.File(path) as file:
-        frame = tree.array(f"{MODULES}/image.data@masked.frames/00000005")
-        assert_array_equal(file["entry/data/data"][4].reshape(frame.shape), frame)
+def test_the_cxi_file_has_the_same_bytes_each_time(crystals, tree, see):
+    again = see(crystals, geometry=crystals / demo.GEOMETRY_FILE)
+    first, second = (each.tree.resolve(f"{MODULES}.cxi").content() for each in (tree, again))
+    assert first.read_bytes(0, 2**20) == second.read_bytes(0, 2**20)
 
 
 def written(tmp_path, change=str, **options):

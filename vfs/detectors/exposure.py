@@ -22,7 +22,7 @@ class PixelMask(NamedTuple):
 
 
 class Detector(NamedTuple):
-    """What stays the same throughout a series of images."""
+    """The properties of a detector that stay the same throughout a series of images."""
 
     name: str
     pixel_size: tuple[float, float]  # along the fast axis, and the slow one
@@ -36,7 +36,7 @@ class Detector(NamedTuple):
 
 
 class Panel(NamedTuple):
-    """Where a flat detector is."""
+    """The position and orientation of a flat detector."""
 
     corner: Vector  # the outer corner of its first pixel
     fast: Vector  # of length 1
@@ -53,7 +53,7 @@ class Rotation(NamedTuple):
 
 
 class Exposure(NamedTuple):
-    """How one image was taken."""
+    """The settings with which one image was taken."""
 
     detector: Detector
     mask: PixelMask | None
@@ -73,7 +73,7 @@ class Axis(NamedTuple):
     widths: Floats  # as many as `starts`
 
     def during(self, frame: int) -> Rotation:
-        """Return its rotation in a frame. Past the last angle, it turns on at the same pace."""
+        """Return the rotation during a frame. Past the last angle, it goes on at the same pace."""
         known = min(frame, len(self.starts) - 1)
         width = self.widths.item(known)
         start = self.starts.item(known) + (frame - known) * width
@@ -81,7 +81,7 @@ class Axis(NamedTuple):
 
 
 class Experiment(NamedTuple):
-    """How a series of images was taken. An array has a row for each frame, or one for all."""
+    """The settings of a series of images. An array has a row for each frame, or one for all."""
 
     detector: Detector
     start_time: datetime | None

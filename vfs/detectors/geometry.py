@@ -67,7 +67,7 @@ class Tile(NamedTuple):
 
 
 class Geometry(NamedTuple):
-    """What --geometry, --distance and --photon-energy say."""
+    """A detector's geometry, as --geometry, --distance and --photon-energy give it."""
 
     kind: str  # as extra-geom calls the detector
     shape: tuple[int, int, int]  # modules, rows and columns
@@ -83,7 +83,7 @@ class Geometry(NamedTuple):
 
     @property
     def lack(self) -> str | None:
-        """What the user must still give before it says where the photons went, if anything."""
+        """A message that asks for the distance or the photon energy, or None if both are known."""
         lacks = {
             ("clen", "--distance METRES"): self.distance,
             ("photon_energy", "--photon-energy EV"): self.photon_energy,

@@ -87,7 +87,7 @@ def _normal(panel: Panel) -> Vector:
 
 
 def _short_header(exposure: Exposure, scan: Rotation) -> list[str]:
-    """The distance and `Beam_xy` are those of the detector's point nearest to the sample."""
+    """Return the PILATUS header. Its distance and `Beam_xy` are of the point nearest the sample."""
     detector, panel = exposure.detector, exposure.panel
     x_size, y_size = detector.pixel_size
     x, y = -_dot(panel.corner, panel.fast) / x_size, -_dot(panel.corner, panel.slow) / y_size
@@ -125,7 +125,7 @@ def _axis_id(rotation: Rotation) -> str:
 
 
 def _in_imgcif(vector: Vector, scale: float = 1) -> str:
-    """imgCIF's z points at the source, and its y is NeXus's."""
+    """Format a vector in imgCIF's frame, whose z points at the source and whose y points up."""
     x, y, z = (scale * each for each in vector)
     return f"{-x:z.9f} {y:z.9f} {-z:z.9f}"
 

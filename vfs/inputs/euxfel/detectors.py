@@ -15,7 +15,7 @@ from vfs.storage.input_file import Origin
 
 
 class DetectorFamily(NamedTuple):
-    """What the detectors of one make record. `pixels`, `shot` and `cell` are keys of `group`."""
+    """The names that one make of detector uses. `pixels`, `shot` and `cell` are keys of `group`."""
 
     module: str  # a pattern for the last part of a source's name
     first_number: int

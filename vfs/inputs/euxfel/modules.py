@@ -11,9 +11,7 @@ from numpy.typing import NDArray
 from vfs.arrays.array import Array, Shape, entries_of
 from vfs.base.errors import InputError, UsageError
 from vfs.base.problems import Problem
-from vfs.detectors.geometry import (
-    Geometry,
-)
+from vfs.detectors.geometry import Geometry
 from vfs.inputs.context import Context
 from vfs.inputs.euxfel.alignment import alignment_of, module_sources
 from vfs.inputs.euxfel.companions import MASK, with_companions
@@ -66,7 +64,7 @@ def _shared(detector: Detector, entry: Shape) -> tuple[int | None, Shape]:
 
 
 class _StackedKey:
-    """Makes the variables of one key of all modules: the whole key, and each train.
+    """One key of all modules, which makes the variables for the whole key and for each train.
 
     With `as_mask`, its values only tell where a module lacks the train.
     """

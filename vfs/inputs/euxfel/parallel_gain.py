@@ -50,7 +50,7 @@ def has_parallel_gain(run: Run, detector: Detector) -> bool:
 
 
 def _shows_mode(key: Key, row: int) -> bool | None:
-    """Return None for a train whose pulse IDs are damaged, or were never written."""
+    """Return whether a train's pulse IDs show the mode, or None if they are damaged or unset."""
     owner, first, count = (each.item(row) for each in key.rows[1:4])
     try:
         ids = entries_of(key.dataset(owner), first, count).read_all().reshape(-1)

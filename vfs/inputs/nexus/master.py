@@ -109,7 +109,7 @@ class Master:
 
 
 class _Flagged(Boxed):
-    """True for each pixel of a stack of frames that the pixel mask flags."""
+    """An array that is true for each pixel of a stack of frames that the pixel mask flags."""
 
     def __init__(
         self,

@@ -47,7 +47,7 @@ def read_planned_frames(file: H5, policy: LinkPolicy) -> int:
 
 
 def read_experiment(file: H5, policy: LinkPolicy, frames: ArraySpec) -> Experiment | None:
-    """Return None if the file gives no wavelength, or doesn't say where its detector is."""
+    """Return how the frames were taken, or None if the wavelength or the geometry is absent."""
     top = Node(file, policy)
     entry, detector = top / "entry", detector_of(top)
     sample = entry.group("sample", "NXsample")
@@ -191,7 +191,7 @@ def _panels(detector: Node, module: Node, pixel_size: tuple[float, float]) -> Fl
 
 
 def _beam_centre(field: Node, pixel_size: float) -> float | None:
-    """Return it in metres. With no units, it is in pixels."""
+    """Return one coordinate of the beam centre in metres. With no units, it is in pixels."""
     value = first_number(field)
     if value is None:
         return None

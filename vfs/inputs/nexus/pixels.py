@@ -22,7 +22,7 @@ _SIGNS_OF_MARKS = ("detectorSpecific", "bit_depth_image", "/entry/data/data_0000
 
 
 class Marking(NamedTuple):
-    """How a file tells the pixels with no count. Finding that out reads no mask."""
+    """The marks and masks by which a file tells the pixels that hold no count."""
 
     marks: tuple[int, ...] = ()
     has_mask: bool = False
@@ -31,7 +31,10 @@ class Marking(NamedTuple):
 
 
 def read_marking(file: H5, policy: LinkPolicy, frames: ArraySpec) -> Marking:
-    """Damage never fails this job. It fails `read_masks`, and so only what needs the mask."""
+    """Find a file's marks and whether it has a mask, without reading the mask.
+
+    Damage is left for `read_masks` to report, so that it fails only what needs the mask.
+    """
     top = Node(file, policy)
     marking = Marking()
     try:
@@ -127,7 +130,7 @@ def _mask_fields(top: Node, frames: ArraySpec) -> list[list[Node]]:
 
 
 def _fits(field: Node, frames: ArraySpec) -> bool:
-    """Like DIALS, pass over a mask of another shape, as Diamond once wrote them."""
+    """Return whether a mask suits the frames. DIALS too ignores Diamond's old transposed ones."""
     if not field.is_field:
         return False
     shape, dtype, _ = field.spec
