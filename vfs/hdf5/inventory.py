@@ -147,37 +147,35 @@ def _add_scales(file: H5, items: dict[str, Item], paths: dict[H5, str]) -> None:
     def path_of(reference: H5) -> str:
         return paths[h5py.h5g.get_objinfo(h5py.h5r.dereference(reference, file.id)).objno]
 
-    ids = {
-        value.numbers[0]: path
+    numbered = [
+        (value.numbers[0], path)
         for path, item in items.items()
-        if (value := item.attribute("_Netcdf4Dimid")) and value.numbers and item.attribute("CLASS")
-    }
+        if (value := item.attribute("_Netcdf4Dimid")) and value.numbers and _is_scale(item)
+    ]
+    by_number = dict(numbered) if len(dict(numbered)) == len(numbered) else {}
     for path, item in items.items():
-        if not item.shape or not (item.attribute("CLASS") or item.attribute("DIMENSION_LIST")):
+        if not item.shape or not (_is_scale(item) or item.attribute("DIMENSION_LIST")):
             continue
-        scales: Sequence[tuple[str, ...]]
-        try:
-            dataset = h5py.Dataset(h5py.h5o.open(file.id, encoded(path)))
-            if item.attribute("DIMENSION_LIST"):
+        # netCDF also names the dimensions by their numbers, which takes no further read.
+        numbers = (item.attribute("_Netcdf4Coordinates") or Value()).numbers or ()
+        scales: list[tuple[str, ...]] = [(by_number[n],) if n in by_number else () for n in numbers]
+        if not item.attribute("DIMENSION_LIST"):
+            scales = [(path,), *scales[1:], *[()] * len(item.shape)][: len(item.shape)]
+            item = item._replace(is_bare_dimension=item.text("NAME").startswith(BARE_DIMENSION))
+        elif not (scales and all(scales)):
+            try:
+                dataset = h5py.Dataset(h5py.h5o.open(file.id, encoded(path)))
                 lists = dataset.attrs["DIMENSION_LIST"]
                 scales = [tuple(path_of(each) for each in axis if each) for axis in lists]
-            elif dataset.is_scale:
-                # A netCDF coordinate with several axes names its dimensions by their numbers.
-                numbers = item.attribute("_Netcdf4Coordinates") or Value()
-                others = [(ids[n],) if n in ids else () for n in (numbers.numbers or ())[1:]]
-                scales = [(path,), *others, *[()] * len(item.shape)][: len(item.shape)]
-                name = h5py.h5ds.get_scale_name(dataset.id)
-                item = item._replace(
-                    is_bare_dimension=decoded(name).startswith(BARE_DIMENSION),
-                    is_unlimited=dataset.maxshape == (None,),
-                )
-            else:
-                continue
-        except DAMAGE as error:
-            reraise_unless_damage(error)
-            continue  # references that dangle, as after a careless copy
+            except DAMAGE as error:
+                reraise_unless_damage(error)
+                continue  # references that dangle, as after a careless copy
         if len(scales) == len(item.shape):
             items[path] = item._replace(scales=tuple(scales))
+
+
+def _is_scale(item: Item) -> bool:
+    return item.text("CLASS") == "DIMENSION_SCALE"
 
 
 def packed_inventory(file: H5, set_name: str) -> bytes:
@@ -216,7 +214,7 @@ def _link(file: H5, path: str) -> Item | None:
 
 
 def _dataset(dataset: H5, has_sure_addresses: bool) -> Item:
-    stored, creation = dataset.get_type(), dataset.get_create_plist()
+    stored, creation, space = dataset.get_type(), dataset.get_create_plist(), dataset.get_space()
     shape = (0,) if dataset.shape is None else dataset.shape
     is_elsewhere = creation.get_layout() == h5py.h5d.VIRTUAL or creation.get_external_count() > 0
     try:
@@ -225,13 +223,12 @@ def _dataset(dataset: H5, has_sure_addresses: bool) -> Item:
         spec = None
     value, offset, nbytes = Value(), None, prod(shape) * stored.get_size()
     if not is_elsewhere and nbytes <= MAX_COMPARED_BYTES:
-        value = _read(dataset, shape, partial(_read_whole, dataset, creation))
+        value = _read(dataset, stored, shape, partial(_read_whole, dataset, creation))
     # Single values get no offset, so that their items are equal in all parts.
-    is_contiguous = not is_elsewhere and creation.get_layout() == h5py.h5d.CONTIGUOUS
-    if is_contiguous and spec and prod(shape) > 1:
-        is_plain = is_stored_as_numpy(dataset) and dataset.get_storage_size() == nbytes
-        offset = dataset.get_offset() if is_plain and has_sure_addresses else None
-    return Item(
+    may_have_offset = has_sure_addresses and not is_elsewhere and spec and prod(shape) > 1
+    if may_have_offset and is_stored_as_numpy(dataset):
+        offset = _offset_of(dataset, creation, shape, nbytes)
+    item = Item(
         DATASET,
         _attributes(dataset),
         shape=shape,
@@ -243,6 +240,24 @@ def _dataset(dataset: H5, has_sure_addresses: bool) -> Item:
         value=value,
         offset=offset,
     )
+    if _is_scale(item) and space.get_simple_extent_dims(True) == (h5py.h5s.UNLIMITED,):
+        return item._replace(is_unlimited=True)
+    return item
+
+
+def _offset_of(dataset: H5, creation: H5, shape: Shape, nbytes: int) -> int | None:
+    """Return where the values start if they lie in one piece, as a lone netCDF record does."""
+    layout = creation.get_layout()
+    if layout == h5py.h5d.CONTIGUOUS and dataset.get_storage_size() == nbytes:
+        return int(dataset.get_offset())
+    if layout != h5py.h5d.CHUNKED or creation.get_nfilters() or creation.get_chunk() != shape:
+        return None
+    try:
+        chunk = dataset.get_chunk_info_by_coord((0,) * len(shape))
+    except DAMAGE as error:
+        reraise_unless_damage(error)
+        return None  # whoever reads these values gets the error
+    return int(chunk.byte_offset) if chunk.size == nbytes else None
 
 
 def _read_whole(dataset: H5, creation: H5, values: NDArray[Any], memory_type: H5) -> None:
@@ -259,24 +274,32 @@ def _attributes(holder: H5) -> tuple[tuple[str, Value], ...]:
             found.append((decoded(name), Value()))
             continue
         attribute = h5py.h5a.open(holder, name)
-        shape, value = attribute.shape, Value()
+        shape, stored, value = attribute.shape, attribute.get_type(), Value()
         if shape is None:  # netCDF's empty text
             value = value_of(np.array(b""))
-        elif prod(shape) * attribute.get_type().get_size() <= MAX_SKELETON_BYTES:
-            value = _read(attribute, shape, attribute.read)
+        elif prod(shape) * stored.get_size() <= MAX_SKELETON_BYTES:
+            value = _read(attribute, stored, shape, attribute.read)
         found.append((decoded(name), value))
     return tuple(found)
 
 
-def _read(source: H5, shape: Shape, read_into: Callable[[NDArray[Any], H5], None]) -> Value:
+def _read(
+    source: H5, stored: H5, shape: Shape, read_into: Callable[[NDArray[Any], H5], None]
+) -> Value:
     try:
-        values, memory_type = room_for(source, shape)
+        plain = _plain_dtype(stored.encode())
+        if plain is None:
+            values, memory_type = room_for(source, shape)
+        else:
+            values, memory_type = np.zeros(shape, plain), stored
         if values.size:
             read_into(values, memory_type)
     except DAMAGE as error:
         reraise_unless_damage(error)
         note_other_file()  # a filter may be installed later, so this result must not be kept
         return Value()  # whoever reads these values gets the error; the others don't need them
+    if plain is not None:
+        return value_of(values)
     try:
         dtype = source.dtype
     except (TypeError, ValueError):
@@ -284,6 +307,17 @@ def _read(source: H5, shape: Shape, read_into: Callable[[NDArray[Any], H5], None
     if not dtype.hasobject and dtype.itemsize == values.itemsize:
         values = values.reshape(-1).view(dtype.base)
     return value_of(values)
+
+
+@lru_cache(maxsize=256)
+def _plain_dtype(encoded_type: bytes) -> np.dtype[Any] | None:
+    """Return numpy's type for plain numbers or fixed text. Asking h5py each time is slow."""
+    stored = h5py.h5t.decode(encoded_type)
+    try:
+        dtype: np.dtype[Any] = stored.dtype
+    except (TypeError, ValueError):
+        return None
+    return dtype if dtype.kind in "iufS" and dtype.itemsize == stored.get_size() else None
 
 
 def value_of(values: NDArray[Any]) -> Value:

@@ -1,4 +1,4 @@
-"""Files that are named and laid out as models write them, with the options that the manual gives."""
+"""Files that are named and laid out as models write them, with the options that they need."""
 
 import os
 import shlex
