@@ -177,6 +177,20 @@ def test_swift_cell_index_selects_the_same_particles(tmp_path):
         assert tree.problems() == []
 
 
+@pytest.mark.parametrize("counts", [(3, 2), (2, 2), (0, 2)])
+def test_swift_catalogue_has_the_haloes_of_every_rank(tmp_path, counts):
+    ids = counting((sum(counts),), "i8", 1)
+    for rank, own in enumerate(np.split(ids, counts[:1])):
+        with h5py.File(tmp_path / f"fof_0001.{rank}.hdf5", "w") as file:
+            header = file.create_group("Header").attrs
+            header.update(NumFilesPerSnapshot=[2], ThisFile=[rank], NumPart_ThisFile=[0] * 7)
+            header.update(NumGroups_ThisFile=[len(own)], NumGroups_Total=[len(ids)])
+            file["Groups/GroupIDs"] = own
+    with reading(tmp_path) as tree, tree.hdf5("fof_0001.hdf5") as merged:
+        np.testing.assert_array_equal(merged["Groups/GroupIDs"], ids)
+        assert merged["Header"].attrs["NumGroups_ThisFile"] == len(ids)
+
+
 def test_cholla_fields_with_faces(tmp_path):
     whole = write_cholla(tmp_path, [(0, 2, 5), (0, 3, 4), (0, 1, 3, 6)])
     with h5py.File(tmp_path / "3.h5.6", "r+") as later:  # the last block of x from 0 to 2

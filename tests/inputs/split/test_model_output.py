@@ -86,6 +86,54 @@ def test_values_in_other_units_are_refused(see, tmp_path):
             file["heat"].units = units
     message = refusal(see(tmp_path, series="out.{}.nc"), "out.nc")
     assert "/heat@units" in message and "'degC'" in message
+    assert suggested_options(message) == {"split": ["heat:drop"]}
+
+
+def test_files_that_xarray_wrote_each_with_units_of_its_own(see, tmp_path):
+    days = np.datetime64("2001-01-01", "ns") + np.arange(4) * (86400 * 10**9 + 123456789)
+    starts = np.array(["2000-01-01", "NaT", "2000-05-01", "NaT"], "M8[ns]")
+    lead = np.array([24, 48, 1, 2], "m8[h]").astype("m8[ns]")
+    whole = xarray.Dataset({"start": ("time", starts), "lead": ("time", lead)}, {"time": days})
+    for number in range(2):
+        whole.isel(time=slice(2 * number, 2 * number + 2)).to_netcdf(tmp_path / f"a{number}.nc")
+    merged = in_xarray(see(tmp_path, series="a{}.nc"), "a.nc", tmp_path, decode_timedelta=True)
+    xarray.testing.assert_equal(merged, whole)
+
+
+def test_netcdf_snapshots_with_a_scalar_time_are_stacked(see, tmp_path):
+    days = np.datetime64("2001-01-01", "ns") + np.arange(3).astype("m8[D]")
+    fields = {"rho": (("time", "x"), counting((3, 2))), "area": ("x", [5.0, 6])}
+    whole = xarray.Dataset(fields, {"time": days, "x": [10, 20]})
+    for step in range(3):
+        whole.isel(time=step).to_netcdf(tmp_path / f"a{step}.nc", format="NETCDF3_64BIT")
+    xarray.testing.assert_equal(in_xarray(see(tmp_path, series="a{}.nc"), "a.nc", tmp_path), whole)
+
+
+@pytest.mark.parametrize("name", ["XTIME", "time_centered"])
+def test_the_time_is_found_where_the_records_have_none_or_a_counter(see, tmp_path, name):
+    for number, times in enumerate(([0, 1, 2], [2, 3])):
+        variables = {name: ("t", np.array(times, "f4")), "job": ("t", np.full(len(times), number))}
+        if name != "XTIME":
+            variables["t"] = "t", counting((len(times),))
+        write_netcdf(path := tmp_path / f"a{number}.nc", variables)
+        with netCDF4.Dataset(path, "a") as file:
+            file[name].units = "" if name == "XTIME" else "days since 1900-01-01"
+    assert see(tmp_path, series="a{}.nc").array("a.nc.d/job").tolist() == [0, 0, 1, 1]
+
+
+def test_a_variable_that_stops_early_keeps_its_times(see, tmp_path):
+    for number in range(2):
+        times = counting((3,), start=3 * number)
+        variables = {"t": ("t", times), "late": ("t", times + 20)}
+        write_netcdf(
+            path := tmp_path / f"a{number}.nc", variables if number else {"t": ("t", times)}
+        )
+        with netCDF4.Dataset(path, "a") as file:
+            file.createVariable("rain", "i2", ("t",))[:2] = 10 + times[:2]
+            file.createDimension("z" if number else "y", 2 + number)
+    merged = in_xarray(see(tmp_path, series="a{}.nc"), "a.nc", tmp_path)
+    np.testing.assert_array_equal(merged["rain"], [10, 11, np.nan, 13, 14, np.nan])
+    np.testing.assert_array_equal(merged["late"], [np.nan] * 3 + [23, 24, 25])
 
 
 def test_an_abandoned_job_with_the_last_name_needs_a_choice(see, tmp_path):

@@ -167,7 +167,10 @@ def test_openpmd_files_of_one_step_are_a_union_of_groups(tmp_path):
             file.attrs["iterationFormat"] = np.bytes_("data_%06T")
             file[f"data/{step}/fields/E/x"] = counting((2, 3), start=step)
             file[f"data/{step}"].attrs["time"] = step / 2
+            if step:  # written only once there are particles
+                file.attrs["particlesPath"] = np.bytes_("particles/")
     with reading(tmp_path, series="data_{}.h5") as tree, tree.hdf5("data.h5") as merged:
+        assert merged.attrs["particlesPath"] == b"particles/"
         assert {name: step.attrs["time"] for name, step in merged["data"].items()} == {
             "0": 0,
             "50": 25,

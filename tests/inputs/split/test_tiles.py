@@ -1,4 +1,4 @@
-"""netCDF-4 tiles of NEMO and FMS, and netCDF parts that --split joins, as netCDF reads them."""
+"""Tiles of NEMO and FMS, and netCDF parts that --split joins, as netCDF reads them."""
 
 import os
 import shutil
@@ -72,6 +72,31 @@ def test_fms(tmp_path, layout):
         assert tree.problems() == []
     with netCDF4.Dataset(copy) as file:
         assert (file.__dict__, file["x"].ncattrs()) == ({"filename": "ocean.nc"}, [])
+
+
+def test_fms_region_has_no_count_so_a_hole_needs_one(tmp_path):
+    whole = write_fms(tmp_path / "strait.nc", ocean())
+    for path in tmp_path.iterdir():
+        set_global("NumFilesInSet", 0)(path)
+    with reading(tmp_path) as tree:
+        np.testing.assert_array_equal(tree.array("strait.nc.d/temp"), whole["temp"][1])
+    for number in range(3):  # the southern row
+        os.remove(tmp_path / f"strait.nc.{number:04}")
+    with reading(tmp_path) as tree:
+        assert not tree.exists("strait.nc") and "--part-count 3" in tree.problems()[0]
+    with reading(tmp_path, part_count=3) as tree:
+        assert np.isnan(tree.array("strait.nc.d/y")).tolist() == [True] * 4 + [False] * 5
+        assert tree.array("strait.nc.d/ssh@count").sum() == whole["ssh"][1][:, 4:].size
+
+
+def test_fms_restart_tile_of_another_save_is_told_by_its_checksum(tmp_path):
+    write_fms(tmp_path / "ocean.res.nc", ocean())
+    for number, path in enumerate(sorted(tmp_path.iterdir())):
+        with netCDF4.Dataset(path, "a") as file:
+            file["temp"].checksum = "A1" if number == 4 else "B2"
+    with reading(tmp_path) as tree:
+        assert not tree.exists("ocean.res.nc")
+        assert "ocean.res.nc.0004: attribute checksum of /temp" in tree.problems()[0]
 
 
 def test_unlimited_dimension_without_a_coordinate_and_a_variable_that_lags(tmp_path):

@@ -25,6 +25,8 @@ from vfs.inputs.split.time_units import Shift
 from vfs.model.encoding import Encoding
 from vfs.steps.decoding import Decoded
 
+_NO_TIME = np.iinfo(np.int64).min  # as xarray writes NaT, with no attribute to say so
+
 
 class Conversion(NamedTuple):
     """How the parts' values become the merge's. The default leaves them as they are."""
@@ -139,14 +141,14 @@ def _convert(encoding: Encoding, shift: Shift | None, dtype: DType, stored: Arra
 
 
 def _shifted(shift: Shift, dtype: DType, times: NDArray[Any]) -> NDArray[Any]:
-    times = times.astype(dtype)
+    is_missing, times = times == _NO_TIME, times.astype(dtype)
     if dtype.kind == "i":
-        return np.asarray(times * int(shift.factor) + int(shift.offset))
+        return np.where(is_missing, times, times * int(shift.factor) + int(shift.offset))
     # With one division, so that a time on the hour comes out as the nearest float.
     factor, offset = shift.factor, shift.offset
     above = times * float(factor.numerator * offset.denominator)
     above += float(offset.numerator * factor.denominator)
-    return np.asarray(above / float(factor.denominator * offset.denominator))
+    return np.where(is_missing, np.nan, above / float(factor.denominator * offset.denominator))
 
 
 def cf_attributes(item: Item) -> Attributes:

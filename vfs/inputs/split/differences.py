@@ -224,6 +224,9 @@ def _options_for(plan: MergePlan, difference: _Difference) -> list[str]:
     """Guess the options that the user wants, as a shell takes them."""
     path, attribute = difference.path, difference.attribute
     parts = plan.holders(path)
+    if attribute in _MEANING and plan.entries[path].tiling:
+        # With the first part's attribute, the other parts' numbers would mean something else.
+        return [_option("--split", difference._replace(attribute=""), DROP)]
     shapes = {part.items[path].shape for part in parts}
     is_single = all(prod(shape) == 1 for shape in shapes)
     twin = [] if attribute or parts[0].items[path].scales else _options_of_a_twin(plan, path)
@@ -238,9 +241,13 @@ def _options_for(plan: MergePlan, difference: _Difference) -> list[str]:
     else:
         uneven = [a for a, lengths in enumerate(zip(*shapes, strict=False)) if len({*lengths}) > 1]
         options = [("--split", str(uneven[0]) if uneven else "0")]
+    return [_option(flag, difference, text) for flag, text in options]
+
+
+def _option(flag: str, difference: _Difference, text: str) -> str:
     # With a slash in front, a name that starts with a dash isn't taken for an option.
     name = f"/{difference.glob}" if difference.glob.startswith("-") else difference.glob
-    return [f"{flag} {shlex.quote(f'{name}:{text}')}" for flag, text in options]
+    return f"{flag} {shlex.quote(f'{name}:{text}')}"
 
 
 def _action_for_a_value(plan: MergePlan, difference: _Difference) -> str:

@@ -36,7 +36,8 @@ _RULES = PROVENANCE + parse_splits(
     [
         *(f"@{name}:first" for name in ("START_DATE", "JULYR", "JULDAY", "GMT", "*_start", "date")),
         *(f"@{name}:drop" for name in ("*_file", "associated_files", "*_end", "*_duration")),
-        *("*@actual_range:drop", "*@checksum:drop"),
+        *(f"*@{name}:drop" for name in ("actual_range", "checksum", "_ChunkSizes")),
+        *("@id:drop", "*@history:first"),
     ]
 )
 

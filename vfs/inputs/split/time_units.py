@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from datetime import timedelta
 from fractions import Fraction
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from vfs.hdf5.inventory import Item
 from vfs.inputs.split.parts import Part, odd_one_out
 
 _SINCE = re.compile(r"\s*(?P<unit>[A-Za-z_]+)\s+since\s+(?P<origin>.+)", re.I)
+_PART_OF_A_SECOND = re.compile(r"(?<=:[0-9]{2})\.[0-9]+")
 # The seconds in each unit, from the longest to the shortest.
 _SECONDS = {
     "days": Fraction(86400),
@@ -51,6 +52,10 @@ def is_cf_time(item: Item) -> bool:
     return _SINCE.fullmatch(item.text("units")) is not None
 
 
+def _is_duration(item: Item) -> bool:
+    return item.text("units") in _SECONDS
+
+
 def bounded_times(part: Part) -> dict[str, str]:
     """Return the path of each time by the path of its bounds, which have that time's units."""
     found = {}
@@ -67,13 +72,14 @@ def bounded_times(part: Part) -> dict[str, str]:
 def time_shifts(path: str, parts: Sequence[Part]) -> dict[int, Shift]:
     """Return, by its number, how each part's times are brought to the first part's origin.
 
-    The result is empty unless the dataset is a time whose units or calendar are spelt differently.
+    The result is empty unless the dataset is a time, or a duration, whose units or calendar differ.
     """
     items = [part.items[path] for part in parts]
-    if not is_cf_time(items[0]):
+    is_alike = is_cf_time if is_cf_time(items[0]) else _is_duration
+    if not is_alike(items[0]):
         return {}
     spellings = [(item.text("units"), item.text("calendar")) for item in items]
-    if len(set(spellings)) == 1 or not all(map(is_cf_time, items)):
+    if len(set(spellings)) == 1 or not all(map(is_alike, items)):
         return {}
     calendars = [_CALENDAR_NAMES.get(name.lower(), name.lower()) for _, name in spellings]
     odd, usual = odd_one_out(calendars)
@@ -91,7 +97,7 @@ def time_shifts(path: str, parts: Sequence[Part]) -> dict[int, Shift]:
                 f"{path} has the units {units!r}, which can't be converted: {error}"
             ) from None
     (units, calendar), (step, origin) = spellings[0], meanings[0]
-    in_seconds = [(own_step, _seconds(own - origin)) for own_step, own in meanings]
+    in_seconds = [(own_step, own - origin) for own_step, own in meanings]
     if all(item.spec and item.spec.dtype.kind in "iu" for item in items):
         units, step = _unit_for_integers(units, step, in_seconds)
     return {
@@ -105,8 +111,9 @@ def _unit_for_integers(
 ) -> tuple[str, Fraction]:
     """Return the first part's unit or, if need be, a shorter one in which all times are whole."""
     choices = {units: step}
-    origin = re.split(r"\s+since\s+", units, maxsplit=1, flags=re.I)[1]
-    choices |= {f"{name} since {origin}": each for name, each in _SECONDS.items() if each < step}
+    match = _SINCE.fullmatch(units)
+    since = f" since {match['origin']}" if match else ""
+    choices |= {name + since: each for name, each in _SECONDS.items() if each < step}
     for text, seconds in choices.items():
         if all(own % seconds == 0 and offset % seconds == 0 for own, offset in in_seconds):
             return text, seconds
@@ -114,17 +121,21 @@ def _unit_for_integers(
 
 
 @lru_cache(maxsize=64)
-def _parse(units: str, calendar: str) -> tuple[Fraction, Any]:
-    """Return the seconds in a unit, and the date that is counted from."""
+def _parse(units: str, calendar: str) -> tuple[Fraction, Fraction]:
+    """Return the seconds in a unit, and those from the start of the year 1 to the origin."""
     import cftime  # imported late, because few merges need it
 
     match = _SINCE.fullmatch(units)
-    assert match
-    if match["unit"].lower() in _SECONDS:  # cftime doesn't know nanoseconds
-        origin = cftime.num2date(0, f"seconds since {match['origin']}", calendar)
-        return _SECONDS[match["unit"].lower()], origin
-    origin, later = cftime.num2date([0, 1], units, calendar)
-    return _seconds(later - origin), origin
+    if match is None:
+        return _SECONDS[units], Fraction(0)
+    # cftime knows nothing shorter than a microsecond, as a unit or in an origin.
+    digits = _PART_OF_A_SECOND.search(match["origin"])
+    unit, whole_seconds = match["unit"].lower(), _PART_OF_A_SECOND.sub("", match["origin"])
+    known_unit = "seconds" if unit in _SECONDS else unit
+    origin, later = cftime.num2date([0, 1], f"{known_unit} since {whole_seconds}", calendar)
+    year_1 = origin.replace(year=1, month=1, day=1, hour=0, minute=0, second=0)
+    step = _SECONDS.get(unit) or _seconds(later - origin)
+    return step, _seconds(origin - year_1) + Fraction(digits[0] if digits else 0)
 
 
 def _seconds(span: timedelta) -> Fraction:

@@ -19,6 +19,7 @@ from vfs.inputs.split.parts import Part, Parts
 from vfs.inputs.split.time_units import is_cf_time, time_shifts
 
 MAX_TIMES = 10**7
+_USUAL_NAMES = ("/time", "/Time", "/t", "/XTIME")  # of a time with no units; the last is WRF's
 _JUMP = 1.5  # times the longest step nearby
 _NEARBY = 4
 # Two times are one if they differ by no more than these parts of their value and of a step.
@@ -68,8 +69,12 @@ def find_time(member: Part) -> Time | None:
     in_use = {scale for item in variables for axis in item.scales for scale in axis}
     records = [path for path, item in member.items.items() if item.is_unlimited and path in in_use]
     if records:
-        on_records = [p for p in dated if any((each,) in numbers[p].scales for each in records)]
-        choices = [*on_records, *(path for path in records[:1] if path in numbers)]
+        on_records = {p for p in numbers if any((each,) in numbers[p].scales for each in records)}
+        choices = [
+            *(path for path in dated if path in on_records),
+            *(path for path in records[:1] if path in numbers),
+            *(path for path in _USUAL_NAMES if path in on_records),
+        ]
     else:
         choices = [p for p in dated if is_scale(p, numbers[p]) or prod(numbers[p].shape) == 1]
     return Time(choices[0]) if choices and member.is_netcdf else None
