@@ -198,7 +198,7 @@ def assembled(bench: Bench) -> Iterator[Row]:
     verify(paths[-1], found.view("u4"), expected.view("u4"))  # NaN equals nothing
     rates = bench.race(partial(bench.stream, directory, paths, option), theirs)
     work, peer = f"{count} assembled frames", "EXtra-data and extra-geom"
-    yield Row(work, peer, "MB/s", *rates, at_least(0.8))
+    yield Row(work, peer, "MB/s", *rates, at_least(1))
 
 
 @target("huge-cxi")

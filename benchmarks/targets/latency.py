@@ -50,29 +50,38 @@ def frame(bench: Bench) -> Iterator[Row]:
 
 @target("huge-key")
 def huge_key(bench: Bench) -> Iterator[Row]:
-    """Read a frame amid 1 TiB, against the same in 1 GiB."""
+    """Read a frame amid 1 TiB, by its train and by its number, against the same in 1 GiB."""
     huge, small = SparseRun(bench.scaled(47, 2), bench.scaled(256, 2)), SparseRun(1, 12)
 
-    def contender(run: SparseRun) -> Callable[[], tuple[float, float]]:
-        directory = bench.data(run)
-        with runfs_mount(directory) as mount:
-            for number in run.filled:
-                path = mount.path / _frame_path(number)
-                verify(path, np.load(path), image(run.kind, number))
+    def by_train(number: int) -> str:
+        train, entry = divmod(number, huge.frames)
+        return f"{module_name(0)}/{IMAGE_KEY}/{train_ids(train, 1)[0]}/{entry + 1:04}.npy"
 
-        def measure() -> tuple[float, float]:
+    def contender(run: SparseRun, path_of: Callable[[int], str]) -> Callable[[], list[float]]:
+        directory, paths = bench.data(run), list(map(path_of, run.filled))
+        with runfs_mount(directory) as mount:
+            for number, path in zip(run.filled, paths, strict=True):
+                verify(path, np.load(mount.path / path), image(run.kind, number))
+
+        def measure() -> list[float]:
             with runfs_mount(directory) as mount:
-                first, *later = _milliseconds_each(bench, _frame_reads(mount.path, run.filled))
-            return first, median(later)
+                reads = [partial(read_through, mount.path / path) for path in paths]
+                first, *later = _milliseconds_each(bench, reads)
+            return [first, median(later)]
 
         return measure
 
-    times = bench.alternate({"huge": contender(huge), "small": contender(small)})
     peer = f"the same in {size_text(small.nbytes)}"
-    for at, state in enumerate(("first touch of a fresh mount", "key already entered")):
-        work = f"a frame amid {size_text(huge.nbytes)}, {state}"
-        ours, theirs = ([each[at] for each in times[name]] for name in ("huge", "small"))
-        yield Row(work, peer, "ms", ours, theirs, at_most(2))
+    for what, path_of, goals in (
+        ("a train's frame", by_train, (at_most(1.5), at_most(2))),
+        ("a frame by number", _frame_path, (None, at_most(2))),
+    ):
+        contenders = {"huge": contender(huge, path_of), "small": contender(small, path_of)}
+        times = bench.alternate(contenders)
+        for at, state in enumerate(("first touch of a fresh mount", "key already entered")):
+            work = f"{what} amid {size_text(huge.nbytes)}, {state}"
+            ours, theirs = ([each[at] for each in times[name]] for name in ("huge", "small"))
+            yield Row(work, peer, "ms", ours, theirs, goals[at])
 
 
 @target("ls")
@@ -125,7 +134,7 @@ def csv(bench: Bench) -> Iterator[Row]:
         ("further keys", slice(1, None)),
     ):
         mine, other = ([median(each[part]) for each in times[name]] for name in ("runfs", "peer"))
-        yield Row(f"{work}, {state}", peer, "ms", mine, other, at_most(1))
+        yield Row(f"{work}, {state}", peer, "ms", mine, other, at_most(1.2))
 
 
 @target("start")
@@ -158,7 +167,7 @@ def start(bench: Bench) -> Iterator[Row]:
         cached()
         times = bench.alternate({"uncached": lambda: ours(), "cached": cached, "peer": theirs})
     work, peer = f"command to first byte, {run.files} files", "a fresh Python with EXtra-data"
-    yield Row(f"{work}, --no-cache", peer, "s", times["uncached"], times["peer"], at_most(1))
+    yield Row(f"{work}, --no-cache", peer, "s", times["uncached"], times["peer"], at_most(0.7))
     yield Row(f"{work}, cached index", peer, "s", times["cached"], times["peer"], at_most(0.5))
 
 

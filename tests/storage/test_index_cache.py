@@ -114,7 +114,22 @@ def test_jobs_that_share_it_all_read_right(run, tmp_path):
     with ThreadPoolExecutor(6) as threads:
         got = list(threads.map(read, range(10, 16)))
     assert got == [expected(SOURCE, "x.value", train).tobytes() for train in range(10, 16)]
+    assert index(run, tmp_path / "cache")[0] == list(range(10, 16))
     assert index(run, tmp_path / "cache")[1] == []
+
+
+def test_an_index_of_one_file_keeps_those_of_the_others(run, tmp_path):
+    def files_scanned_for(*trains):
+        opened = set()
+        with storage_with(cache_dir=tmp_path / "cache") as storage:
+            run_job = storage.workers.run
+            storage.workers.run = lambda file, *rest: opened.add(file.name) or run_job(file, *rest)
+            tree = open_tree(str(run), options_from_keywords({}), storage)
+            for train in trains:
+                tree.resolve(f"A/B/C/x.value/{train}.raw")
+        return len(opened)
+
+    assert [files_scanned_for(12), files_scanned_for(14), files_scanned_for(12, 14)] == [3, 1, 0]
 
 
 def test_results_come_back_the_same():

@@ -78,6 +78,9 @@ class Array(Content):
     def nbytes(self) -> int:
         return prod(self.shape) * self.dtype.itemsize
 
+    def prepare(self) -> None:
+        """Start to find out where the values lie, since a read is about to follow."""
+
     def read_elements(self, start: int, stop: int) -> NDArray[Any]:
         """Return a range of the flattened array."""
         values = np.empty(stop - start, self.dtype)

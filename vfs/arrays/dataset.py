@@ -94,6 +94,10 @@ class Dataset(Array):
     def is_being_read(self) -> bool:
         return self._is_being_read
 
+    def prepare(self) -> None:
+        if self._storage.workers.size > 1:
+            self._storage.decoders.request(self._key, self._reader)
+
     def read_into(self, offset: int, out: memoryview) -> None:
         self._reader().read_into(offset, out)
         self._is_being_read = True

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from vfs.arrays.array import Array, DType, Ragged, Shape, cast
 from vfs.base.spec import ArraySpec
 
+_PARTS_AHEAD = 2
+
 
 class Joined(Array):
     """An array made of ranges of entries from several arrays, end to end.
@@ -53,7 +55,12 @@ class Joined(Array):
 
     def read_into(self, offset: int, out: memoryview) -> None:
         entry_bytes = prod(self.shape[1:]) * self.dtype.itemsize
-        for owner, start, length in self._pieces(offset, len(out), entry_bytes):
+        pieces = list(self._pieces(offset, len(out), entry_bytes))
+        for following, (owner, start, length) in enumerate(pieces, 1):
+            # A column of numbers spans many files, which the workers can look into side by side.
+            for later, _, _ in pieces[following : following + _PARTS_AHEAD]:
+                if later != owner:
+                    self._part(later).prepare()
             self._cast_part(owner).read_into(start, out[:length])
             out = out[length:]
 

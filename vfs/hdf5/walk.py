@@ -2,7 +2,7 @@
 
 import contextlib
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from vfs.base.errors import BadData
@@ -47,8 +47,13 @@ def has_link(file: H5, path: str) -> bool:
     )
 
 
-def datasets_below(file: H5, top: str, policy: LinkPolicy) -> Iterator[tuple[str, ArraySpec | str]]:
-    """Yield each dataset's path from `top`, and its spec or the reason why it can't be read."""
+def datasets_below(
+    file: H5, top: str, policy: LinkPolicy, is_wanted: Callable[[str], bool] = bool
+) -> Iterator[tuple[str, ArraySpec | str]]:
+    """Yield each dataset's path from `top`, and its spec or the reason why it can't be read.
+
+    `is_wanted` chooses among the members of `top` by their names.
+    """
     pending: list[tuple[str, bytes | None, tuple[H5, ...]]] = [("", None, ())]
     specs: dict[tuple[bytes, object], ArraySpec] = {}  # most datasets are alike
     visited = 0
@@ -71,7 +76,9 @@ def datasets_below(file: H5, top: str, policy: LinkPolicy) -> Iterator[tuple[str
                     raise BadData(f"groups nest deeper than the limit of {MAX_NESTING}")
                 inner = (*ancestors, found)
                 for name, is_hard in reversed(_links_of(found)):
-                    pending.append((f"{path}/{decoded(name)}", name if is_hard else None, inner))
+                    member = decoded(name)
+                    if path or is_wanted(member):
+                        pending.append((f"{path}/{member}", name if is_hard else None, inner))
         except DAMAGE as error:
             reraise_unless_damage(error)
             yield path[1:], damage_cause(error)

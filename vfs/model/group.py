@@ -19,6 +19,8 @@ class LazyKey(NamedTuple):
 
     origin: Origin  # the files that tell what it holds
     load: Callable[[], Variable]
+    # A cheaper way to a train, by its ID, than through the whole key; None leaves it to that.
+    find_train: Callable[[int], Variable | None] | None = None
 
 
 class Link(NamedTuple):

@@ -13,7 +13,7 @@ import os
 import sys
 import time
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from vfs.base.errors import cause_of, one_line
@@ -99,8 +99,8 @@ class IndexCache:
         if real and os.path.commonpath([real, input_directory]) == input_directory:
             self.directory = None
 
-    def load(self, name: str, files: Sequence[InputFile]) -> dict[InputFile, Kept]:
-        """Return the cached results for those of the files that are unchanged."""
+    def load(self, name: str) -> dict[InputFile, Kept]:
+        """Return the cached results, by the identity that each file had."""
         from vfs.storage.index_codec import decode
 
         packed = self._attempt(lambda directory: _read_private(os.path.join(directory, name)))
@@ -115,10 +115,9 @@ class IndexCache:
                 return {}
             kept = json.loads(text)
             results = [Kept(decode(result), result) for result in kept["results"]]
-            by_file = {InputFile._make(file): results[index] for file, index in kept["files"]}
+            return {InputFile._make(file): results[index] for file, index in kept["files"]}
         except (zlib.error, ValueError, TypeError, LookupError, RecursionError):
             return {}
-        return {file: by_file[file] for file in files if file in by_file}
 
     def store(self, name: str, index: Index) -> None:
         text = index.as_json()

@@ -172,7 +172,7 @@ class Storage:
             return
         self._lookahead.expect(files)  # for later jobs too
         name = name_for(job, (args, kwargs), os.path.dirname(files[0].path))
-        kept = self.index_cache.load(name, files)
+        kept = self.index_cache.load(name)
         missing = [file for file in files if file not in kept]
         if not missing:
             yield from (kept[file].result for file in files)
@@ -186,8 +186,10 @@ class Storage:
                 index.add(file, outcome[0])
             # Before the last result, since a caller need not ask for more.
             if position == len(files) and index.files:
-                for unchanged, known in kept.items():
-                    index.add_encoded(unchanged, known.encoded)
+                renewed = {each.path for each in missing}
+                for other, known in kept.items():
+                    if other.path not in renewed:
+                        index.add_encoded(other, known.encoded)
                 self.index_cache.store(name, index)
             yield outcome if isinstance(outcome, InputError) else outcome[0]
 

@@ -32,7 +32,7 @@ from vfs.tree.browse import KINDS, assembling_steps
 from vfs.tree.files import formatted_file, text_file
 from vfs.tree.names import FRAMES, Reading, parse
 from vfs.tree.nodes import LazyNames, Named, Node
-from vfs.tree.scalars import Scalars, has_scalars
+from vfs.tree.scalars import Scalars, has_scalars, with_scalar_identity
 from vfs.tree.union import Contested
 from vfs.tree.view import View
 
@@ -49,12 +49,13 @@ def node_of(member: Member, reading: Reading, view: View, scope: Scope) -> Node:
     match member:
         case Variable():
             return _variable_node(_after(steps, member, scope), reading, view, scope)
-        case LazyKey(origin, load):
+        case LazyKey(origin, load, find_train):
             if steps or ending:
                 variable = _after(steps, load(), scope)
                 if ending or variable.kind is not Kind.KEY:
                     return _variable_node(variable, reading, view, scope)
-            return KeyDirectory(origin, lambda: _after(steps, load(), scope), view, scope)
+                return KeyDirectory(origin, lambda: _after(steps, load(), scope), view, scope)
+            return KeyDirectory(origin, load, view, scope, find_train)
         case Link():
             return _link_node(member, reading, view, scope)
         case Group():
@@ -294,13 +295,19 @@ class GroupDirectory(MemberDirectory):
 
 
 class KeyDirectory(MemberDirectory):
-    """The trains of a key, as `TRAIN.EXT`. The key is indexed only once this is entered."""
+    """The trains of a key, as `TRAIN.EXT`. The key is indexed only once this needs it."""
 
     def __init__(
-        self, origin: Origin, load: Callable[[], Variable], view: View, scope: Scope
+        self,
+        origin: Origin,
+        load: Callable[[], Variable],
+        view: View,
+        scope: Scope,
+        find_train: Callable[[int], Variable | None] | None = None,
     ) -> None:
         super().__init__(origin, view, scope)
         self._load = load
+        self._find_train = find_train
         self._complete: Variable | None = None
         self._scalars: Scalars | None = None
 
@@ -323,9 +330,8 @@ class KeyDirectory(MemberDirectory):
             return self._latest(name.removeprefix("latest"))
         if not name[:1].isdecimal():
             return None
-        if self._complete is None:
-            self.key  # noqa: B018 - loading it may open the fast path
-        return (self._scalars and self._scalars.file(name)) or super().lookup(name)
+        scalar = self._scalars and self._scalars.file(name)
+        return scalar or with_scalar_identity(super().lookup(name), name)
 
     def names(self) -> Sequence[str]:
         key = self.key
@@ -354,7 +360,12 @@ class KeyDirectory(MemberDirectory):
 
     def _train(self, stem: str) -> Variable | None:
         wanted = parse_train_name(stem)
-        return self.key.train(*wanted) if wanted else None
+        if wanted is None:
+            return None
+        train_id, copy = wanted
+        if self._complete is None and self._find_train and copy == 1:
+            return self._find_train(train_id) or self.key.train(train_id)
+        return self.key.train(train_id, copy)
 
     def _latest(self, ending: str) -> nodes.Link | None:
         key = self.key

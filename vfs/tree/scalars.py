@@ -17,6 +17,7 @@ from vfs.model.encoding import PLAIN
 from vfs.model.variable import Variable
 from vfs.storage.blocking import try_without_blocking
 from vfs.tree.files import ArrayFile
+from vfs.tree.nodes import Node
 
 _LONGEST_NAME = len(f"{2**64}.txt")
 _MOST_VALUES_AHEAD = 256
@@ -31,6 +32,16 @@ def has_scalars(key: Variable) -> bool:
         return False
     shape, dtype, _ = key.spec
     return prod(shape[1:]) == 1 and dtype.kind in "biuf" and key.train_index.has_one_entry_each
+
+
+def with_scalar_identity(node: Node | None, name: str) -> Node | None:
+    """Give a stored number's `.txt` the identity that the fast path would, and so its inode."""
+    if isinstance(node, ArrayFile):
+        train = node.variable
+        is_stored_number = not train.operands and prod(train.spec.shape) == 1
+        if is_stored_number and name == f"{train.train_id}.txt":
+            node.identity = train.train_id
+    return node
 
 
 class Scalars:

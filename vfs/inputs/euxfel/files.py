@@ -74,6 +74,8 @@ class SourceEntry(NamedTuple):
     unread: tuple[UnreadFile, ...] = ()
     # Where --select takes only some keys: the source's names that the patterns match with.
     keys_matched_as: tuple[str, ...] = ()
+    # For a partial scan: the first words of the keys to look at.
+    first_words: tuple[str, ...] = ()
 
 
 class Indexed(NamedTuple):

@@ -162,7 +162,7 @@ def _source_sections(
         if name not in keys.names:
             return None
         if train_id is None:
-            return LazyKey(origin, partial(keys.load, name))
+            return LazyKey(origin, partial(keys.load, name), partial(keys.find_train, name))
         return keys.load(name).listed_train(train_id)
 
     own = [Section(key, lambda: keys.names)]

@@ -1,6 +1,7 @@
 """The jobs that read a run file: its trains, sources and metadata, and a source's keys."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ AUXILIARY = ("ERRATA", "REDUCTION")  # the sections that describe the recording 
 NO_INDEX = "INDEX doesn't say which entries belong to which train"
 _MAX_GUESS_WORK = 10**8
 _MAX_ELEMENT_BYTES = 4096
+_FIRST_WORD = re.compile(r"[A-Za-z0-9_]{0,40}")
 
 # No dataset is this long, and sums of two such numbers can't overflow.
 _BEYOND_ANY_DATASET = 2**61
@@ -296,16 +298,33 @@ def key_names(paths: Iterable[str]) -> dict[str, str]:
     return dict(sorted(zip(names, ordered, strict=True)))
 
 
-def scan_source(file: H5, source: str, sections: tuple[str, ...], policy: LinkPolicy) -> SourceScan:
+def first_word(name: str) -> str:
+    """Return the start that a key's name shares with its path, whatever else is escaped in it."""
+    match = _FIRST_WORD.match(name)
+    return match[0] if match else ""
+
+
+def scan_source(
+    file: H5, source: str, sections: tuple[str, ...], policy: LinkPolicy, *first_words: str
+) -> SourceScan:
+    """Read a source's datasets and indexes, or only those that start with one of `first_words`."""
+
+    def is_wanted(name: str) -> bool:
+        return not first_words or first_word(name) in first_words
+
     source = stored_name(source, sections[0])
     datasets = {
         (section, path): spec
         for section in sections
         if has_link(file, f"{section}/{source}")
-        for path, spec in _own_datasets(file, section, source, policy).items()
+        for path, spec in _own_datasets(file, section, source, policy, is_wanted).items()
     }
     groups = {group_of(*place) for place, found in datasets.items() if not isinstance(found, str)}
-    groups |= _indexed_groups(file, source, sections, policy)
+    groups |= {
+        group
+        for group in _indexed_groups(file, source, sections, policy)
+        if not group or is_wanted(group)
+    }
     indexes = {
         group: _read_index(file, f"INDEX/{source}/{group}".rstrip("/"), policy)
         for group in sorted(groups)
@@ -337,10 +356,10 @@ def scan_run_values(file: H5, source: str, policy: LinkPolicy) -> dict[str, Arra
 
 
 def _own_datasets(
-    file: H5, section: str, source: str, policy: LinkPolicy
+    file: H5, section: str, source: str, policy: LinkPolicy, is_wanted: Callable[[str], bool] = bool
 ) -> dict[str, ArraySpec | str]:
     """Return a source's datasets. Those of a source A/B/C/D don't count as A/B/C's."""
-    found = dict(datasets_below(file, f"{section}/{source}", policy))
+    found = dict(datasets_below(file, f"{section}/{source}", policy, is_wanted))
     is_control = section == CONTROL or (section == "RUN" and not _is_only_instrument(file, source))
     if not is_control:
         return found

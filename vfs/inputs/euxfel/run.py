@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from operator import attrgetter
 from typing import Any, NamedTuple, TypeVar
@@ -132,16 +132,22 @@ class Run:
     def origin_of(self, source: str) -> Origin:
         return (self.sources.get(source) or self.detectors[source]).origin
 
-    def scanned(self, name: str, entry: SourceEntry) -> Source:
-        cache = self.context.cache
-        key = (
+    def is_scanned(self, name: str, entry: SourceEntry) -> bool:
+        return self.context.cache.peek(self._scan_key(name, entry)) is not None
+
+    def _scan_key(self, name: str, entry: SourceEntry) -> Hashable:
+        return (
             entry.origin.fingerprint,
             name,
             entry.sections,
             entry.keys_matched_as,
+            entry.first_words,
             self.selection.digest,
             len(entry.unread),
         )
+
+    def scanned(self, name: str, entry: SourceEntry) -> Source:
+        cache, key = self.context.cache, self._scan_key(name, entry)
 
         def scan() -> Source:
             return Source(self.context, name, entry, self.selection)

@@ -42,7 +42,8 @@ _LEFT_OUT = "they are left out"
 class Source:
     """The index of one source. Making it scans all the source's files.
 
-    `key_names` has the selected keys. They are sorted, and fit for paths.
+    `key_names` has the selected keys. They are sorted, and fit for paths. A partial scan reports
+    nothing that it meets, and only sets `has_met_problem`.
     """
 
     def __init__(
@@ -54,6 +55,8 @@ class Source:
         self.is_control = CONTROL in sections
         # Files that may hold more of the source, but can't be read just now.
         self.unreachable: list[tuple[RunFile, InputError]] = [(f, f.error) for f in entry.unread]
+        self.has_met_problem = False
+        self._is_silent = bool(entry.first_words)
         self._context = context
         self._selection = selection
         self._keys_matched_as = entry.keys_matched_as
@@ -64,7 +67,9 @@ class Source:
 
         parts: dict[str, list[Rows]] = {}
         inputs = [file.file for file in files if not isinstance(file, UnreadFile)]
-        scans = context.storage.index_each(inputs, scan_source, name, sections, context.policy)
+        scans = context.storage.index_each(
+            inputs, scan_source, name, sections, context.policy, *entry.first_words
+        )
         for owner, scan in enumerate(context.progress(scans, len(files), f"Indexing {name}")):
             if isinstance(scan, InputError):
                 self._report(owner, scan.cause, "they can't be read", trains=self._ids(owner))
@@ -82,6 +87,7 @@ class Source:
         self._places = {key: by_path[path] for key, path in key_names(by_path).items()}
         self.key_names = dict.fromkeys(filter(self._selects, self._places)).keys()
         self.scanned_at = time.monotonic()
+        self._is_silent = False  # what a key lacks is the same in any scan
 
     @property
     def nbytes(self) -> int:
@@ -115,6 +121,10 @@ class Source:
             return name
         return f"{name}.value" if self.is_control and f"{name}.value" in names else None
 
+    def path_of(self, key: str) -> str:
+        """Return the path of a key's dataset, below the source."""
+        return self._places[key][1]
+
     def key(self, name: str) -> Key:
         """Return a key's index. The first call checks it against each file's scan, and blocks."""
 
@@ -147,6 +157,9 @@ class Source:
         key: str | None = None,
         trains: NDArray[np.uint64] | None = None,
     ) -> None:
+        if self._is_silent:
+            self.has_met_problem = True
+            return
         if trains is not None and self._selection.trains is not None:
             trains = trains[self._selection.trains.contains(trains)]
             if not len(trains):

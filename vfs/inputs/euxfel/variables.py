@@ -9,10 +9,12 @@ import numpy as np
 from vfs.arrays.array import Array
 from vfs.inputs.euxfel.alignment import module_sources
 from vfs.inputs.euxfel.companions import MASK, with_companions
+from vfs.inputs.euxfel.jobs import CONTROL
 from vfs.inputs.euxfel.modules import detector_key, detector_key_names
 from vfs.inputs.euxfel.pulses import with_pulses
 from vfs.inputs.euxfel.run import Run
-from vfs.inputs.euxfel.source import stored_metadata
+from vfs.inputs.euxfel.scans import Scans
+from vfs.inputs.euxfel.source import Source, stored_metadata
 from vfs.model.trains import FileBoundaries
 from vfs.model.variable import Kind, Metadata, Trains, Variable, describe_key
 
@@ -26,6 +28,8 @@ class Keys(NamedTuple):
     names: Collection[str]
     load: Callable[[str], Variable]
     has_short_names: bool = False  # whether a key may go without its `.value`
+    # Gives a key's train if the one file that holds it can tell, or else None.
+    find_train: Callable[[str, int], Variable | None] = lambda name, train_id: None
 
     def full_name(self, name: str) -> str | None:
         """Return the key that a name means."""
@@ -35,13 +39,39 @@ class Keys(NamedTuple):
 
 
 def keys_of(run: Run, name: str) -> Keys:
-    """Return the keys of one of `run.sources` or `run.detectors`. The first call scans it."""
+    """Return the keys of one of `run.sources` or `run.detectors`. Using them scans it."""
     if detector := run.detectors.get(name):
         return Keys(detector_key_names(run, detector), partial(detector_key, run, detector))
-    source = run.source(name)
-    if not source.key_names:
-        source.check_complete()
-    return Keys(source.key_names, partial(_recorded_key, run, name), source.is_control)
+    scans, is_control = Scans(run, name), CONTROL in run.sources[name].sections
+
+    def load(key: str) -> Variable:
+        return _recorded_key(run, scans.for_key(key), key)
+
+    def find_train(key: str, train_id: int) -> Variable | None:
+        source = scans.for_train(key, train_id)
+        train = _recorded_key(run, source, key).train(train_id) if source else None
+        return train and _described_by(partial(load, key), train, train_id)
+
+    return Keys(scans, load, is_control, find_train)
+
+
+def _described_by(load_key: Callable[[], Variable], train: Variable, train_id: int) -> Variable:
+    """Return a train whose mask, axes and metadata are the whole key's, which other files shape."""
+
+    def in_key() -> Variable:
+        found = load_key().train(train_id)
+        assert found, "a key has each train that one of its files has"
+        return found
+
+    def bad() -> Variable | None:
+        find_mask = in_key().bad
+        return find_mask() if find_mask else None
+
+    return train._replace(
+        bad=bad,
+        find_axes=lambda variable: in_key().find_axes(variable),
+        metadata=lambda: in_key().metadata(),
+    )
 
 
 def check_source(run: Run, name: str) -> None:
@@ -51,19 +81,19 @@ def check_source(run: Run, name: str) -> None:
         source.check_complete()
 
 
-def _recorded_key(run: Run, source: str, name: str) -> Variable:
+def _recorded_key(run: Run, source: Source, name: str) -> Variable:
     recorded = _RecordedKey(run, source, name)
-    return with_pulses(run, source, with_companions(recorded.variable(), recorded.sibling))
+    return with_pulses(run, source.name, with_companions(recorded.variable(), recorded.sibling))
 
 
 class _RecordedKey:
     """Makes the variables of a key as the run's files hold it: the whole key, and each train."""
 
-    def __init__(self, run: Run, source: str, name: str) -> None:
+    def __init__(self, run: Run, source: Source, name: str) -> None:
         self._run = run
-        self._source = source
+        self._source = source.name
         self._name = name
-        self._key = run.source(source).key(name)
+        self._key = source.key(name)
 
     def variable(self) -> Variable:
         key, run = self._key, self._run
@@ -94,9 +124,9 @@ class _RecordedKey:
     def sibling(self, name: str) -> Variable | None:
         """Return a key of the same group. Labels are found even if `--select` leaves them out."""
         group, dot, _ = self._name.removesuffix(".value").rpartition(".")
-        source = self._run.source(self._source)
+        source = Scans(self._run, self._source).for_key(self._name)
         key = source.full_key(group + dot + name, is_selected=name == MASK)
-        return _RecordedKey(self._run, self._source, key).variable() if key else None
+        return _RecordedKey(self._run, source, key).variable() if key else None
 
     def _train(self, train_id: int, copy: int) -> Variable | None:
         found = self._key.train(train_id, copy)
