@@ -37,7 +37,7 @@ def run(demo_run):
 
 
 def contents(directory):
-    return {path.name: path.read_bytes() for path in directory.iterdir()}
+    return {path.name: path.read_bytes() for path in directory.iterdir() if path.is_file()}
 
 
 def test_extra_data_validates_every_file(demo_run):
@@ -91,7 +91,9 @@ def test_command_writes_the_same_run_and_its_advice_works(tmp_path, demo_run, ru
     assert (result.returncode, result.stderr) == (0, "")
     written = contents(directory)
     assert all(written.pop(f"restart.h5_{rank}") for rank in range(4))
+    assert written.pop("scan.toml")
     assert written == contents(demo_run)
+    assert RunValidator(str(directory / "dark")).run_checks() == []
     assert RunValidator(str(directory)).run_checks() == []
     assert open_with_extra_data(directory).train_ids == list(demo.TRAIN_IDS)
     merged = tmp_path / "merged.h5"
@@ -108,6 +110,7 @@ def test_command_writes_the_same_run_and_its_advice_works(tmp_path, demo_run, ru
         detach(f"{directory}-mnt")
     assert shown.returncode == 0, shown.stderr
     assert f"{demo.TRAIN_IDS[-1]}.tif" in shown.stdout
+    assert "x,count,value" in shown.stdout
 
 
 @pytest.mark.parametrize(
@@ -131,7 +134,7 @@ def test_failed_write_leaves_no_partial_run(tmp_path):
     assert result.returncode == 1
     [line] = result.stderr.splitlines()
     assert "File too large" in line
-    assert contents(tmp_path) == {}
+    assert list(tmp_path.iterdir()) == []
 
 
 @pytest.fixture

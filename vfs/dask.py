@@ -1,30 +1,36 @@
 """A key or a dataset as a Dask array."""
 
-from itertools import pairwise
+import copy
+from collections.abc import Callable
+from functools import partial
+from itertools import accumulate, pairwise, product, starmap
 from math import prod
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from vfs.api.array_plan import ArrayPlan, as_reduction, check_few_files, read_spans
 from vfs.api.extras import needs_extra
 from vfs.api.process import digest_of
-from vfs.api.reading import find_variable, read_block
 from vfs.api.request import KeyPath, StrPath, path_text
-from vfs.api.tasks import Pinned, as_task, bounded_cuts, check_files, lengths, pin
+from vfs.api.tasks import Pinned, as_task, bounded_cuts, lengths, pin
 from vfs.api.tree import Tree
 from vfs.arrays.array import DType, Shape
 from vfs.base.errors import UsageError
-from vfs.storage.input_file import InputFile
+from vfs.model.variable import Variable
+from vfs.steps.reductions import Reduction
+from vfs.steps.statistics import State
+from vfs.storage.cache import Hold
 from vfs.tree.snapshot import Snapshot
 
 with needs_extra("dask"):
     import dask.array as da
+    from dask.delayed import Delayed
+    from dask.typing import Key
     from dask.utils import parse_bytes
 
 DEFAULT_CHUNK_BYTES = 32 * 2**20
-# With more files behind a dataset, a task leaves it to its reads to notice a change.
-_MAX_FILES_CHECKED = 16
 
 Chunks = tuple[tuple[int, ...], ...]
 
@@ -36,9 +42,10 @@ def array(
     chunk_size: int | str = DEFAULT_CHUNK_BYTES,
     **options: object,
 ) -> da.Array:
-    """What `vfs.open(input, **options).array(path)` gives, as a lazy array.
+    """Return what `vfs.open(input, **options).array(path)` gives, as a lazy array.
 
-    A chunk of a key is whole trains of one file: at most `chunk_size` bytes, or else one train.
+    A chunk of a key is whole trains: at most `chunk_size` bytes of input, or else one train.
+    A statistic is spread over the workers, and has the same bits as in a mount.
     """
     try:
         limit = DEFAULT_CHUNK_BYTES if chunk_size == "auto" else parse_bytes(chunk_size)
@@ -48,51 +55,156 @@ def array(
         raise UsageError(f"chunk_size {chunk_size!r}: give a size such as '64MiB'")
     if mistaken := options.keys() & {"chunks", "chunksize"}:
         raise UsageError(f"unknown option {min(mistaken)}; give chunk_size, or rechunk the result")
-    pinned, plan = pin(input, options, _ArrayPlan, path_text(path))
-    shape, dtype = plan.array.shape, plan.array.dtype
-    result: da.Array = da.from_array(  # type: ignore[no-untyped-call]
-        _Source(pinned, shape, dtype),
-        chunks=plan.chunks(limit),
-        name=f"runfs-{digest_of((), plan.digest, repr((limit, pinned.request)).encode()).hex()}",
-        asarray=False,
-        fancy=False,
-        meta=np.empty((0,) * len(shape), dtype),
-        inline_array=True,
-    )
-    return result
+    pinned, plan = pin(input, options, ArrayPlan, path_text(path))
+    token = digest_of((), plan.digest, repr((limit, pinned.request)).encode()).hex()
+    return _Graph(pinned, plan, f"runfs-{token}", limit).array()
 
 
-class _ArrayPlan:
-    """A variable as one process has found it, and how it is cut into chunks."""
+class _Graph:
+    """The tasks of one array, and of the statistics that it rests on.
 
-    def __init__(self, snapshot: Snapshot, path: str) -> None:
-        variable = find_variable(snapshot, path)
-        files = variable.origin.files
-        self.array = variable.array()
-        self._boundaries = variable.boundaries
-        self._trains = variable.train_index if variable.trains else None
-        self.digest = digest_of(files, ascii((path, variable.spec, variable.recipe)).encode())
-        self.weight = 2000 + 200 * len(files) + 48 * len(self._trains.ids if self._trains else ())
+    Each statistic is spread over the workers once, and handed to the tasks that need it.
+    """
 
-    def chunks(self, limit: int) -> Chunks:
-        shape, itemsize = self.array.shape, self.array.dtype.itemsize
-        if not shape or not self.array.nbytes:
+    def __init__(self, pinned: Pinned[ArrayPlan], plan: ArrayPlan, name: str, limit: int) -> None:
+        self._pinned = pinned
+        self._plan = plan
+        self._name = name
+        self._limit = limit
+        self._tasks: dict[Key, Any] = {}
+        self._results: dict[int, Key] = {}  # by the number of the statistic's variable
+        self._holds: list[Hold] = []
+
+    def array(self) -> da.Array:
+        for number in range(len(self._plan.variables)):
+            self._share_out(number)
+        last = len(self._plan.variables) - 1
+        values, result = self._plan.variables[last].array(), None
+        meta, chunks = np.empty((0,) * len(values.shape), values.dtype), self._chunks(last)
+        if self._results:
+            self._add_reads(last, self._name)
+            result = da.Array(self._tasks, self._name, chunks, meta=meta)  # type: ignore[no-untyped-call]
+        else:  # this way Dask passes slices on, so that a task reads only what is wanted
+            source = _Source(self._pinned, values.shape, values.dtype)
+            result = da.from_array(  # type: ignore[no-untyped-call]
+                source, chunks, self._name, asarray=False, fancy=False, meta=meta, inline_array=True
+            )
+        assert isinstance(result, da.Array)
+        return result
+
+    def _share_out(self, number: int) -> None:
+        """Add the tasks of a variable, if it is a statistic that would otherwise be repeated."""
+        variable = self._plan.variables[number]
+        reduction = variable.array() if variable.computations else None
+        if not isinstance(reduction, Reduction):
+            return
+        name, is_deciding = f"runfs-statistic-{number}-{self._name}", self._plan.is_deciding(number)
+        if reduction.is_over_entries:
+            state = self._add_partial_states(number, reduction.ranges)
+            self._tasks[name] = self._task(_finish, number, state)
+        elif is_deciding and len(reduction.shape) == 1:
+            self._tasks[name] = np.concatenate, self._add_reads(number, f"runfs-part-{name}")
+        else:
+            return
+        if is_deciding:  # a later shape depends on it, so it can't wait
+            results = Delayed(name, self._tasks).compute()  # type: ignore[no-untyped-call]
+            self._tasks[name] = (partial(np.asarray, results),)
+            self._holds += reduction.adopt(results)
+        self._results[number] = name
+
+    def _add_partial_states(self, number: int, ranges: list[range]) -> Key:
+        """Return the key of the state after all entries.
+
+        The states are merged from left to right, as in a mount, so that the bits are the same.
+        """
+        merged: Key | None = None
+        for at, entries in enumerate(ranges):
+            part, total = (
+                (f"runfs-{kind}-{number}-{self._name}", at) for kind in ("part", "merge")
+            )
+            self._tasks[part] = self._task(partial(_partial_state, entries), number)
+            if merged:
+                self._tasks[total] = _merged, merged, part
+            merged = total if merged else part
+        assert merged
+        return merged
+
+    def _add_reads(self, number: int, name: str) -> list[Key]:
+        """Add a task for each chunk of a variable, and return their keys."""
+        spans = [[*starmap(range, pairwise([0, *accumulate(c)]))] for c in self._chunks(number)]
+        keys: list[Key] = []
+        for places in product(*map(enumerate, spans)):
+            keys.append((name, *(at for at, _ in places)))
+            self._tasks[keys[-1]] = self._task(partial(read_spans, [s for _, s in places]), number)
+        return keys
+
+    def _task(self, work: Callable[..., Any], number: int, *keys: Key) -> tuple[Any, ...]:
+        """Return a task that calls `work` with a variable, given the statistics behind that."""
+        behind = [each for each in self._plan.behind(number) if each in self._results]
+        call = partial(_work_with_results, self._pinned, work, number, behind)
+        return call, [self._results[each] for each in behind], *keys
+
+    def _chunks(self, number: int) -> Chunks:
+        variable = self._plan.variables[number]
+        values, starts = variable.array(), variable.boundaries.starts
+        shape, itemsize = values.shape, values.dtype.itemsize
+        if not shape or not values.nbytes:
             return tuple((length,) for length in shape)
-        if self._trains is None:
-            return _dataset_chunks(shape, self._boundaries.starts, limit // itemsize)
-        before, entries = self._trains.starts, limit // (prod(shape[1:]) * itemsize)
+        # A task's work is what it reads, which for a frame's total is the whole frame.
+        own = prod(shape[1:]) * itemsize
+        read = self._bytes_read_for_entry(variable) if variable.computations else own
+        if variable.trains is None:
+            limit = self._limit if read <= own else max(self._limit // read, 1) * own
+            return _dataset_chunks(shape, starts, limit // itemsize)
+        before, entries = variable.train_index.starts, self._limit // max(own, read)
         rows = [0]
-        for start, stop in pairwise(before.searchsorted(self._boundaries.starts).tolist()):
+        for start, stop in pairwise(before.searchsorted(starts).tolist()):
             rows += bounded_cuts(before, start, stop, entries)[1:]
         return (lengths(before[rows].tolist()), *((length,) for length in shape[1:]))
 
-    def files_behind(self, entries: range) -> list[InputFile]:
-        files = self._boundaries.files_behind(*sorted([entries[0], entries[-1]]))
-        return files if len(files) <= _MAX_FILES_CHECKED else []
+    def _bytes_read_for_entry(self, variable: Variable) -> int:
+        own = prod(variable.spec.shape[1:]) * variable.spec.dtype.itemsize
+        if self._plan.number_of(variable) in self._results:
+            return own
+        alike = [each for each in variable.operands if each.kind is variable.kind]
+        return max([own, *map(self._bytes_read_for_entry, alike)])
+
+
+def _work_with_results(
+    pinned: Pinned[ArrayPlan],
+    work: Callable[..., Any],
+    number: int,
+    behind: list[int],
+    results: list[NDArray[Any]],
+    *arguments: object,
+) -> Any:
+    snapshot, plan = pinned.find()
+    with as_task(snapshot):
+        holds = [
+            as_reduction(plan.variables[at]).adopt(each)
+            for at, each in zip(behind, results, strict=True)
+        ]
+        try:
+            return work(snapshot, plan.variables[number], *arguments)
+        finally:
+            holds.clear()
+
+
+def _partial_state(entries: range, snapshot: Snapshot, variable: Variable) -> State:
+    check_few_files(snapshot, variable.origin.files)
+    return as_reduction(variable).partial(entries)
+
+
+def _merged(earlier: State, later: State) -> State:
+    return copy.deepcopy(earlier).merge(later)  # Dask may run a task again with the same inputs
+
+
+def _finish(snapshot: Snapshot, variable: Variable, state: State) -> NDArray[Any]:
+    return as_reduction(variable).finish(state)
 
 
 def _dataset_chunks(shape: Shape, seams: list[int], elements: int) -> Chunks:
-    """Each chunk is consecutive in the array, and ends where a part joined on axis 0 does."""
+    """Return chunks that are consecutive in the array, and that end where its files do."""
     chunks = []
     for axis, length in enumerate(shape):
         step = max(1, elements // prod(shape[axis + 1 :]))
@@ -103,9 +215,9 @@ def _dataset_chunks(shape: Shape, seams: list[int], elements: int) -> Chunks:
 
 
 class _Source:
-    """What Dask slices. Each task carries it, so it holds no index."""
+    """The array that Dask slices. Each task carries it, so it holds no index."""
 
-    def __init__(self, pinned: Pinned[_ArrayPlan], shape: Shape, dtype: DType) -> None:
+    def __init__(self, pinned: Pinned[ArrayPlan], shape: Shape, dtype: DType) -> None:
         self._pinned = pinned
         self.shape = shape
         self.dtype = dtype
@@ -122,20 +234,5 @@ class _Source:
             return np.empty(shape, self.dtype)
         spans = [each if isinstance(each, range) else range(each, each + 1) for each in picked]
         snapshot, plan = self._pinned.find()
-        check_files(snapshot, plan.files_behind(spans[0] if spans else range(1)))
         with as_task(snapshot):
-            return self._read(plan, spans).reshape(shape)
-
-    def _read(self, plan: _ArrayPlan, spans: list[range]) -> NDArray[Any]:
-        """Reads the least consecutive block that is whole in the later axes."""
-        if not spans:
-            return read_block(plan.array, 0, ())
-        axis = next((a for a, span in enumerate(spans) if len(span) > 1), self.ndim - 1)
-        corner = [min(span[0], span[-1]) for span in spans[: axis + 1]]
-        start = sum(at * prod(self.shape[a + 1 :]) for a, at in enumerate(corner))
-        along, inner = spans[axis], spans[axis + 1 :]
-        extent = abs(along[-1] - along[0]) + 1
-        block = read_block(plan.array, start, (extent, *self.shape[axis + 1 :]))
-        slices = [slice(s.start, s.stop if s.stop >= 0 else None, s.step) for s in inner]
-        wanted = block[(slice(None, None, along.step), *slices)]
-        return wanted if wanted.size == block.size else wanted.copy()
+            return read_spans(spans, snapshot, plan.variables[-1]).reshape(shape)

@@ -26,7 +26,7 @@ def _raise_unless_absent(error: OSError) -> None:
 
 
 class RunfsFileSystem(AbstractFileSystem):  # type: ignore[misc]
-    """`fo` is the input, or a tree from `vfs.open`; other keywords are that function's options.
+    """The tree of `fo`, which is an input or an open tree. Other keywords go to `vfs.open`.
 
     Where fsspec takes any error for an absent file, this raises it: no listing is silently short.
     """
@@ -71,7 +71,7 @@ class RunfsFileSystem(AbstractFileSystem):  # type: ignore[misc]
         return stripped.lstrip("/") if isinstance(stripped, str) else stripped
 
     def info(self, path: str, **kwargs: Any) -> Info:
-        """Of what a link leads to."""
+        """Describe a path, or what it leads to if it is a link."""
         path = self._strip_protocol(path)
         status = self.tree.stat(path, follow_symlinks=False)
         link = {}
@@ -115,7 +115,7 @@ class RunfsFileSystem(AbstractFileSystem):  # type: ignore[misc]
         on_error: str | Callable[[OSError], None] = _raise_unless_absent,
         **kwargs: Any,
     ) -> Iterator[Any]:
-        """As in `os.walk`, a link to a directory is listed, and entered only as the top."""
+        """Walk as `os.walk` does: list a link to a directory, but enter it only at the top."""
         if kwargs.get("_skips_links") and self.info(path)["islink"]:
             return
         # The base class doesn't hand `on_error` down to subdirectories, but does other keywords.
@@ -124,7 +124,7 @@ class RunfsFileSystem(AbstractFileSystem):  # type: ignore[misc]
         yield from super().walk(path, maxdepth, topdown, on_error, **kwargs)
 
     def glob(self, path: str, maxdepth: int | None = None, **kwargs: Any) -> Any:
-        """As in a shell, `*` leads through links. A pattern with `**` doesn't."""
+        """Match paths. As in a shell, `*` leads through links, and a pattern with `**` doesn't."""
         return super().glob(path, maxdepth, _skips_links="**" in path, **kwargs)
 
     def exists(self, path: str, **kwargs: Any) -> bool:

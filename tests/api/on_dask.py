@@ -8,7 +8,7 @@ import dask
 import h5py
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, get_task_stream
 
 import vfs
 from tests.api.inside import DEMO, RUN, die_once, mounted_array
@@ -23,8 +23,13 @@ from tests.api.sample import (
     change_flux,
     open_input_files,
     run_examples,
+    write_lacking_module,
+    write_packed,
 )
+from tests.support import analysis
+from tests.support.analysis import FLAT, write_analysis
 from tests.support.mocks import open_with_extra_data
+from tests.support.mounts import runfs
 from tests.support.runs import expected_whole, write_run
 from tests.support.splits import write_ares
 from tests.support.values import pattern
@@ -35,6 +40,18 @@ def client():
     quiet = {"dashboard_address": None, "host": "127.0.0.1"}
     with LocalCluster(2, threads_per_worker=1, **quiet) as cluster, Client(cluster) as client:
         yield client
+
+
+@pytest.fixture(scope="module")
+def long_stack(tmp_path_factory):
+    """Frames that fill three ranges of a statistic. Only some are stored, and the rest are 0.1."""
+    path = tmp_path_factory.mktemp("long") / "stack.h5"
+    with h5py.File(path, "w") as file:
+        shape = 1100, 128, 128
+        frames = file.create_dataset("frames", shape, "f8", chunks=(1, *shape[1:]), fillvalue=0.1)
+        frames[::37] = np.random.default_rng(1).normal(size=(30, *shape[1:]))
+        file["phase"] = np.arange(len(frames)) % 2
+    return path
 
 
 def assert_same(found, wanted):
@@ -153,8 +170,64 @@ def test_a_worker_says_that_files_changed(client, own_run, is_indexed_on_workers
     assert vfs.dask.array(own_run.parent, f"r0001/{FLUX}").compute()[12] == 7
 
 
-def test_the_documented_example(client):
-    found = run_examples("Dask", DEMO)
+def test_values_are_decoded(client, tmp_path):
+    wanted = write_packed(tmp_path)
+    assert_same(vfs.dask.array(tmp_path, "packed.h5.d/level", chunk_size=99).compute(), wanted)
+    assert_same(vfs.dask.array(tmp_path, "packed.h5.d/level@mean").compute(), np.nanmean(wanted, 0))
+    assert vfs.dask.array(tmp_path, "packed.h5.d/level@stored").compute()[1, 1] == 3
+    path, means = write_lacking_module(tmp_path)
+    assert np.array_equal(
+        vfs.dask.array(tmp_path, path).compute(), np.concatenate([*means.values()])
+    )
+
+
+def test_an_analysis_equals_the_tree(client, tmp_path):
+    toml = write_analysis(tmp_path, 'hits = "signal@where=roi>0"')
+    paths = ["signal", "pedestal@1", "roi@by=x@std", "roi@by=x@max", "signal@hist=-9000:9000:7"]
+    paths += ["hits", "hits@mean", "hits@total@by=x@sum", "roi@by=roi,5000@count"]
+    tree = vfs.open(toml)
+    for path in paths:
+        assert_same(vfs.dask.array(toml, f"alias/{path}").compute(), tree.array(f"alias/{path}"))
+    assert vfs.dask.array(toml, "alias/roi@mean").compute() == tree.array("alias/roi@mean")
+
+
+def tasks_of(client, make):
+    """Return what `make` computes, and the workers of its tasks that add up a range of entries."""
+    with get_task_stream(client) as stream:
+        found = make().compute()
+    return found, [each["worker"] for each in stream.data if "runfs-part" in str(each["key"])]
+
+
+@pytest.mark.parametrize("steps", ["@std", "@by=phase@mean", "@where=bright<999@sum"])
+def test_a_statistic_is_spread_and_has_the_bits_of_a_mount(client, long_stack, steps):
+    path = f"stack.h5.d/frames{steps}"
+    options = {"alias": {"bright": "stack.h5.d/frames@total"}}
+    found, workers = tasks_of(client, lambda: vfs.dask.array(long_stack, path, **options))
+    assert len(workers) >= 3 and len(set(workers)) == 2
+    wanted = runfs(
+        "cat", long_stack, f"{path}.raw", "--alias=bright=stack.h5.d/frames@total", text=False
+    )
+    assert found.tobytes() == wanted.stdout
+
+
+def test_a_chunk_of_totals_is_as_much_work_as_one_of_frames(long_stack):
+    frames, totals = (vfs.dask.array(long_stack, f"stack.h5.d/frames{s}") for s in ("", "@total"))
+    assert totals.chunks[0] == frames.chunks[0] == (256, 256, 256, 256, 76)
+
+
+def test_workers_take_a_dark_that_others_worked_out(tmp_path):
+    array = vfs.dask.array(write_analysis(tmp_path), "alias/signal")
+    graph = dict(array.__dask_graph__())
+    (pedestal,) = (key for key in graph if str(key).startswith("runfs-statistic"))
+    graph[pedestal] = np.zeros((3, 4, 6), "f4")
+    found = dask.get(graph, (array.name, 0, 0, 0))
+    assert_same(found, expected_whole(analysis.DETECTOR, "image.data", analysis.TRAINS) / FLAT)
+
+
+def test_the_documented_example(client, tmp_path):
+    assert runfs("demo", tmp_path / "r0042").returncode == 0
+    found = run_examples("Dask", tmp_path / "r0042")
+    assert found["curve"].shape == (13,) and found["curve"].argmax() == 6  # where x is 0
     source, _, key = found["KEY"].rpartition("/")
     frames = open_with_extra_data(DEMO)[source, key].ndarray()
     np.testing.assert_allclose(found["mean_image"], frames.mean(axis=0, dtype="f8"))

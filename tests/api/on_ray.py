@@ -26,7 +26,10 @@ from tests.api.sample import (
     XGM,
     change_flux,
     run_examples,
+    write_lacking_module,
 )
+from tests.support import analysis
+from tests.support.analysis import write_analysis
 from tests.support.mocks import open_with_extra_data
 from tests.support.runs import write_run
 from vfs.base import linux
@@ -241,6 +244,21 @@ def test_the_documented_example():
     trains = open_with_extra_data(DEMO)[source, key].trains()
     wanted = {train: frames.sum(dtype="f8") for train, frames in trains if train < 2200000020}
     assert dict(zip(found["result"].trainId, found["result"].total, strict=True)) == wanted
+
+
+def test_an_absent_module_is_skipped(tmp_path):
+    path, means = write_lacking_module(tmp_path)
+    rows = rows_of_tasks(RunDatasource(tmp_path, path, require_all=True))
+    assert [row["trainId"] for row in rows] == list(means)
+    for row in rows:
+        np.testing.assert_array_equal(row[path], means[row["trainId"]])
+
+
+def test_a_toml_file_gives_corrected_frames(tmp_path):
+    rows = rows_of(read_run(write_analysis(tmp_path), ["alias/signal"], require_all=True))
+    assert sorted(row["trainId"] for row in rows) == sorted({*analysis.trains_of(analysis.TRAINS)})
+    for row in rows:
+        np.testing.assert_allclose(row["alias/signal"], analysis.signal([row["trainId"]]), 1e-6)
 
 
 def test_a_worker_is_killed_midway(tmp_path):

@@ -6,8 +6,10 @@ import re
 from pathlib import Path
 
 import h5py
+import numpy as np
 
-from tests.support.runs import TEXT, Key, Source, write_run
+from tests.support.detectors import small
+from tests.support.runs import TEXT, Key, Source, expected, write_run
 
 TRAINS = range(10000, 10030)
 GAPS = {10003: 0, 10010: 0, 10011: 0, 10029: 0}
@@ -50,6 +52,28 @@ def write_sample(directory):
     write_run(directory, [CAMERA], TRAINS, trains_per_file=10, aggregator="DA02")
     write_run(directory, [DETECTOR], TRAINS, trains_per_file=8, aggregator="AGIPD00")
     return Path(directory)
+
+
+def write_packed(directory):
+    """Write packed.h5, and return the physical values of its dataset `level`."""
+    stored = np.arange(60, dtype="i2").reshape(-1, 2)
+    with h5py.File(directory / "packed.h5", "w") as file:
+        file["level"] = stored
+        file["level"].attrs.update(scale_factor=0.5, add_offset=10.0, _FillValue=np.int16(3))
+    return np.where(stored == 3, np.nan, stored * 0.5 + 10)
+
+
+def write_lacking_module(directory):
+    """Write a detector of integers that lacks modules. Return a path, and its values by train.
+
+    The path is the mean of each column of a frame, in which the absent ones must not count as 0.
+    """
+    detector = small(dtype="u2").write(directory)
+    means = {}
+    for train in (10000, 10001, 10003):
+        present = [each for each in detector.sources.values() if each.count(train, "image")]
+        means[train] = np.mean([expected(each, detector.key, train) for each in present], (0, 2))
+    return f"{detector.path}/{detector.key}@mean1", means
 
 
 def change_flux(run, sequence=1):

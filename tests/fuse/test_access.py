@@ -10,6 +10,7 @@ import h5py
 import numpy as np
 import pytest
 
+from tests.support.analysis import write_analysis
 from tests.support.mounts import need_program
 from tests.support.runs import write_run
 from tests.support.sharing import COUNT, IMAGE, SOURCES, TRAINS, count_text
@@ -280,3 +281,24 @@ def test_an_nfs4_acl_is_judged_unless_it_names_someone(
         reason = gate.refusal(User(BOB.uid, BOB.uid, groups), [gate.Need(str(path), os.R_OK)])
         assert said in reason and str(path) in reason if said else reason is None
     assert is_as_open(str(path), str(beside)) == (not for_member and not for_other)
+
+
+def test_a_result_needs_all_of_its_inputs(host):
+    directory, mnt = host.mkdir("analysis", ROOT), host.mkdir("analysis-mnt", ROOT)
+    toml = write_analysis(directory)
+    result = host.runfs(toml, mnt, "-o", "allow_other")
+    assert result.returncode == 0, result.stderr
+    names = ["curve.csv", "signal/1000.txt", "signal.frames/00000001.raw", "roi@max.txt", "x.csv"]
+    script = "; ".join(f"cat {mnt}/alias/{name} >/dev/null && echo {name}" for name in names)
+
+    def readable():
+        return host.run("sh", "-c", script, user=CAROL).stdout.split()
+
+    assert readable() == names
+    for path in (directory / "flat.npy", *directory.glob("raw/r0041/*"), directory / "raw/r0041"):
+        mode = path.stat().st_mode
+        path.chmod(mode & 0o700)
+        assert readable() == ["x.csv"]
+        path.chmod(mode)
+    toml.chmod(0o600)
+    assert readable() == []

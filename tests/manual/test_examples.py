@@ -10,6 +10,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import pandas
 import pytest
 import tifffile
 
@@ -229,3 +230,32 @@ def check_the_ring_and_the_cxi_file(home, run):
     frame = np.load(modules / "image.data@masked.frames/00000005.npy")
     with h5py.File(f"{modules}.cxi") as file:
         np.testing.assert_array_equal(file["entry/data/data"][4].reshape(frame.shape), frame)
+
+
+def photons_and_curve(home, run):
+    """Work out the demo's analysis with EXtra-data and pandas."""
+    dark = open_with_extra_data(home / "r0042/dark")[AGIPD]
+    frames, cells = dark["image.data"].ndarray()[:, 0], dark["image.cellId"].ndarray()[:, 0]
+    pedestals = np.stack([frames[cells == cell].mean(0) for cell in range(3)])
+    key, cells = run[AGIPD, "image.data"], run[AGIPD, "image.cellId"].ndarray()[:, 0]
+    photons, trains = (key.ndarray()[:, 0] - pedestals[cells]) / 70, key.train_id_coordinates()
+    rows = np.searchsorted(run.train_ids, trains)
+    energy = run[f"{XGM}:output", "data.intensityTD"].ndarray()[rows, cells]
+    ratios = pandas.Series(photons[:, 304:312, 60:68].sum((1, 2)) / energy)
+    steps = np.rint(run[MOTOR_X, "actualPosition"].ndarray()[rows] * 20).astype(int)
+    return photons[trains == 2200000012][0], ratios, steps, trains
+
+
+@after("alias/photons/2200000012/0001.tif")
+def check_the_corrected_frame_and_the_curve(home, run):
+    frame, ratios, steps, _ = photons_and_curve(home, run)
+    np.testing.assert_allclose(tifffile.imread(home / "0001.tif"), frame, atol=1e-4)
+    wanted = ratios.groupby((steps + 1) // 2 / 10).agg(["count", "mean", "sem"]).reset_index()
+    np.testing.assert_allclose(pandas.read_csv(home / "curve.csv"), wanted, 1e-4)
+
+
+@after("first-half.csv")
+def check_a_batch_job(home, run):
+    *_, trains = photons_and_curve(home, run)
+    assert pandas.read_csv(home / "first-half.csv")["count"].sum() == (trains < 2200000012).sum()
+    assert (home / "analysis.png").read_bytes().startswith(b"\x89PNG")

@@ -1,6 +1,6 @@
-"""What the trees of one process share: storage, and the inputs indexed most recently.
+"""The storage and the recently indexed inputs that all trees of one process share.
 
-Also how one process tells that it sees the files that another saw.
+A digest lets one process tell that it sees the files that another saw.
 """
 
 import hashlib
@@ -21,7 +21,7 @@ _SNAPSHOTS_KEPT = 16
 
 
 def digest_of(files: Iterable[InputFile], *more: bytes) -> bytes:
-    """The same in every process, and on every machine that shares the files."""
+    """Return a digest that is equal in every process, on every machine that shares the files."""
     identities = sorted({(f.path, f.inode, f.size, f.mtime_ns) for f in files})
     digest = hashlib.blake2b(ascii(identities).encode(), digest_size=16)
     for part in more:
@@ -30,7 +30,7 @@ def digest_of(files: Iterable[InputFile], *more: bytes) -> bytes:
 
 
 def mismatch(snapshot: Snapshot, cause: str) -> InputError:
-    """The error for other files than were expected. One that didn't answer explains it better."""
+    """Return the error for unexpected files, or for one that didn't answer and so explains it."""
     return _passing_failure(snapshot) or InputChanged(snapshot.input, cause)
 
 
@@ -70,7 +70,7 @@ class Process:
     def snapshot(
         self, request: Request, suits: Callable[[Snapshot], bool] = lambda _: False
     ) -> Snapshot:
-        """The one at hand if it suits or is current, else a new one. Threads index only once."""
+        """Return the last snapshot if it suits or is current, or else index the input anew."""
         with self._lock:
             slot = self._slots.setdefault(request, _Slot())
             self._slots.move_to_end(request)
@@ -110,7 +110,7 @@ _current = Process()
 
 
 def this_process() -> Process:
-    """Another object after a fork: the parent's threads are gone, and may have held locks."""
+    """Return the shared state. A fork starts anew, as the parent's threads may have held locks."""
     return _current
 
 
@@ -120,7 +120,7 @@ def _close(owner: Process, close_files: Callable[[], None]) -> None:
 
 
 def _close_idle_files() -> None:
-    """Before a fork: the child would hold these open, on top of its own bound."""
+    """Close idle files before a fork, or the child would hold them on top of its own limit."""
     for storage in _current.storages():
         storage.open_files.close_idle()
 

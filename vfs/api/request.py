@@ -1,4 +1,4 @@
-"""What a caller asks to open: an input and options, in a form that means the same anywhere.
+"""The input and options that a caller asks for, in a form that means the same in any process.
 
 EXtra-data's ways to give trains, sources, keys and aliases become the text of the options.
 """
@@ -93,7 +93,7 @@ def _as_span(span: "slice[object, object, object]") -> str:
 
 
 def _as_ranges(trains: Iterable[object]) -> Iterator[object]:
-    """Consecutive IDs as one range, since every task carries the options."""
+    """Yield consecutive IDs as one range, since every task carries the options."""
     ids = set()
     for train in trains:
         if isinstance(train, Integral):
@@ -107,7 +107,7 @@ def _as_ranges(trains: Iterable[object]) -> Iterator[object]:
 
 
 def path_text(path: object) -> str:
-    """A path in the tree, which may be given as (source, key)."""
+    """Return a path of the tree as text. The caller may have given it as (source, key)."""
     match path:
         case str() | os.PathLike():
             return os.fsdecode(path)
@@ -141,7 +141,7 @@ def _pairs_in(selection: Mapping[object, object]) -> Iterator[tuple[object, obje
 
 
 def _alias_keywords(alias: object, aliases: object) -> dict[str, object]:
-    """`alias` as text and `aliases` as a file. Of two with one name, that in `alias` counts."""
+    """Move a dictionary of `aliases` into `alias`, whose own entries take precedence."""
     texts = _alias_texts(alias)
     if isinstance(aliases, Mapping):
         taken = set(map(_name_in, texts))

@@ -28,11 +28,11 @@ class ReadPlan(Protocol):
 
     @property
     def digest(self) -> bytes:
-        """Of the files behind it, wherever they lie, and of what is taken from them."""
+        """A digest of the files behind the plan, and of what it takes from them."""
 
     @property
     def weight(self) -> int:
-        """Bytes that it holds in memory."""
+        """The number of bytes that the plan holds in memory."""
 
 
 P = TypeVar("P", bound=ReadPlan)
@@ -40,7 +40,7 @@ P = TypeVar("P", bound=ReadPlan)
 
 @dataclass(frozen=True)
 class Pinned(Generic[P]):
-    """A plan by reference: `make(snapshot, *arguments)` must come out as where it was pinned."""
+    """A reference to a plan. In any process, `make(snapshot, *arguments)` must give the same."""
 
     request: Request
     make: Callable[..., P]
@@ -48,7 +48,7 @@ class Pinned(Generic[P]):
     digest: bytes
 
     def find(self) -> tuple[Snapshot, P]:
-        """Indexes the input once in a process, however many tasks ask."""
+        """Return the plan. A process indexes the input once, however many tasks ask."""
         snapshot = this_process().snapshot(self.request, self._is_in)
         try:
             plan = _plan(snapshot, self.make, self.arguments)
@@ -88,24 +88,24 @@ def _plan(snapshot: Snapshot, make: Callable[..., P], arguments: tuple[object, .
 
 
 def check_files(snapshot: Snapshot, files: Iterable[InputFile]) -> None:
-    """Raise if one has changed, also where its data are cached or an old copy is still open."""
+    """Raise if a file has changed, even if its data are cached or an old copy is still open."""
     for file in files:
         file.check_unchanged(status_now(snapshot.context.storage, file.path))
 
 
 def as_task(snapshot: Snapshot) -> AbstractContextManager[None]:
-    """An engine runs a task on each core, so a task decodes alone unless `threads` is given."""
+    """Decode on this thread alone, unless `threads` is given: an engine runs a task a core."""
     context = snapshot.context
     return nullcontext() if context.options.threads else context.storage.decoders.paused()
 
 
 def running_total(weights: NDArray[np.int64]) -> NDArray[np.int64]:
-    """The weight before each row, and then the total."""
+    """Return the weight before each row, and then the total."""
     return np.concatenate([[0], np.cumsum(weights)]).astype(np.int64)
 
 
 def bounded_cuts(before: NDArray[np.int64], start: int, stop: int, limit: int) -> list[int]:
-    """Edges of pieces of at most `limit`, from `start` to `stop`. A heavier row stands alone."""
+    """Return the edges of pieces that weigh at most `limit`. A heavier row is a piece by itself."""
     edges = [start]
     while (at := edges[-1]) < stop:
         reach = min(before.item(at) + limit, before.item(stop))
@@ -114,7 +114,7 @@ def bounded_cuts(before: NDArray[np.int64], start: int, stop: int, limit: int) -
 
 
 def balanced_cuts(before: NDArray[np.int64], seams: NDArray[np.int64], pieces: int) -> list[int]:
-    """Edges of `pieces` pieces, or of one for each row, of about equal weight.
+    """Return the edges of `pieces` pieces of about equal weight, or of one for each row.
 
     They are cut at the sorted `seams` wherever that keeps them near an even share.
     """
@@ -142,7 +142,7 @@ def balanced_cuts(before: NDArray[np.int64], seams: NDArray[np.int64], pieces: i
 def _best_cut(
     before: NDArray[np.int64], start: int, stop: int, count: int, places: NDArray[np.int64]
 ) -> tuple[float, int, int]:
-    """The heavier side's weight for each piece, the place, and how many pieces go left of it."""
+    """Return the best cut's heaviest piece, its place, and the number of pieces before it."""
     places = np.tile(places, 2)
     left, right = before[places] - before[start], before[stop] - before[places]
     share = left / max(before[stop] - before[start], 1) * count

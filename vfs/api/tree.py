@@ -30,7 +30,7 @@ _BUFFER_BYTES = 2**16
 
 
 def open(input: StrPath, **options: object) -> "Tree":
-    """Open a directory of HDF5 files, or one file, as it is now.
+    """Open a directory of HDF5 files, one such file, or a TOML file, as it is now.
 
     `options` are the command's, with `_` for `-`: text as on the command line, or numbers, paths,
     ranges, and lists of these. An input that this process has indexed, and that is unchanged, is
@@ -46,10 +46,10 @@ def open(input: StrPath, **options: object) -> "Tree":
 
 
 class Tree:
-    """Made by `vfs.open`. Paths are those below a mount point. Safe across threads.
+    """The tree that `vfs.open` returns. Its paths are those below a mount point.
 
-    It pickles as a reference of constant size. A copy, in another process or after a fork, opens
-    the input on first use and raises `InputChanged` if the files are no longer the same.
+    Threads may share it. It pickles as a reference of constant size. A copy, in another process
+    or after a fork, opens the input on first use and raises `InputChanged` if the files differ.
     """
 
     def __init__(self, request: Request, digest: bytes, opened_ns: int) -> None:
@@ -77,21 +77,21 @@ class Tree:
             self._held[1].context.storage.close()
 
     def listdir(self, path: StrPath = "") -> list[str]:
-        """The names that a mount with these options lists, in its order."""
+        """Return the names that a mount with these options lists, in its order."""
         node = self._node(path)
         if not isinstance(node, Directory):
             raise OSError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), os.fspath(path))
         return [name for name in node.names() if _is_there(node, name)]
 
     def stat(self, path: StrPath, *, follow_symlinks: bool = True) -> os.stat_result:
-        """Mode, owner, exact size and times, as `os.stat` gives them through a mount."""
+        """Return the mode, owner, exact size and times, as `os.stat` gives them through a mount."""
         node = self._node(path, follow=follow_symlinks)
         origin, ns = node.origin, node.origin.mtime_ns
         fields = (mode_of(node), 0, 0, 1, origin.uid, origin.gid, size_of(node))
         return os.stat_result((*fields, *[ns // 10**9] * 3, *[ns / 1e9] * 3, *[ns] * 3))
 
     def exists(self, path: StrPath) -> bool:
-        """Listed or not. An input that can't be read is an error, never False."""
+        """Return whether a path opens, listed or not. An unreadable input raises an error."""
         try:
             self._check_as_old_as_tree(self.snapshot().resolve(os.fspath(path)).origin)
         except (FileNotFoundError, NotADirectoryError):
@@ -109,27 +109,27 @@ class Tree:
     @overload
     def open(self, path: StrPath, mode: Literal["r", "rt"]) -> io.TextIOWrapper: ...
     def open(self, path: StrPath, mode: str = "rb") -> "TreeFile | io.TextIOWrapper":
-        """A seekable binary file or, with mode "r", UTF-8 text."""
+        """Open a seekable binary file or, with mode "r", UTF-8 text."""
         if mode not in ("rb", "r", "rt"):
             raise OSError(errno.EROFS, os.strerror(errno.EROFS), os.fspath(path))
         file = TreeFile(os.fspath(path), partial(self._content, os.fspath(path)))
         return file if mode == "rb" else io.TextIOWrapper(file, "utf-8")
 
     def array(self, path: KeyPath) -> NDArray[Any]:
-        """A train, a whole key, a frame or a dataset: what `numpy.load` gives for `path`.npy."""
+        """Read a train, a key, a frame or a dataset, as `numpy.load` reads `path`.npy."""
         variable = find_variable(self.snapshot(), path_text(path))
         self._check_as_old_as_tree(variable.origin)
         array = variable.array()
         return read_block(array, 0, array.shape)
 
     def train_ids(self, key: KeyPath) -> NDArray[np.uint64]:
-        """The train ID of each entry of a whole key."""
+        """Return the train ID of each entry of a whole key."""
         found = find_key(self.snapshot(), path_text(key))
         self._check_as_old_as_tree(found.origin)
         return np.repeat(found.train_index.ids, found.train_index.counts)
 
     def snapshot(self) -> Snapshot:
-        """For the adapters: the index behind this tree in the calling process."""
+        """Return the index behind this tree in the calling process, for Dask and Ray."""
         held, process = self._held, this_process()
         if held is None or held[0] is not process:
             snapshot = process.snapshot(self.request)
@@ -151,8 +151,9 @@ class Tree:
         return node.content()
 
     def _check_as_old_as_tree(self, origin: Origin) -> None:
-        """In a copy, for the files that the digest doesn't cover: to cover those, the original
-        would have had to walk every subdirectory. Any write or rename moves the change time.
+        """In a copy of the tree, raise if a file has changed since the original was opened.
+
+        The digest covers only the top directory, so the other files go by their change time.
         """
         if self._opened_in is this_process():
             return
@@ -242,12 +243,12 @@ def _digested_files(snapshot: Snapshot) -> frozenset[InputFile]:
 
 
 def _is_data(file: InputFile) -> bool:
-    """Others, such as a log that is being written, don't decide what the tree holds."""
+    """Return whether a file decides what the tree holds, which a growing log doesn't."""
     return file.is_regular and is_named_as_data(file.name)
 
 
 def _paths_that_tell(files: list[InputFile]) -> list[str]:
-    """A data file that was removed shows only in its directory."""
+    """Return the paths to check. A data file that was removed shows only in its directory."""
     directories = {os.path.dirname(file.path) for file in files if _is_data(file)}
     return [*(file.path for file in files), *sorted(directories)]
 

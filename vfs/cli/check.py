@@ -67,7 +67,8 @@ def _run(args: argparse.Namespace) -> int:
 def _open(input: str, options: Options, storage: Storage) -> list["Folder"]:
     """Open the input and those of --with. Unlike a mount, accept it even if all is damaged."""
     from vfs.inputs.folder import Folder
-    from vfs.tree.snapshot import NothingToShow, Snapshot, check_input
+    from vfs.tree.inputs import NothingToShow
+    from vfs.tree.snapshot import Snapshot, check_input
 
     snapshot = Snapshot(input, options, storage)
     try:

@@ -1,8 +1,9 @@
-"""`runfs demo` writes a small simulated run and a split restart file to try runfs on."""
+"""`runfs demo` writes small simulated data to try runfs on."""
 
 import argparse
 import os
 import shlex
+import shutil
 from pathlib import Path
 
 from vfs.base.errors import RunfsError, cause_of
@@ -39,21 +40,24 @@ def _run(args: argparse.Namespace) -> int:
 
 
 def _write_scan(path: str, mountpoint: str) -> str:
-    """Write the run and the restart file, and return the commands for the user to try."""
+    """Write the runs, the TOML file and the restart file. Return commands for the user to try."""
     # Imported here so that the other commands, and --help, start without h5py.
-    from vfs.demo import restart
+    from vfs.demo import analysis, restart
     from vfs.demo import run as demo
 
     try:
         restart.write_restart(Path(path))
+        Path(path, analysis.FILE).write_text(analysis.TEXT)
+        demo.write_dark_run(Path(path, analysis.DARK_DIRECTORY))
         demo.write_run(path)
     except BaseException:
-        for part in Path(path).glob(f"{restart.NAME}_*"):
-            part.unlink()
+        shutil.rmtree(Path(path, analysis.DARK_DIRECTORY), ignore_errors=True)
+        for written in (Path(path, analysis.FILE), *Path(path).glob(f"{restart.NAME}_*")):
+            written.unlink(missing_ok=True)
         raise
     train = demo.TRAIN_IDS[len(demo.TRAIN_IDS) // 2]
     return f"""\
-Wrote a simulated run of {len(demo.TRAIN_IDS)} trains and a split restart file. Try:
+Wrote a simulated run of {len(demo.TRAIN_IDS)} trains, its dark run, and a split restart file. Try:
 
   mkdir -p {mountpoint}
   runfs {shlex.quote(path)} {mountpoint}
@@ -61,7 +65,8 @@ Wrote a simulated run of {len(demo.TRAIN_IDS)} trains and a split restart file. 
   cat {mountpoint}/{demo.XGM}/pulseEnergy.photonFlux.value/{train}.txt
   ls -l {mountpoint}/{demo.JUNGFRAU}/data.adc
   ls -l {mountpoint}/{restart.NAME} {mountpoint}/{restart.NAME}.d/scalars
-  runfs unmount {mountpoint}"""
+  runfs unmount {mountpoint}
+  runfs cat {shlex.quote(f"{path}/{analysis.FILE}")} alias/curve.csv"""
 
 
 def _write_detector(path: str, mountpoint: str) -> str:

@@ -28,6 +28,9 @@ TRAINS_PER_FILE = 8
 SUSPECT_TRAIN = TRAIN_IDS[19]
 TRAIN_WITHOUT_FRAMES = TRAIN_IDS[5]
 PULSES = 3
+ADU_PER_PHOTON = 70
+DARK_RUN_NUMBER = 41
+DARK_TRAIN_IDS = range(2_199_999_000, 2_199_999_006)
 
 AGIPD = "SPB_DET_AGIPD1M-1/DET/0CH0:xtdf"
 JUNGFRAU = "SPB_IRDA_JF4M/CORR/JNGFR01:daqOutput"
@@ -40,6 +43,7 @@ MOTOR_PHI = "SPB_IRU_SAMPLE/MOTOR/PHI"
 _START_SECONDS = 1_741_942_800
 _PHOTON_KEV = 9.3
 _MEAN_PULSE_MICROJOULES = 1500
+_MODULE_SHAPE = (512, 128)
 _TRAINS = len(TRAIN_IDS)
 _ONE_EACH = np.ones(_TRAINS, "i8")
 
@@ -61,17 +65,18 @@ def write_run(directory: str | os.PathLike[str]) -> None:
     """Write the run's files, the same every time. After a failure none of them is left."""
     random = np.random.default_rng(RUN_NUMBER)
     steps = np.arange(_TRAINS)
+    pulse_microjoules, pedestals = _beam_and_pedestals(random)
     scan = _Scan(
         x_mm=(steps - _TRAINS // 2) / 20,
         phi_degrees=np.linspace(0, 34.5, _TRAINS),
-        pulse_microjoules=random.normal(_MEAN_PULSE_MICROJOULES, 120, (_TRAINS, PULSES)),
+        pulse_microjoules=pulse_microjoules,
     )
     ids = np.array(TRAIN_IDS, "u8")
     trains = WrittenTrains(
         ids, (_START_SECONDS * 10**9 + steps * 10**8).astype("u8"), ids != SUSPECT_TRAIN
     )
     aggregators: dict[tuple[str, str], list[Control | Instrument]] = {
-        ("RAW", "AGIPD00"): [_agipd(scan, random)],
+        ("RAW", "AGIPD00"): [_agipd(scan, pedestals, random)],
         ("CORR", "JNGFR01"): [_jungfrau(scan, random)],
         ("RAW", "DA01"): [*_xgm(scan, random), *_camera(scan, random), *_motors(scan)],
     }
@@ -98,25 +103,62 @@ def write_run(directory: str | os.PathLike[str]) -> None:
     create_all(Path(directory), files)
 
 
-def _agipd(scan: _Scan, random: np.random.Generator) -> Instrument:
+def write_dark_run(directory: str | os.PathLike[str]) -> None:
+    """Write a short run of the same AGIPD module with no beam, taken just before the scan."""
+    _, pedestals = _beam_and_pedestals(np.random.default_rng(RUN_NUMBER))
+    ids = np.array(DARK_TRAIN_IDS, "u8")
+    counts = np.full(len(ids), PULSES)
+    frames = _dark_frames(pedestals, counts, np.random.default_rng(DARK_RUN_NUMBER))
+    nanoseconds = _START_SECONDS * 10**9 - (TRAIN_IDS[0] - ids) * 10**8
+    trains = WrittenTrains(ids, nanoseconds, np.ones(len(ids), bool))
+    metadata: dict[str, str | int] = {
+        "proposalNumber": 700000,
+        "runNumber": DARK_RUN_NUMBER,
+        "runType": "Dark",
+    }
+    data = sequence_file([_agipd_source(frames, counts)], trains, slice(0, len(ids)), metadata)
+    create_all(Path(directory), [(f"RAW-R{DARK_RUN_NUMBER:04}-AGIPD00-S00000.h5", data)])
+
+
+def _beam_and_pedestals(
+    random: np.random.Generator,
+) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
+    """Return each pulse's energy, and each pixel's pedestal and analogue gain level."""
+    energies = random.normal(_MEAN_PULSE_MICROJOULES, 120, (_TRAINS, PULSES))
+    levels = np.array([4200, 6100]).reshape(2, 1, 1)
+    return energies, levels + random.integers(-8, 9, (2, *_MODULE_SHAPE))
+
+
+def _agipd(scan: _Scan, pedestals: NDArray[np.int64], random: np.random.Generator) -> Instrument:
     """Simulate raw frames: the signal on each pixel's pedestal, and the analogue gain level."""
     counts = np.full(_TRAINS, PULSES)
     counts[3::4] -= 1  # a vetoed pulse
     counts[TRAIN_IDS.index(TRAIN_WITHOUT_FRAMES)] = 0
-    shape = (512, 128)
-    pattern = Diffraction(shape, centre=(256, 64), spacing=30)
-    pedestals = random.integers(-8, 9, (2, *shape)) + np.array([4200, 6100]).reshape(2, 1, 1)
-    frames = np.empty((counts.sum(), 2, *shape), "u2")
-    frames[:] = pedestals
-    frames += random.integers(0, 16, frames.shape, dtype="u2")
-    cells = np.concatenate([np.arange(count) for count in counts])
-    for frame, train, cell in zip(frames, np.repeat(range(_TRAINS), counts), cells, strict=True):
+    pattern = Diffraction(_MODULE_SHAPE, centre=(256, 64), spacing=30)
+    frames, trains = _dark_frames(pedestals, counts, random), np.repeat(range(_TRAINS), counts)
+    for frame, train, cell in zip(frames, trains, _cells(counts), strict=True):
         photons = pattern.photons(scan.phi_degrees[train]) * scan.exposure[train, cell]
-        frame[0] += (70 * random.poisson(photons)).astype("u2")
+        frame[0] += (ADU_PER_PHOTON * random.poisson(photons)).astype("u2")
+    return _agipd_source(frames, counts)
+
+
+def _dark_frames(
+    pedestals: NDArray[np.int64], counts: NDArray[np.int64], random: np.random.Generator
+) -> NDArray[np.uint16]:
+    noise = random.integers(0, 16, (counts.sum(), *pedestals.shape), dtype=np.uint16)
+    return noise + pedestals.astype(np.uint16)
+
+
+def _cells(counts: NDArray[np.int64]) -> NDArray[np.int64]:
+    return np.concatenate([np.arange(count) for count in counts])
+
+
+def _agipd_source(frames: NDArray[np.uint16], counts: NDArray[np.int64]) -> Instrument:
+    cells = _cells(counts)[:, np.newaxis]
     keys = [
         WrittenKey("data", frames),
-        WrittenKey("cellId", cells.astype("u2")[:, np.newaxis]),
-        WrittenKey("pulseId", (4 * cells).astype("u8")[:, np.newaxis]),
+        WrittenKey("cellId", cells.astype("u2")),
+        WrittenKey("pulseId", (4 * cells).astype("u8")),
     ]
     return Instrument(AGIPD, "image", keys, counts)
 

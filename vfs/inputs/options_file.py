@@ -102,12 +102,10 @@ def _entries(table: str, values: dict[str, object], prefix: str = "") -> Iterato
                 raise ValueError(f"{table} {name}: a name can't hold an =")
             case dict():  # TOML takes an unquoted curve.csv for a table
                 yield from _entries(table, value, f"{name}.")
-            case str():
+            case str() | int() | float():
                 yield f"{name}={value}"
             case [str(source), str(source_key)] if table == "alias":
                 yield f"{name}={source}/{source_key}"
-            case int() | float() if table == "alias":
-                yield f"{name}=({value})"
             case _:
                 raise ValueError(f"{table} {name}: give text in quotes")
 

@@ -159,6 +159,7 @@ class Variable(NamedTuple):
     incomplete: InputError | None = None  # from a file that may hold more, but can't be read now
 
     operands: "tuple[Variable, ...]" = ()  # what it was made of
+    deciders: "tuple[Variable, ...]" = ()  # those operands whose values decide its length
     computations: int = 0  # how many of the steps behind it compute, as against select
     # Gives the values of a region of a computed variable, from just that region of its operands.
     narrow: "Callable[[Region], Variable] | None" = None

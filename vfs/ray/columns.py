@@ -21,7 +21,7 @@ class KeyColumn:
     """The cells of one key, for the rows of a table."""
 
     def __init__(self, key: Variable, train_ids: NDArray[np.uint64], keep_dims: bool) -> None:
-        """`train_ids` are the table's rows: sorted, but not necessarily the key's."""
+        """Lay the key out on `train_ids`, the table's rows. It need not have them all."""
         self._array = key.array()
         self._boundaries = key.boundaries
         rows = key.train_index
@@ -39,7 +39,7 @@ class KeyColumn:
         self.type = self._cells(nothing, self._counts[:0]).type
 
     def seams(self) -> NDArray[np.int64]:
-        """The rows at which the key goes on in another file."""
+        """Return the rows at which the key goes on in another file."""
         filled = np.flatnonzero(self._counts)
         stretches = np.searchsorted(self._boundaries.starts, self._firsts[filled], "right")
         return filled[np.flatnonzero(np.diff(stretches)) + 1]
@@ -89,12 +89,12 @@ class KeyColumn:
 
 
 def _without_complex(values: NDArray[Any]) -> NDArray[Any]:
-    """Arrow has no complex type: the real and imaginary parts become a last axis."""
+    """Put the real and imaginary parts on a last axis, since Arrow has no complex type."""
     return np.stack([values.real, values.imag], -1) if values.dtype.kind == "c" else values
 
 
 def _nested(values: NDArray[Any]) -> pa.Array:
-    """An item for each step of the first axis, with further axes as lists."""
+    """Return an item for each step of the first axis, with further axes as lists."""
     values = _without_complex(values)
     items = _flat(values.reshape(-1))
     for axis in range(values.ndim - 1, 0, -1):

@@ -29,7 +29,7 @@ def read_run(
     num_cpus: float | None = None,
     **options: Any,
 ) -> Dataset:
-    """A row for each train: `trainId`, and a column for each of `keys`, named as given.
+    """Return a dataset with a row for each train: `trainId`, and a column for each of `keys`.
 
     `parallelism` (in Ray's words, `override_num_blocks`) is the most read tasks, and each takes
     `num_cpus`. `options`, such as `trains`, go to `RunDatasource`.
@@ -44,7 +44,7 @@ def read_run(
 
 
 class RunDatasource(Datasource):
-    """For `ray.data.read_datasource`.
+    """A run as a source for `ray.data.read_datasource`.
 
     `require_all` leaves out the trains in which some key has no data. `keep_dims` keeps the axis
     of entries for a key with one entry a train. `batch_bytes` bounds an Arrow batch, which holds
@@ -117,7 +117,7 @@ class RunDatasource(Datasource):
 
 @dataclasses.dataclass(frozen=True)
 class _ReadRows:
-    """Gives the same batches each time, which Ray counts on when it runs a lost task again."""
+    """A task's read function. It repeats exactly, as Ray needs when it reruns a lost task."""
 
     pinned: Pinned[TrainTable]
     names: tuple[str, ...]
@@ -138,7 +138,9 @@ class _ReadRows:
 
 
 class _Task(ReadTask):
+    """A read task whose pickle has a constant size."""
+
     def __reduce__(self) -> tuple[object, ...]:
-        """A worker needs no list of files, which would grow with the run."""
+        """Pickle without the list of files, which no worker needs and which grows with the run."""
         metadata = dataclasses.replace(self.metadata, input_files=None)
         return _Task, (self.read_fn, metadata, self.schema)

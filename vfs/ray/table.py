@@ -54,7 +54,7 @@ class TrainTable:
         return running_total(sum((column.cell_bytes() for column in self._chosen(names)), weights))
 
     def seams(self, names: Sequence[str]) -> NDArray[np.int64]:
-        """The rows at which the heaviest key goes on in another file."""
+        """Return the rows at which the heaviest key goes on in another file."""
         columns = self._chosen(names)
         if not columns:
             return np.zeros(0, np.int64)

@@ -113,6 +113,7 @@ def derived(
         array=Once(array),
         recipe=(variable.recipe, step),
         operands=(variable,),
+        deciders=(),
         stored=None,
         narrow=None,
         **changes,

@@ -55,4 +55,5 @@ def filtered(variable: Variable, condition: Formula, scope: Scope) -> Variable:
     rows = LazyPositions(lambda: pairs().rows[SUBJECT])
     step = "where", condition.text, alignment.recipe
     made = entries_at(variable, step, rows, lambda: pairs().trains)
-    return with_entry_column(alignment.marked(made))
+    named = tuple(each.variable for each in alignment.operands if each.name != SUBJECT)
+    return with_entry_column(alignment.marked(made._replace(deciders=named)))

@@ -153,6 +153,7 @@ def _grouped(statistic: type[Statistic], groups: _Groups, variable: Variable) ->
     spec = ArraySpec((UNKNOWN, *entry), dtype)
     made = computed(entries, step, spec, partial(column, VALUE), Once(axes), keeps_entries=False)
     made = made._replace(grouping=grouping, columns=(grouping.dim, *fields), narrow=narrow)
+    made = made._replace(deciders=(groups.label,))
     return without_units(made) if statistic is Count else made
 
 

@@ -205,6 +205,15 @@ class Reduction(Computed):
         """Return the results of a state that has taken in all entries."""
         return self._results_of(state, self._shown, self._rows, self._columns).reshape(self.shape)
 
+    def adopt(self, results: NDArray[Any]) -> list[Hold]:
+        """Take results that others have worked out, for as long as the holds live."""
+        rows_and_columns = results.reshape(self._rows, self._columns)
+        holds = []
+        for block in self._blocks(0, self.size):
+            part = rows_and_columns[tuple(slice(span.start, span.stop) for span in block)]
+            holds.append(self._cache.hold((self._key, self._shown, block), part.reshape(-1)))
+        return holds
+
     def elements(self, start: int, stop: int) -> NDArray[Any]:
         values = np.empty(stop - start, self.dtype)
         self._fill(start, values)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from difflib import SequenceMatcher
 
+from vfs.base.errors import some_of
 from vfs.base.spelling import closest, did_you_mean
 from vfs.tree.names import ENDINGS, parse
 from vfs.tree.nodes import Directory, File, Node
@@ -51,6 +52,22 @@ def path_hint(resolve: Callable[[str], Node], path: str) -> str:
         return did_you_mean(rest[0], names)
     shown = best[known:] if best[:known] == above else best  # from where they part
     return f"; did you mean {'/'.join(shown)}?"
+
+
+def target_hint(resolve: Callable[[str], Node], path: str) -> str:
+    """Return a hint for an alias's path, which has no ending, or else say what is there."""
+    hint = path_hint(resolve, path)
+    if hint or parse(path)[-1].ending:
+        return hint or "; leave out the ending, or give it to the alias's name"
+    parts = path.split("/")
+    for known in reversed(range(len(parts))):
+        parent = "/".join(parts[:known])
+        with contextlib.suppress(OSError):
+            if isinstance(found := resolve(parent), Directory):
+                stems = [*dict.fromkeys(parse(n)[-1].stem for n in found.names()[:_MAX_NAMES])]
+                there = f"; {parent or 'the top'} has {some_of(stems) or 'nothing'}"
+                return did_you_mean(parts[known], stems) or there
+    return ""
 
 
 def _reason(directory: Directory, name: str) -> str:

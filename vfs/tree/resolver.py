@@ -1,7 +1,7 @@
 """Finding what an alias stands for, or what is wrong with it. No values are read for that."""
 
 import contextlib
-import posixpath
+import re
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -9,7 +9,8 @@ from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
-from vfs.base.errors import InputError, RunfsError, UsageError, some_of
+from vfs.arrays.generated import Generated
+from vfs.base.errors import InputError, RunfsError, UsageError
 from vfs.base.names import normalised_alias
 from vfs.base.problems import Problem
 from vfs.base.spelling import did_you_mean
@@ -18,21 +19,22 @@ from vfs.inputs.context import Context
 from vfs.model.group import Group, LazyKey
 from vfs.model.variable import Variable
 from vfs.steps.derivation import Once, Scope, StepError
+from vfs.steps.formula import evaluate
 from vfs.steps.registry import apply_steps
 from vfs.storage.blocking import require_worker_thread
 from vfs.storage.input_file import Origin
 from vfs.tree.directories import GroupDirectory, Unfit, node_of
-from vfs.tree.hints import path_hint
+from vfs.tree.hints import path_hint, target_hint
 from vfs.tree.names import Reading, parse
 from vfs.tree.nodes import Directory, Node, fixed_directory, trail_to
-from vfs.tree.targets import Located, Subject, locate, split_steps
+from vfs.tree.targets import Located, Subject, locate, split_formula, split_steps
 from vfs.tree.union import Union
 from vfs.tree.view import View
 
 MAX_DEPTH = 16  # of aliases that rest on each other
-MAX_USES = 500  # of other aliases, if an alias were written out in full
 
 ALIAS, WITH = "alias", "with"
+_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _MAX_WARNINGS = 10  # for each run
 
 
@@ -55,18 +57,16 @@ class Target(NamedTuple):
     subject: Subject
     holder: Group | None = None  # whose members its steps may name
     located: Located | None = None  # if it is just a path of this site
-    depth: int = 0
-    uses: int = 0
+    depth: int = 0  # how many aliases it rests on, one on another
 
 
 @dataclass
 class _Resolving:
-    """An alias that this thread is resolving, and how much it has taken in so far."""
+    """An alias that this thread is resolving, and the depth that it has reached so far."""
 
     site: AliasSite
     name: str
     depth: int = 0
-    uses: int = 0
 
 
 class _Thread(threading.local):
@@ -161,7 +161,6 @@ class Resolver:
         if _thread.stack:
             user = _thread.stack[-1]
             user.depth = max(user.depth, target.depth + 1)
-            user.uses += target.uses + 1
         return target
 
     def _resolve(self, name: str) -> Target:
@@ -170,12 +169,12 @@ class Resolver:
         with self._resolving(name) as progress:
             try:
                 target = self._evaluate(alias)
-                if progress.depth > MAX_DEPTH or progress.uses > MAX_USES:
-                    raise _too_complex()
+                if progress.depth > MAX_DEPTH:
+                    raise _too_deep()
             except AliasError as error:
                 error.alias = error.alias or alias
                 raise
-        target = target._replace(depth=progress.depth, uses=progress.uses)
+        target = target._replace(depth=progress.depth)
         # A file that can't be read may come back.
         if not (isinstance(target.subject, Variable) and target.subject.incomplete):
             self._site.resolved[name] = target
@@ -189,7 +188,7 @@ class Resolver:
                 circle = " -> ".join([*(each.name for each in stack[at:]), name])
                 raise AliasError(f"these aliases form a circle: {circle}")
         if len(stack) > MAX_DEPTH:
-            raise _too_complex()
+            raise _too_deep()
         stack.append(_Resolving(self._site, name))
         try:
             yield stack[-1]
@@ -198,13 +197,29 @@ class Resolver:
 
     def _evaluate(self, alias: Alias) -> Target:
         text, ending = alias.target, ending_of(alias)
-        target = self._path_or_alias(text.removesuffix(ending), alias)
+        formula = split_formula(text)
+        if _NUMBER.fullmatch(text):
+            target = Target(self._constant(alias.name, float(text)))
+        elif formula:
+            target = self._after_steps(Target(self._formula(alias.name, formula[0])), formula[1])
+        else:
+            target = self._path_or_alias(text.removesuffix(ending), alias)
         if ending:
             try:
                 node_of(target.subject, Reading(text, "", ending), self.view, self.view.aliases)
             except Unfit as reason:
                 raise AliasError(str(reason) or f"{text} takes no {ending}") from None
         return target
+
+    def _constant(self, name: str, number: float) -> Variable:
+        array = Generated((), "f8", lambda start, stop: [number][start:stop])
+        origin, recipe = self._site.group.origin, (ALIAS, name, number)
+        return Variable(array.spec, lambda: array, origin, recipe, self.context, name=name)
+
+    def _formula(self, name: str, text: str) -> Variable:
+        with self._scope(None) as scope:
+            made = evaluate(text, scope)
+        return made._replace(source=ALIAS, name=name, recipe=(made.recipe, name))
 
     def _path_or_alias(self, text: str, asker: Alias | None = None) -> Target:
         own_name = normalised_alias(asker.name) if asker else None
@@ -215,13 +230,22 @@ class Resolver:
             if is_alias and name != own_name:
                 return self._after_steps(self._target(name), steps)
             wants_key = bool(steps or (asker and asker.is_key))
-            if located := locate(self._top(), path, prefers_variable=wants_key):
+            if located := self._locate(path, wants_key):
                 is_here = located.path.partition("/")[0] not in (ALIAS, WITH)
                 found = Target(located.subject, located.holder, located if is_here else None)
                 return self._after_steps(found, steps)
             if is_alias:
                 self._target(name)  # reports the circle
         raise self._not_found(text.partition("@")[0])
+
+    def _locate(self, path: str, wants_key: bool) -> Located | None:
+        try:
+            return locate(self._top(), path, prefers_variable=wants_key)
+        except AliasError as error:
+            if error.missing and path.startswith(f"{WITH}/"):  # the other input lacks it
+                error.args = (f"in {'/'.join(path.split('/')[:2])}, {error}",)
+                error.missing = ""
+            raise
 
     def _after_steps(self, target: Target, steps: str) -> Target:
         if not steps:
@@ -292,34 +316,23 @@ class Resolver:
         return bool(path) and not is_in_file and self._top().lookup(parts[0]) is None
 
     def _not_found(self, path: str) -> AliasError:
-        def hint() -> str:
-            if any(sign in path for sign in " *+<>"):
-                return "; put a formula in parentheses"
-            nearest = "" if "/" in path else self._nearest_alias(path)
-            return nearest or path_hint(resolve, path) or what_is_there()
-
-        def what_is_there() -> str:
-            if "/" not in path:
-                return '; define it, or in a formula write a `PATH` or "text" in its quotes'
-            if parse(path)[-1].ending:
-                return "; leave out the ending, or give it to the alias's name"
-            parent = posixpath.dirname(path)
-            while True:
-                with contextlib.suppress(OSError):
-                    if isinstance(found := resolve(parent), Directory):
-                        return f"; {parent or 'the top'} has {some_of(found.names())}"
-                if not parent:
-                    return ""
-                parent = posixpath.dirname(parent)
-
-        def resolve(path: str) -> Node:
-            try:
-                return trail_to(self._top(), path)[-1][1]
-            except AliasError:
-                raise FileNotFoundError from None
-
         what = "data at" if "/" in path else "alias or data named"
-        return AliasError(f"there is no {what} {path}", hint, missing=path)
+        return AliasError(f"there is no {what} {path}", partial(self._hint, path), missing=path)
+
+    def _hint(self, path: str) -> str:
+        if any(sign in path for sign in " *+<>"):
+            return "; put a formula in parentheses"
+        if "/" in path:
+            return target_hint(self._node_at, path)
+        remedy = '; define it, or in a formula write a `PATH` or "text" in its quotes'
+        return self._nearest_alias(path) or path_hint(self._node_at, path) or remedy
+
+    def _node_at(self, path: str) -> Node:
+        """Return the node at a path, which for a dataset may lack its ending."""
+        try:
+            return trail_to(self._top(), path)[-1][1]
+        except FileNotFoundError:
+            return trail_to(self._top(), f"{path}.npy")[-1][1]
 
     def _nearest_alias(self, name: str) -> str:
         return did_you_mean(name, (each.replace("-", "_") for each in self.written().by_name))
@@ -344,8 +357,5 @@ def with_layers(origin: Origin, view: View) -> list[Directory]:
     return [fixed_directory(origin, {WITH: partial(view.other_inputs, origin, view)})]
 
 
-def _too_complex() -> AliasError:
-    return AliasError(
-        f"it is past the limit of {MAX_DEPTH} aliases that rest on each other, "
-        f"or of {MAX_USES} uses of them in all"
-    )
+def _too_deep() -> AliasError:
+    return AliasError(f"it is past the limit of {MAX_DEPTH} aliases that rest on each other")

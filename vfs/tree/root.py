@@ -66,7 +66,10 @@ def with_other_inputs(view: View, others: Mapping[str, Variable | Folder]) -> Vi
 
 
 def _other_root(top: Folder, view: View) -> Directory:
+    """Return the top of another input. Only those who may list its directory see its names."""
     origin = _origin_of(top)
+    if not top.index.site.is_one_file:
+        origin = Origin.of_all([origin, Origin.of([top.directory])])
 
     def open() -> Union:
         top.catch_up()

@@ -13,37 +13,25 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from vfs.base.errors import InputError, RunfsError, UsageError
+from vfs.base.errors import RunfsError, UsageError
 from vfs.base.options import OPTIONS, Options
-from vfs.base.paths import is_within
 from vfs.base.problems import Problems
 from vfs.hdf5.links import LinkPolicy
 from vfs.inputs.context import Context
-from vfs.inputs.folder import Folder
-from vfs.inputs.found import Site
-from vfs.inputs.listings import Entries, Listings
-from vfs.inputs.options_file import input_and_options, is_options_file
-from vfs.inputs.readers.npy import npy_variable
-from vfs.inputs.registry import INPUT_TYPES
-from vfs.model.variable import Variable
-from vfs.storage.input_file import InputFile
+from vfs.inputs.listings import Listings
+from vfs.inputs.options_file import input_and_options
 from vfs.storage.storage import Storage
 from vfs.tree.folder import top_aliases
 from vfs.tree.hints import path_hint
+from vfs.tree.inputs import Inputs, check_has_data
 from vfs.tree.nodes import File, Link, Node, trail_to
-from vfs.tree.resolver import Resolver
-from vfs.tree.root import root_directory, with_other_inputs
-from vfs.tree.view import View
+from vfs.tree.root import root_directory
 
 log = logging.getLogger("runfs")
 
 _PEEK_SECONDS = 0.5
 # A mount sets these up once, as it does those that are only for mounts.
 _FIXED_OPTIONS = ("max_open_files", "memory", "threads", "cache_dir", "no_cache", "io_timeout")
-
-
-class NothingToShow(RunfsError):
-    """The input is there, but none of its entries can be shown."""
 
 
 class Snapshot:
@@ -67,46 +55,20 @@ class Snapshot:
         # A watched tree has a new snapshot for each change, and tells of each problem once.
         told = earlier.context.problems if earlier and options.watch else None
         problems = Problems(listings.waiting.review, told)
-        lineage = (
-            earlier.context.lineage if earlier and self._reads_like(earlier, options) else None
-        )
-        lineage = lineage or object()
+        keeps_results = earlier and self._reads_like(earlier, options)
+        lineage = earlier.context.lineage if earlier and keeps_results else object()
         last_files = earlier.context.last_files if earlier else {}
-        options_file = _status_of_file(options, listings)
-        self.contexts: list[Context] = []  # of the input, and of those that --with names
 
-        def context_for(root: str, options: Options) -> Context:
-            policy = LinkPolicy(root, options.follow_external, options.allow_other, mountpoint)
-            context = Context(
+        def context_for(options: Options, policy: LinkPolicy) -> Context:
+            return Context(
                 storage, options, policy, listings, mountpoint, problems, lineage, last_files
             )
-            context.find_name = lambda site, name: Resolver.of_group(site, view).find(name)
-            context.options_file = options_file
-            self.contexts.append(context)
-            return context
 
-        def open_folder(path: str, options: Options) -> Folder:
-            directory, entries = _look_at(path, listings)
-            root = os.path.realpath(directory.path)
-            storage.index_cache.keep_out_of(root)
-            context, is_one_file = context_for(root, options), path != directory.path
-            return Folder(Site(context, directory, entries, INPUT_TYPES, True, is_one_file))
-
-        def open_other(name: str, path: str) -> Variable | Folder:
-            _check_place(path, options, storage, mountpoint)
-            if path.lower().endswith(".npy"):
-                return npy_variable(context_for(path, options), listings.status(path), name)
-            # Another run has other trains, and its aliases may need any source.
-            folder = open_folder(path, replace(options, trains=(), where=(), select=()))
-            _check_has_data(path, folder)
-            return folder
-
-        # These come first, since --where may name what they hold.
-        self.others = _open_others(options, open_other)
-        self.view = view = with_other_inputs(View.of(options), self.others)
-        self.folder = open_folder(input, options)
+        inputs = Inputs(options, listings, storage, mountpoint, context_for)
+        self.folder = inputs.open_folder(input, options)
+        self.view, self.others, self.contexts = inputs.view, inputs.others, inputs.contexts
         self.context: Context = self.folder.context
-        self.root = root_directory(self.folder, view)
+        self.root = root_directory(self.folder, self.view)
         self._linked = frozenset(storage.linked.copy())  # fixed, so that no stamp changes
 
     def _reads_like(self, earlier: "Snapshot", options: Options) -> bool:
@@ -307,74 +269,13 @@ def check_input(snapshot: Snapshot) -> None:
     """Refuse an input that has nothing to show, and options that don't suit it."""
     input, top = snapshot.input, snapshot.folder
     folder, is_watched = top.index, bool(top.context.options.watch)
-    _check_has_data(input, top)
+    check_has_data(input, top)
     may_hold_more = is_watched or bool(folder.awaited) or any(folder.subfolders())
     for found in folder.found:
         found.check_options(input, may_hold_more)
     is_run = any(found.alias_site for found in folder.found)
     may_hold_runs = may_hold_more or bool(folder.unreadable)
     top_aliases(top, snapshot.view).resolver.check(may_hold_runs=may_hold_runs and not is_run)
-
-
-def _check_has_data(input: str, top: Folder) -> None:
-    folder, is_watched = top.index, bool(top.context.options.watch)
-    is_bare = not (folder.made or any(found.data for found in folder.found) or is_watched)
-    if is_bare and all(folder.shown[name] in folder.unreadable for name in folder.listed):
-        for error in folder.unreadable.values():
-            raise NothingToShow(f"{error}; the input has nothing else to show")
-        raise NothingToShow(f"{input}: nothing to show here; give a directory of HDF5 files")
-
-
-def _open_others(
-    options: Options, open_one: Callable[[str, str], Variable | Folder]
-) -> dict[str, Variable | Folder]:
-    """Open the inputs that --with names. An error says which of them is at fault."""
-    others = {}
-    for name, path in options.other_inputs.items():
-        try:
-            others[name] = open_one(name, path)
-        except RunfsError as error:
-            label = f"{options.file.path}: with" if options.file else "--with"
-            kind = UsageError if isinstance(error, UsageError) else RunfsError
-            raise kind(f"{label} {name}: {error}") from error
-    return others
-
-
-def _check_place(path: str, options: Options, storage: Storage, mountpoint: str | None) -> None:
-    """Refuse a path for --with that the mount would hide or write into."""
-    if is_options_file(path):
-        raise UsageError(f"{path}: give data or a .npy file, not a TOML file")
-    for place in (path, storage.call(path, partial(os.path.realpath, path))):
-        if mountpoint and is_within(place, mountpoint):
-            raise UsageError(f"{path}: the mount would hide it; give another mount point")
-        for written in filter(None, (options.scratch, options.log_file)):
-            if is_within(written, place):
-                raise UsageError(f"{written}: is inside this input, which is never written to")
-
-
-def _status_of_file(options: Options, listings: Listings) -> InputFile | None:
-    """Return the TOML file that the options came from, if it is still there."""
-    with contextlib.suppress(InputError):
-        return listings.status(options.file.path) if options.file else None
-    return None
-
-
-def _look_at(input: str, listings: Listings) -> tuple[InputFile, Entries]:
-    try:
-        found = listings.status(input)
-        if found.is_regular:
-            listings.waiting.expect(entries := listings.waiting.settled({found.name: found}))
-            return listings.status(os.path.dirname(input)), entries
-        if not found.is_directory:
-            raise RunfsError(f"{input}: neither a directory nor a regular file; give one of those")
-        entries = listings.of(input)
-    except InputError as error:
-        if error.code in (errno.EACCES, errno.EPERM):
-            raise RunfsError(f"{error}; ask its owner for read access") from None
-        raise RunfsError(f"{error}; check the path, and that its filesystem is mounted") from None
-    if not (entries or listings.waiting.is_watching):
-        raise RunfsError(f"{input}: the directory is empty; give one that holds the HDF5 files")
-    return found, entries
 
 
 def _option_digests(options: Options, storage: Storage) -> list[bytes]:
