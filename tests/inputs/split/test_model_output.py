@@ -1,7 +1,9 @@
 """Files that are named and laid out as models write them, with the options that they need."""
 
 import os
+import re
 import shlex
+from itertools import product
 
 import h5py
 import netCDF4
@@ -9,6 +11,7 @@ import numpy as np
 import pytest
 import xarray
 
+from tests.support.manual import CHECKOUT
 from tests.support.splits import counting, write_netcdf
 from vfs.base.errors import UsageError
 
@@ -20,11 +23,21 @@ def refusal(tree, name):
     return tree.json(f"{name}.json")["summary"]
 
 
-def suggested_options(message):
-    words, options = shlex.split(message[message.rindex(": --") + 2 :]), {}
+def keywords_of(command):
+    """Return the options in a command line or a message, from the first `--` on."""
+    words, options = shlex.split(command[command.index(" --") :].replace("\\\n", "")), {}
     for flag, value in zip(words[::2], words[1::2], strict=True):
-        options.setdefault(flag[2:], []).append(value)
+        options.setdefault(flag[2:].replace("-", "_"), []).append(value)
     return options
+
+
+def suggested_options(message):
+    return keywords_of(message[message.rindex(": --") :])
+
+
+def options_in_the_manual(model):
+    page = (CHECKOUT / "docs/simulations.md").read_text()
+    return keywords_of(re.search(rf"^# {re.escape(model)}.*\n((?:.*\\\n)*.*)", page, re.M)[1])
 
 
 def in_xarray(tree, name, directory, **keywords):
@@ -46,7 +59,7 @@ def write_records(path, times, values, units="days since 2001-01-01", kind="f4",
 @pytest.mark.parametrize(
     ("pattern", "merged", "dates"),
     [
-        ("case.cam.h0.{}.nc", "case.cam.h0.nc", ["0001-12", "0002-01", "0010-01"]),
+        ("*.cam.h0.{}.nc", "case.cam.h0.nc", ["0001-12", "0002-01", "0010-01"]),
         ("wrfout_d01_{}", "wrfout_d01", ["2000-01-24_12:00:00", "2000-01-25_00:00:00"]),
         ("GYRE_1y_{}_grid_T.nc", "GYRE_1y_grid_T.nc", ["00010101_00011230", "00020101_00021230"]),
         ("tas_Amon_{}.nc", "tas_Amon.nc", ["185001-189912", "190001-194912"]),
@@ -56,7 +69,9 @@ def write_records(path, times, values, units="days since 2001-01-01", kind="f4",
 )
 def test_names_with_dates_and_a_directory_for_each_job(see, tmp_path, pattern, merged, dates):
     for day, date in enumerate(dates):
-        write_records(tmp_path / pattern.replace("{}", date), [day], [10 + day])
+        write_records(
+            tmp_path / pattern.replace("{}", date).replace("*", "case"), [day], [10 + day]
+        )
     tree = see(tmp_path, series=pattern)
     assert tree.array(f"{merged}.d/heat").tolist() == [10, 11, 12][: len(dates)]
     assert tree.problems() == []
@@ -203,21 +218,21 @@ def test_bout_guard_cells_are_cut(see, tmp_path):
         block = padded[2 * i : 2 * i + 6, 3 * j : 3 * j + 5]
         variables |= {"T": ("xyz", block), "J": ("xy", block[..., 0])}
         write_netcdf(tmp_path / f"BOUT.restart.{rank}.nc", variables)
-    given = {"parts": "BOUT.restart.{}.nc", "place": "T:PE_XIND*MXSUB,PE_YIND*MYSUB,0"}
-    given |= {"split": "MYPE:drop", "part_count": "NXPE*NYPE"}
-    assert "--ghosts" in refusal(see(tmp_path, **given), "BOUT.restart.nc")
-    tree = see(tmp_path, **given, ghosts="T:MXG,MYG,0")
+    given = options_in_the_manual("BOUT++")
+    assert "--ghosts" in refusal(see(tmp_path, **given | {"ghosts": []}), "BOUT.restart.nc")
+    tree = see(tmp_path, **given)
     merged = in_xarray(tree, "BOUT.restart.nc", tmp_path)
     np.testing.assert_array_equal(merged["T"], whole)
     np.testing.assert_array_equal(merged["J"], whole[..., 0])
     assert "PE_XIND" not in merged and merged["hist_hi"] == 7
 
 
-def write_staggered(path, spans, whole, **attributes):
-    """Write a tile of fields on the centres of the cells (y, x), and on their faces (y, u)."""
+def write_staggered(path, spans, whole, attributes):
+    """Write a tile of fields on the centres of the cells (y, x), and on their faces (yv, xu)."""
+    path.parent.mkdir(exist_ok=True)
     with netCDF4.Dataset(path, "w", format=CLASSIC) as file:
         file.createDimension("Time", None)
-        for name, (start, stop) in spans.items():
+        for name, (start, stop) in {"z": (0, 2), **spans}.items():
             file.createDimension(name, stop - start)
         for name, (dims, values) in whole.items():
             box = tuple(slice(*spans.get(dim, (None,))) for dim in dims)
@@ -225,64 +240,50 @@ def write_staggered(path, spans, whole, **attributes):
         file.setncatts({name: np.int32(value) for name, value in attributes.items()})
 
 
-def roms_tile(rank, j, i):
-    spans = {"y": (2 * j, 2 * j + 2), "x": (3 * i, 3 * i + 3), "u": (max(3 * i - 1, 0), 3 * i + 2)}
-    return f"his.{rank}.nc", spans, {"partition": [rank, 4, 3 * i + 1, 2 * j + 1]}
+def roms_tile(rank, y, x):
+    """Only the faces between cells are there. A tile has those before its cells."""
+    faces = [(max(start - 1, 0), stop - 1) for start, stop in (y, x)]
+    return f"his.{rank}.nc", faces, {"partition": [rank, 4, x[0] + 1, y[0] + 1]}
 
 
-def mitgcm_tile(rank, j, i):
-    spans = {"y": (2 * j, 2 * j + 2), "x": (3 * i, 3 * i + 3), "u": (3 * i, 3 * i + 4)}
-    numbers = {"tile_number": rank + 1, "sNx": 3, "sNy": 2, "Nx": 6, "Ny": 4}
-    return f"mnc_{rank + 1:04}/state.t{rank + 1:03}.nc", spans, numbers
+def mitgcm_tile(rank, y, x):
+    """A tile has the faces on both sides, so neighbours share one."""
+    numbers = {"tile_number": rank + 1, "sNx": 3, "sNy": 2, "Nx": 6, "Ny": 4, "bi": rank % 2}
+    faces = [(start, stop + 1) for start, stop in (y, x)]
+    return f"mnc_{rank + 1:04}/state.0000000000.t{rank + 1:03}.nc", faces, numbers
 
 
-def wrf_tile(rank, j, i):
-    spans = {"y": (2 * j, 2 * j + 2), "x": (3 * i, 3 * i + 3), "u": (3 * i, 3 * i + 3 + i)}
+def wrf_tile(rank, y, x):
+    """The last tile on an axis has one face more."""
     numbers = {}
-    for axis, dim in ("WEST-EAST", "x"), ("SOUTH-NORTH", "y"):
-        numbers[f"{axis}_PATCH_START_UNSTAG"] = spans[dim][0] + 1
-        numbers[f"{axis}_PATCH_END_UNSTAG"] = spans[dim][1]
-    return f"wrfout_{rank:04}", spans, numbers
+    for axis, (start, stop) in {"SOUTH-NORTH": y, "WEST-EAST": x}.items():
+        numbers |= {f"{axis}_PATCH_START_UNSTAG": start + 1, f"{axis}_PATCH_END_UNSTAG": stop}
+    faces = [(start, stop + (start > 0)) for start, stop in (y, x)]
+    return f"wrfout_d01_2000-01-24_12:00:00_{rank:04}", faces, numbers
 
 
-_BY_NUMBER = "0,(tile_number-1)//(Nx//sNx)*sNy,(tile_number-1)%(Nx//sNx)*sNx"
-_BY_PATCH = "0,`SOUTH-NORTH_PATCH_START_UNSTAG`-1,`WEST-EAST_PATCH_START_UNSTAG`-1"
-STAGGERED = {
-    "his.nc": (
-        roms_tile,
-        {
-            "parts": "his.{}.nc",
-            "place": [
-                "T:0,partition[3]-1,partition[2]-1",
-                "U:0,partition[3]-1,maximum(partition[2]-2,0)",
-            ],
-            "part_count": "partition[1]",
-        },
-    ),
-    "state.t.nc": (
-        mitgcm_tile,
-        {"parts": "mnc_{}/state.t{1}.nc", "place": f"[TU]:{_BY_NUMBER}", "part_count": 4},
-    ),
-    "wrfout": (
-        wrf_tile,
-        {"parts": "wrfout_{}", "place": f"[TU]:{_BY_PATCH}", "split": "@*_PATCH_*:drop"},
-    ),
-}
-
-
-@pytest.mark.parametrize("name", STAGGERED)
-def test_staggered_grids_of_roms_mitgcm_and_wrf(see, tmp_path, name):
-    tile_of, options = STAGGERED[name]
-    whole = {"T": (("Time", "y", "x"), counting((2, 4, 6))), "lat": (("y",), counting((4,)))}
-    whole["U"] = ("Time", "y", "u"), counting((2, 4, 5 if tile_of is roms_tile else 7))
-    for rank, (j, i) in enumerate(np.ndindex(2, 2)):
-        path, spans, attributes = tile_of(rank, j, i)
-        (tmp_path / path).parent.mkdir(exist_ok=True)
-        write_staggered(tmp_path / path, spans, whole, **attributes)
+@pytest.mark.parametrize(
+    ("model", "tile_of", "name", "more_faces"),
+    [
+        ("UCLA ROMS", roms_tile, "his.nc", -1),
+        ("MITgcm", mitgcm_tile, "state.0000000000.t.nc", 1),
+        ("WRF", wrf_tile, "wrfout_d01_2000-01-24_12:00:00", 1),
+    ],
+)
+def test_staggered_grids(see, tmp_path, model, tile_of, name, more_faces):
+    u, v = "uv" if tile_of is roms_tile else "UV"
+    whole = {
+        "T": (("Time", "y", "x"), counting((2, 4, 6))),
+        u: (("Time", "z", "y", "xu"), counting((2, 2, 4, 6 + more_faces))),
+        v: (("Time", "z", "yv", "x"), counting((2, 2, 4 + more_faces, 6))),
+        "lat": (("y",), counting((4,))),
+    }
+    for rank, (y, x) in enumerate(product([(0, 2), (2, 4)], [(0, 3), (3, 6)])):
+        path, (yv, xu), attributes = tile_of(rank, y, x)
+        write_staggered(tmp_path / path, {"y": y, "x": x, "yv": yv, "xu": xu}, whole, attributes)
+    options = options_in_the_manual(model)
     tree = see(tmp_path, **options)
     assert tree.problems() == []
-    xarray.testing.assert_identical(
-        in_xarray(tree, name, tmp_path).drop_attrs(), xarray.Dataset(whole)
-    )
+    xarray.testing.assert_equal(in_xarray(tree, name, tmp_path), xarray.Dataset(whole))
     (tmp_path / path).unlink()
-    assert "part" in refusal(see(tmp_path, **options), name)
+    assert "missing" in refusal(see(tmp_path, **options), name)
