@@ -27,6 +27,7 @@ def test_commands_take_it(toml):
     assert_curve(runfs("exec", toml, "--", "cat", "{}/alias/curve.csv").stdout)
     report = json.loads(runfs("check", "--json", toml).stdout)
     assert [run["path"][-5:] for run in report["runs"]] == ["r0042", "r0041"]
+    assert "the input's files" in runfs("cp", toml, "alias/x.npy", "flat.npy", **here).stderr
     missing = runfs("ls", "scna.toml", **here)
     assert (missing.returncode, missing.stderr.count("\n")) == (1, 1)
 

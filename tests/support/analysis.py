@@ -9,7 +9,9 @@ from tests.support.runs import Key, Source, expected_whole, write_run
 
 TRAINS, DARK_TRAINS = range(1000, 1012), range(500, 504)
 KEYS = [Key("image.data", "u2", (4, 6), chunks=(1, 4, 6)), Key("image.cellId", "u2")]
-DETECTOR = Source("SPB/DET/0CH0:xtdf", KEYS, counts=lambda train: (3, 2, 0, 3)[train % 4])
+DETECTOR = Source(
+    "SPB_DET_AGIPD1M-1/DET/0CH0:xtdf", KEYS, counts=lambda train: (3, 2, 0, 3)[train % 4]
+)
 XGM = Source("SA1/XGM/MAIN", [Key("flux.value", "f4")], counts={1003: 0})
 MOTOR = Source("SPB/MOTOR/X", [Key("position.value")])
 FLAT = np.linspace(1, 2, 24, dtype="f4").reshape(4, 6)

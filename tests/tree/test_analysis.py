@@ -322,9 +322,12 @@ def test_an_edit_is_taken_in_and_costs_only_what_it_changes(toml, watched):
     ],
     ids=["typo", "cut short", "empty", "fixed option", "no dark"],
 )
-def test_a_faulty_edit_leaves_the_last_good_tree(toml, watched, text, cause):
+def test_after_a_faulty_edit_the_last_good_one_follows_the_data(toml, watched, text, cause):
     toml.write_text(text)
     assert_curve(after_a_look(watched).text("alias/curve.csv"))
+    analysis.write_sequence(toml.parent / "raw/r0042", range(1012, 1016), 2)
+    age(*toml.parent.glob("raw/r0042/*2.h5"))
+    assert_curve(after_a_look(watched).text("alias/curve.csv"), range(1000, 1016))
     assert cause in watched.status()["failure"]
     toml.write_text('trains = "1000-1005"\n' + TOML)
     assert_curve(after_a_look(watched).text("alias/curve.csv"), TRAINS[:6])

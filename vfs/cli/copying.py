@@ -87,7 +87,7 @@ class _TreeCopier:
         self._say = say
         self.failures = 0
         self._advance = advance
-        self._inputs = {os.path.realpath(file.path) for file in tree.root.origin.files}
+        self._inputs = {os.path.realpath(file.path) for file in tree.top_files()}
 
     def copy(self, path: str, find: Callable[[], Node | None], target: str) -> None:
         """Copy the node that `find` returns to `target`. A failed lookup counts as unreadable."""

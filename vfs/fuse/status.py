@@ -63,7 +63,7 @@ class Status:
         handles = {*filesystem.files, *filesystem.listings}
         return {
             "version": VERSION,
-            "input": snapshot.input,
+            "input": context.options.given_input(snapshot.input),
             "mountpoint": context.mountpoint,
             "pid": os.getpid(),
             "options": settings_of(context.options),

@@ -21,7 +21,7 @@ from vfs.tree.view import View, views_directory
 
 def root_directory(top: Folder, view: View, *, with_views: bool = True) -> Directory:
     """Return a folder's layers, with the files that speak of the whole tree."""
-    origin = _origin_of(top)
+    origin = origin_of(top)
 
     def union(folder: FolderIndex) -> Union:
         own_files = {
@@ -55,10 +55,8 @@ def with_other_inputs(view: View, others: Mapping[str, Variable | Folder]) -> Vi
         roots = {name: partial(_other_root, top, view) for name, top in folders.items()}
         layers = [fixed_directory(origin, roots)]
         if arrays:
-            context, sections = (
-                next(iter(arrays.values())).context,
-                [Section(arrays.get, arrays.keys)],
-            )
+            context = next(iter(arrays.values())).context
+            sections = [Section(arrays.get, arrays.keys)]
             layers.append(GroupDirectory(Group(origin, "with", context, sections.copy), view))
         return Union(origin, layers)
 
@@ -67,7 +65,7 @@ def with_other_inputs(view: View, others: Mapping[str, Variable | Folder]) -> Vi
 
 def _other_root(top: Folder, view: View) -> Directory:
     """Return the top of another input. Only those who may list its directory see its names."""
-    origin = _origin_of(top)
+    origin = origin_of(top)
     if not top.index.site.is_one_file:
         origin = Origin.of_all([origin, Origin.of([top.directory])])
 
@@ -78,7 +76,8 @@ def _other_root(top: Folder, view: View) -> Directory:
     return Deferred(origin, open)
 
 
-def _origin_of(top: Folder) -> Origin:
+def origin_of(top: Folder) -> Origin:
+    """Return the origin of an input's top: its run's files, or else its directory."""
     origins = (found.data.origin for found in top.index.found if found.data)
     return next(origins, Origin.of([top.directory]))
 

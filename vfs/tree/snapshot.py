@@ -20,12 +20,13 @@ from vfs.hdf5.links import LinkPolicy
 from vfs.inputs.context import Context
 from vfs.inputs.listings import Listings
 from vfs.inputs.options_file import input_and_options
+from vfs.storage.input_file import InputFile
 from vfs.storage.storage import Storage
 from vfs.tree.folder import top_aliases
 from vfs.tree.hints import path_hint
 from vfs.tree.inputs import Inputs, check_has_data
 from vfs.tree.nodes import File, Link, Node, trail_to
-from vfs.tree.root import root_directory
+from vfs.tree.root import origin_of, root_directory
 
 log = logging.getLogger("runfs")
 
@@ -83,6 +84,14 @@ class Snapshot:
         digests = _option_digests(context.options, context.storage)
         return digests == self.option_digests and context.listings.are_current()
 
+    def top_files(self) -> list[InputFile]:
+        """Return the data files at the top of each input, and the TOML file."""
+        origins = [self.root.origin]
+        for other in self.others.values():
+            origins.append(origin_of(other) if isinstance(other, Folder) else other.origin)
+        files = [file for origin in origins for file in origin.files]
+        return [*files, *filter(None, [self.context.options_file])]
+
     def stamp(self, node: Node | None) -> Hashable:
         """Return a content ID: two nodes at one path have the same only if their bytes are equal.
 
@@ -128,10 +137,15 @@ class LiveTree:
 
     def refresh(self, *, tries_failures_again: bool = True) -> Snapshot:
         """Take the input in as it is now. Blocks. After a `RunfsError`, all stays as it was."""
+        return self._take_in(self._wanted, tries_failures_again)
+
+    def _take_in(
+        self, wanted: Callable[[], tuple[str, Options]], tries_failures_again: bool = False
+    ) -> Snapshot:
         with self._refreshing:
             old = self.current
             context, storage = old.context, old.context.storage
-            input, options = self._wanted()
+            input, options = wanted()
             storage.cache.drop(*storage.linked.copy())  # what was learnt through links
             storage.workers.start_afresh(tries_failures_again)
             new = open_tree(input, options, storage, context.mountpoint, old)
@@ -147,12 +161,16 @@ class LiveTree:
 
     def look(self) -> None:
         """Take in what has changed, if anything has. A failure is logged, and kept for `status`."""
+        is_edited = True
         try:
-            current = self.current
-            is_edited = self._wanted() != (current.input, current.context.options)
-            if is_edited or not current.is_current():
+            is_edited = self._wanted() != self._in_force()
+            if is_edited or not self.current.is_current():
                 self.refresh(tries_failures_again=False)
         except RunfsError as error:
+            if is_edited:  # a faulty edit must not hold up new data
+                with contextlib.suppress(RunfsError):
+                    if not self.current.is_current():
+                        self._take_in(self._in_force)
             if str(error) != self._failure:
                 log.warning("changes can't be taken in: %s", error)
             self._failure = str(error)
@@ -203,9 +221,12 @@ class LiveTree:
             "waiting_for": dict(sorted(context.waiting.reasons.copy().items())),
         }
 
+    def _in_force(self) -> tuple[str, Options]:
+        return self.current.input, self.current.context.options
+
     def _wanted(self) -> tuple[str, Options]:
         """Return the input and the options for the next snapshot."""
-        input, options = self.current.input, self.current.context.options
+        input, options = self._in_force()
         if not (options.file and self._follows_file):
             return input, options
         new_input, new = input_and_options(options.file.path, options.file.overrides)
