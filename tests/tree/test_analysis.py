@@ -121,7 +121,7 @@ def test_each_run_of_a_proposal_has_the_analysis(shared, see):
 def test_aliases_of_an_hdf5_file(tomography, see):
     aliases = {
         "entry": "tomo.h5.d/entry",
-        "all": "tomo.h5.d/entry/data",
+        "all": "entry/data",
         "dark": "all@where=image_key==2@mean",
         "flat": "alias/entry/data@where=image_key==1@mean",
         "shots": "all@where=image_key==0",
@@ -184,6 +184,7 @@ DOUBLING = "".join(f'a{n + 1} = "(a{n} + b{n})"\nb{n + 1} = "(a{n} - b{n})"\n' f
         ('a = "roi@by=flx@mean"', "did you mean flux?"),
         ('a = "with/drak/alias/frames"', "did you mean dark/alias/frames?"),
         ('a = "with/dark/alias/flux"', "alias flux: in with/dark, there is no data at SA1/XGM"),
+        ('g = "SA1/XGM/MAIN"\na = "g/flx"', "no data at g/flx; did you mean flux.value?"),
         ('a = "roi * 2"', "put a formula in parentheses"),
         ('a = "(roi * 2"', "alias a: "),
         ('a = "(__import__(roi))"', "no function __import__"),

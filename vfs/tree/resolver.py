@@ -222,21 +222,35 @@ class Resolver:
         return made._replace(source=ALIAS, name=name, recipe=(made.recipe, name))
 
     def _path_or_alias(self, text: str, asker: Alias | None = None) -> Target:
+        # In EXtra-data's files a target is always a path.
+        names = {} if asker and asker.is_from_list else self.written().by_name
         own_name = normalised_alias(asker.name) if asker else None
         for path, steps in split_steps(text):
-            name = normalised_alias(path)
-            # In EXtra-data's files a target is always a path.
-            is_alias = name in self.written().by_name and not (asker and asker.is_from_list)
-            if is_alias and name != own_name:
-                return self._after_steps(self._target(name), steps)
-            wants_key = bool(steps or (asker and asker.is_key))
-            if located := self._locate(path, wants_key):
+            first, _, below = path.removeprefix(f"{ALIAS}/").partition("/")
+            name, wants_key = normalised_alias(first), bool(steps or (asker and asker.is_key))
+            if name in names and name != own_name and not below:
+                target: Target | None = self._target(name)
+            elif located := self._locate(path, wants_key):
                 is_here = located.path.partition("/")[0] not in (ALIAS, WITH)
-                found = Target(located.subject, located.holder, located if is_here else None)
-                return self._after_steps(found, steps)
-            if is_alias:
-                self._target(name)  # reports the circle
+                target = Target(located.subject, located.holder, located if is_here else None)
+            elif name in names and not (name == own_name and below):
+                target = self._below(self._target(name), below, wants_key)
+            else:
+                target = None
+            if target:
+                return self._after_steps(target, steps)
         raise self._not_found(text.partition("@")[0])
+
+    def _below(self, target: Target, path: str, wants_key: bool) -> Target | None:
+        """Return what lies at a path below an alias of a source or a group."""
+        if target.located:
+            found = self._locate(f"{target.located.path}/{path}", wants_key)
+            return Target(found.subject, found.holder, found) if found else None
+        if isinstance(target.subject, Group):
+            top = GroupDirectory(target.subject, self.view)
+            found = locate(top, path, prefers_variable=wants_key)
+            return Target(found.subject, found.holder) if found else None
+        return None
 
     def _locate(self, path: str, wants_key: bool) -> Located | None:
         try:
@@ -322,6 +336,8 @@ class Resolver:
     def _hint(self, path: str) -> str:
         if any(sign in path for sign in " *+<>"):
             return "; put a formula in parentheses"
+        if normalised_alias(path.partition("/")[0]) in self.written().by_name:
+            path = path if self._top().lookup(path.partition("/")[0]) else f"{ALIAS}/{path}"
         if "/" in path:
             return target_hint(self._node_at, path)
         remedy = '; define it, or in a formula write a `PATH` or "text" in its quotes'

@@ -18,6 +18,7 @@ from vfs.base.options import OPTIONS, Options
 from vfs.base.problems import Problems
 from vfs.hdf5.links import LinkPolicy
 from vfs.inputs.context import Context
+from vfs.inputs.folder import Folder
 from vfs.inputs.listings import Listings
 from vfs.inputs.options_file import input_and_options
 from vfs.storage.input_file import InputFile
