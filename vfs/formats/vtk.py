@@ -24,7 +24,7 @@ from vfs.storage.input_file import Origin
 
 MAX_TIME_STEPS = 1_000_000
 
-_ALIGNMENT = 4096  # of the first array, so that the kernel's reads meet the input's pages
+_PAGE_BYTES = 4096  # also what VTK reads of the XML at once
 _COUNT_BYTES = 8
 _EVEN_WITHIN = 1e-3  # of a step
 _TYPE_NAMES = {"f": "Float", "i": "Int", "u": "UInt"}
@@ -77,17 +77,26 @@ class _Document:
         """Return the file, given its one piece and the attributes of its dataset."""
         order = "BigEndian" if self._is_big_endian else "LittleEndian"
         dataset = _element(self._kind, *_time_elements(time), piece, **attributes)
-        header = (
+        xml = (
             f'<?xml version="1.0"?>\n<VTKFile type="{self._kind}" version="1.0" '
             f'byte_order="{order}" header_type="UInt64">\n{dataset}\n'
-            '<AppendedData encoding="raw">\n'
-        ).encode()
-        padding = b" " * (-(len(header) + 1 + _COUNT_BYTES) % _ALIGNMENT)
-        pieces: list[Content] = [Literal(header + padding + b"_")]
+        )
+        pieces: list[Content] = [Literal(_with_start_of_data(xml.encode()))]
         for array in self._arrays:
             count = array.nbytes.to_bytes(_COUNT_BYTES, "big" if self._is_big_endian else "little")
             pieces += [Literal(count), array]
         return Concatenation([*pieces, Literal(b"\n</AppendedData>\n</VTKFile>\n")])
+
+
+def _with_start_of_data(xml: bytes) -> bytes:
+    """Return all that comes before the first array's byte count, so that its values start a page.
+
+    VTK before 9.3.1 parses on into the data if Expat is 2.6 or later, which puts off parsing a tag
+    until its length has doubled. The tag's place and its blanks make that happen in time.
+    """
+    name, rest = b"<AppendedData", b' encoding="raw"'.ljust(33) + b">\n"
+    header = xml + b" " * (-len(xml + name) % _PAGE_BYTES) + name + rest
+    return header + b" " * (-(len(header) + 1 + _COUNT_BYTES) % _PAGE_BYTES) + b"_"
 
 
 def _element(tag: str, *children: str, **attributes: object) -> str:

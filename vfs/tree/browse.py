@@ -10,7 +10,7 @@ from math import prod
 
 from vfs.formats.format import frame_shape, is_whole
 from vfs.formats.registry import choose
-from vfs.formats.scan_table import plan_table
+from vfs.formats.scan_table import MAX_COMPONENTS, plan_table
 from vfs.model.group import Group
 from vfs.model.variable import UNKNOWN, Kind, Variable
 from vfs.steps.decoding import physical
@@ -82,8 +82,11 @@ def _netcdf(subject: Subject) -> list[str]:
 
 
 def _vtk(subject: Subject) -> list[str]:
-    if isinstance(subject, Variable) and subject.kind is not Kind.DATASET:
-        return []
+    if isinstance(subject, Variable):
+        shape = subject.spec.shape
+        is_list_of_vectors = len(shape) == 2 and shape[1] <= MAX_COMPONENTS
+        if subject.kind is not Kind.DATASET or is_list_of_vectors:
+            return []
     single = _first_of(subject, ".vtp", ".vti", ".vtr")
     return single or _first_of(subject, ".pvd")
 
