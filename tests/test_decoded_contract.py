@@ -146,7 +146,7 @@ def by_netcdf4(path):
 
 
 def first_step_by_vtk(path):
-    return read_vtk(path).fields["sst@0"]
+    return read_vtk(path).fields["sst"]
 
 
 def names_each_step(saved, data):

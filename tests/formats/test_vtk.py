@@ -110,7 +110,7 @@ def test_any_order_of_axes_puts_each_value_in_its_place(opened, pattern, order):
 @pytest.mark.parametrize("ending", [".vti", ".vtr"])
 @pytest.mark.parametrize("steps", ["@1", "@:,2", "@...,-1", "@1:,::2,1:2", "@None", "@::2,1:"])
 def test_a_slice_stays_where_it_was(opened, steps, ending):
-    assert_in_place(opened(f"even.nc.d/orders/xzy{steps}{ending}"), f"xzy{steps}")
+    assert_in_place(opened(f"even.nc.d/orders/xzy{steps}{ending}"), "xzy")
 
 
 @pytest.mark.parametrize(("name", "ending"), [("even.nc", ".vti"), ("uneven.nc", ".vtr")])
@@ -160,10 +160,10 @@ def test_ares_has_x_first_and_its_box(opened):
 @pytest.mark.parametrize(
     ("path", "name"),
     [
-        ("expected/one_rank.h5", "Energy"),
-        ("2.h5", "density"),
+        ("expected/one_rank.h5.d/root", "Energy"),
+        ("2.h5.d/root", "density"),
         ("2.h5.1.d/density", "density"),
-        ("2.h5.d/density@:,3", "density@:,3"),
+        ("2.h5.d/density@:,3", "density"),
     ],
 )
 def test_chollas_x_and_z_dont_swap(real, opened, path, name, ending):
@@ -171,7 +171,7 @@ def test_chollas_x_and_z_dont_swap(real, opened, path, name, ending):
     with h5py.File(REAL / "cholla/expected/one_rank.h5") as whole:
         cells = (file.places - whole.attrs["bounds"]) / whole.attrs["dx"] - 0.5
         assert_allclose(cells, cells.round(), atol=1e-9)
-        expected = whole[name.partition("@")[0]][:][*cells.round().astype(int).T]
+        expected = whole[name][:][*cells.round().astype(int).T]
         assert (file.time, file.has_cell_data) == (whole.attrs["t"][0], True)
     # It is a shock tube along x. Rank 1 has the left half of x and the upper half of y.
     assert len(np.unique(expected)) == 2 or cells.min(axis=0).round().tolist() == [0, 5, 0]
@@ -219,11 +219,17 @@ def test_other_positions(opened):
         ("plain.h5.d/misfits.vti", "none of its datasets is a grid"),
         ("plain.h5.d/misfits/line.vti", "a grid has two or three axes"),
         ("plain.h5.d/misfits/waves.vti", "VTK takes real numbers"),
-        ("plain.h5.pvd", "no dataset with an axis"),
+        ("plain.h5.d/root.pvd", "no dataset with an axis"),
     ],
 )
 def test_a_misfit_has_its_reason(tree, path, reason):
     assert reason in tree.why_not(path)
+
+
+def test_the_header_is_laid_out_as_paraview_5_11_needs_it(tree):
+    before, tag, after = tree.read("plain.h5.d/types.vti").partition(b"<AppendedData")
+    assert len(before + tag) % 4096 == 0
+    assert 42 <= len(tag) + after.index(b">") <= 50
 
 
 def test_the_size_reads_no_values(top, monkeypatch):

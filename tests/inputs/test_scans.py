@@ -216,5 +216,5 @@ def test_a_misfit_has_its_reason(tree, path, reason):
 
 
 def test_a_files_own_table(tree):
-    for path in ("counter.h5.csv", "counter.h5.d.tsv"):
-        assert_table(tree, path, diode=ANGLE**2)
+    assert_table(tree, "counter.h5.d/root.csv", diode=ANGLE**2)
+    assert tree.names("browse/tables/counter.h5.d") == ["diode.csv", "root.csv"]

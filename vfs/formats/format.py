@@ -44,6 +44,8 @@ class Format(Generic[T]):
     # Whether it holds the stored numbers and the attributes that explain them. Otherwise it is
     # given physical values.
     is_self_describing: bool = False
+    # Whether its size needs no values, as with any array format, though reading it does.
+    streams_values: bool = False
 
     # Why it doesn't accept a subject, where `holds` wouldn't tell.
     why_not: Callable[[T], str] | None = None

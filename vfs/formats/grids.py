@@ -80,7 +80,8 @@ class _Layout(NamedTuple):
 def grid_of(subject: Variable | Group) -> Grid:
     """Return the grid of a dataset, or that of a group's main fields, or raise `StepError`."""
     if isinstance(subject, Variable):
-        datasets = {(subject.name or "value") + subject.steps: subject.with_axes(subject.axes)}
+        # Without its steps, so that ParaView keeps to it from one time to the next.
+        datasets = {subject.name or "value": subject.with_axes(subject.axes)}
     else:
         datasets = _on_main_grid(subject)
     layouts = {name: _layout(each) for name, each in datasets.items()}

@@ -310,6 +310,7 @@ FORMATS: tuple[Format[Any], ...] = (
         lambda variable: is_whole(variable) and fits_netcdf(variable),
         "whole keys and datasets of real numbers or text",
         is_self_describing=True,
+        streams_values=True,
         origin_of=_origin_with_coordinates,
     ),
     Format(".nc", Group, group_netcdf, has_columns),

@@ -91,7 +91,7 @@ class _Document:
 def _with_start_of_data(xml: bytes) -> bytes:
     """Return all that comes before the first array's byte count, so that its values start a page.
 
-    VTK before 9.3.1 parses on into the data if Expat is 2.6 or later, which puts off parsing a tag
+    ParaView 5.11 parses on into the data if Expat is 2.6 or later, which puts off parsing a tag
     until its length has doubled. The tag's place and its blanks make that happen in time.
     """
     name, rest = b"<AppendedData", b' encoding="raw"'.ljust(33) + b">\n"
@@ -276,9 +276,9 @@ def collection(series: Series) -> Content:
 
 
 FORMATS: tuple[Format[Any], ...] = (
-    planned(".vti", Variable, even_grid_of, image_data),
+    planned(".vti", Variable, even_grid_of, image_data, streams_values=True),
     planned(".vti", Group, even_grid_of, image_data),
-    planned(".vtr", Variable, grid_of, rectilinear_grid),
+    planned(".vtr", Variable, grid_of, rectilinear_grid, streams_values=True),
     planned(".vtr", Group, grid_of, rectilinear_grid),
     planned(".vtp", Group, particles_of, poly_data, holds="a group of particles"),
     planned(".pvd", Variable, series_of, collection, names_its_neighbours=True),

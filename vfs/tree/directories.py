@@ -283,6 +283,8 @@ class GroupDirectory(MemberDirectory):
         try:
             member = section.find(stem)
             endings = listed_endings(member, self.view) if member else []
+            if section.is_repeat and isinstance(member, Group):
+                endings = [ending for ending in endings if ending]  # its files, but no directory
         except InputError:
             endings = [""]  # listed, so that opening it gives the error
         return [ending for ending in endings if self._takes(ending)]

@@ -28,6 +28,8 @@ def formatted_file(choice: Choice, name: str = "") -> File:
     if format.names_its_neighbours:
         subject = subject._replace(name=name)
     origin = format.origin_of(subject) if format.origin_of else subject.origin
+    if format.streams_values and isinstance(subject, Variable):
+        return _StreamedFile(subject, format, origin)
     return GeneratedFile(origin, partial(_build, format, subject), identity)
 
 
@@ -41,20 +43,15 @@ def _build(format: Format[Variable] | Format[Group], subject: Variable | Group) 
     return format.build(subject)  # type: ignore[arg-type]
 
 
-class ArrayFile(File):
-    """A variable in an array format that accepts it."""
+class _StreamedFile(File):
+    """A variable in a format that reads its values only when the file is read."""
 
-    def __init__(self, variable: Variable, format: Format[Variable]) -> None:
-        self.origin = variable.origin
+    def __init__(self, variable: Variable, format: Format[Variable], origin: Origin) -> None:
+        self.origin = origin
         self.identity = variable.identity, format.ending
         self.format = format
         self._variable = variable
         self._content: Content | None = None
-
-    @property
-    def variable(self) -> Variable:
-        """The values that the file holds."""
-        return self._variable
 
     def content(self) -> Content:
         content = self._built()
@@ -72,6 +69,18 @@ class ArrayFile(File):
         if self._content is None:
             self._content = _build(self.format, self._variable)
         return self._content
+
+
+class ArrayFile(_StreamedFile):
+    """A variable in an array format that accepts it."""
+
+    def __init__(self, variable: Variable, format: Format[Variable]) -> None:
+        super().__init__(variable, format, variable.origin)
+
+    @property
+    def variable(self) -> Variable:
+        """The values that the file holds."""
+        return self._variable
 
     def listed_size(self) -> int | None:
         variable = self._variable

@@ -10,7 +10,7 @@ from vfs.inputs.aliases import AliasSite
 from vfs.inputs.filenames import is_named_as_data
 from vfs.inputs.folder import Folder, FolderIndex, open_folder
 from vfs.inputs.found import Found
-from vfs.model.group import Group, Section
+from vfs.model.group import Group, section_of
 from vfs.storage.input_file import InputFile, Origin
 from vfs.tree.aliases import Aliases
 from vfs.tree.browse import KINDS
@@ -48,7 +48,6 @@ def _plain_layers(folder: FolderIndex, view: View) -> list[Directory]:
         _contents(origin, folder, view),
         *(_AddedNames(found, view) for found in folder.found if found.added),
         *(GroupDirectory(group, view, has_ending=True) for group in data),
-        GroupDirectory(_root_groups(origin, folder), view, has_ending=True),
     ]
 
 
@@ -154,25 +153,18 @@ def _contents(origin: Origin, folder: FolderIndex, view: View) -> Directory:
             return json_file(container.group.origin, container.describe)
         if container.is_broken():
             return None
-        return GroupDirectory(container.group, view)
+        return GroupDirectory(_with_root_name(container.group), view)
 
     return Layer(origin, names, lookup)
 
 
-def _root_groups(origin: Origin, folder: FolderIndex) -> Group:
-    """Return each container's root group, for files such as NAME.csv and NAME.vti."""
+def _with_root_name(group: Group) -> Group:
+    """Return a file's root group with a name for itself, as in root.csv and root.vti.
 
-    def find(name: str) -> Group | None:
-        container = folder.container(name)
-        if container is None or container.is_broken():
-            return None
-        return container.group._replace(describe=None)  # NAME.json is the container's
-
-    sections = [
-        Section(find, lambda: (name for name, _ in folder.containers()), tuple(KINDS)),
-        Section(lambda name: find(name[:-2]) if name.endswith(".d") else None),
-    ]
-    return Group(origin, "root groups", folder.context, sections.copy)
+    NAME.vti wouldn't do, since ParaView takes any name with `.h5.` or `.nc.` for such a file.
+    """
+    own = section_of({"root": lambda: group}, *KINDS)._replace(is_repeat=True)
+    return group._replace(sections=lambda: [*(group.sections() if group.sections else ()), own])
 
 
 class _Unreachable(File):
