@@ -40,10 +40,12 @@ class Archive:
     months: int
     format: Literal["NETCDF4", "NETCDF3_64BIT_OFFSET"]
     rows: int = 512
+    is_compressed: bool = False
 
     @property
     def text(self) -> str:
-        return f"{self.months:,} {'netCDF-4' if self.format == 'NETCDF4' else 'classic'} files"
+        kind = "netCDF-4" if self.format == "NETCDF4" else "classic"
+        return f"{self.months:,} {kind} files{', shuffle + gzip' if self.is_compressed else ''}"
 
     def field(self, month: int) -> NDArray[Any]:
         """Return whole numbers, so that the order of a sum doesn't matter, and NaN for land."""
@@ -72,7 +74,12 @@ class Archive:
                 days[0] = 30 * month + 15
                 for name in _FIELDS:
                     field = file.createVariable(
-                        name, "f4", ("time", "lat", "lon"), fill_value=_FILL
+                        name,
+                        "f4",
+                        ("time", "lat", "lon"),
+                        fill_value=_FILL,
+                        zlib=self.is_compressed,
+                        complevel=1,
                     )
                     field.units = "1"
                     field[0] = np.nan_to_num(values, nan=_FILL)
@@ -119,7 +126,8 @@ def series_mean(bench: Bench) -> Iterator[Row]:
         verify("xarray", np.array(answer.split(), "f4"), mean[-1].astype("f4"))
         return seconds
 
-    for archive in _archives(bench.scaled(1000, 2)):
+    months = bench.scaled(1000, 2)
+    for archive in (*_archives(months), Archive(months, "NETCDF4", is_compressed=True)):
         directory, mean = bench.data(archive), archive.mean()
         times = bench.race(
             partial(_seconds_to_mean, directory, mean), partial(theirs, directory, mean)

@@ -4,7 +4,7 @@ import hashlib
 import json
 import sys
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache, partial
 from math import prod
@@ -188,10 +188,14 @@ def _line(entry: tuple[str, Item]) -> bytes:
     return json.dumps(encode(entry)).encode()
 
 
-def unpack_inventory(packed: bytes, known: dict[bytes, tuple[str, Item]]) -> dict[str, Item]:
-    """Decode a packed inventory. Objects that are alike in several parts are shared in `known`."""
+def unpack_inventory(packed: bytes, known: dict[Hashable, Any]) -> dict[str, Item]:
+    """Decode a packed inventory. What several parts have alike is shared in `known`."""
     lines = zlib.decompress(packed).split(b"\n")
-    known.update((line, decode(json.loads(line))) for line in lines if line not in known)
+    for line in lines:
+        if line not in known:
+            path, item = decode(json.loads(line))
+            shared = known.setdefault(item.attributes, item.attributes)
+            known[line] = sys.intern(path), item._replace(attributes=shared)
     return dict(known[line] for line in lines)
 
 
@@ -225,8 +229,7 @@ def _dataset(dataset: H5, has_sure_addresses: bool) -> Item:
     if not is_elsewhere and nbytes <= MAX_COMPARED_BYTES:
         value = _read(dataset, stored, shape, partial(_read_whole, dataset, creation))
     # Single values get no offset, so that their items are equal in all parts.
-    may_have_offset = has_sure_addresses and not is_elsewhere and spec and prod(shape) > 1
-    if may_have_offset and is_stored_as_numpy(dataset):
+    if has_sure_addresses and not is_elsewhere and spec and prod(shape) > 1:
         offset = _offset_of(dataset, creation, shape, nbytes)
     item = Item(
         DATASET,
@@ -238,7 +241,7 @@ def _dataset(dataset: H5, has_sure_addresses: bool) -> Item:
         spec=spec,
         is_elsewhere=is_elsewhere,
         value=value,
-        offset=offset,
+        offset=offset if offset and is_stored_as_numpy(dataset) else None,
     )
     if _is_scale(item) and space.get_simple_extent_dims(True) == (h5py.h5s.UNLIMITED,):
         return item._replace(is_unlimited=True)
@@ -299,7 +302,7 @@ def _read(
         note_other_file()  # a filter may be installed later, so this result must not be kept
         return Value()  # whoever reads these values gets the error; the others don't need them
     if plain is not None:
-        return value_of(values)
+        return value_of_bytes(values.tobytes(), plain)
     try:
         dtype = source.dtype
     except (TypeError, ValueError):
@@ -318,6 +321,17 @@ def _plain_dtype(encoded_type: bytes) -> np.dtype[Any] | None:
     except (TypeError, ValueError):
         return None
     return dtype if dtype.kind in "iufS" and dtype.itemsize == stored.get_size() else None
+
+
+def value_of_bytes(data: bytes, dtype: np.dtype[Any]) -> Value:
+    """Sum up plain numbers or fixed text. Short ones are remembered, since most parts have them."""
+    summarise = _value_of_bytes if len(data) <= 1024 else _value_of_bytes.__wrapped__
+    return summarise(data, dtype)
+
+
+@lru_cache(maxsize=4096)
+def _value_of_bytes(data: bytes, dtype: np.dtype[Any]) -> Value:
+    return value_of(np.frombuffer(data, dtype))
 
 
 def value_of(values: NDArray[Any]) -> Value:

@@ -5,7 +5,7 @@ A classic file is described as netCDF-4 would store it, so the merges know only 
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from fnmatch import filter as matching
-from functools import lru_cache, partial
+from functools import partial
 from math import prod
 from typing import Any, Protocol
 
@@ -62,7 +62,7 @@ class _Hdf5Reader:
     def contents(
         self, storage: Storage, files: Sequence[InputFile], set_name: str
     ) -> Iterator[Contents | InputError]:
-        known: dict[bytes, tuple[str, Item]] = {}
+        known: dict[Hashable, Any] = {}
         for result in storage.index_each(files, inventory.packed_inventory, set_name):
             if isinstance(result, InputError):
                 yield result
@@ -198,12 +198,8 @@ def _dataset(item: Item, spec: ArraySpec, dims: Sequence[str]) -> Item:
 
 
 def _value_of(attribute: Attribute) -> Value:
-    if len(attribute.data) > 1024:
-        return inventory.value_of(attribute.values())
-    return _remembered_value(attribute)
-
-
-@lru_cache(maxsize=4096)
-def _remembered_value(attribute: Attribute) -> Value:
-    """Most attributes are the same in every part."""
-    return inventory.value_of(attribute.values())
+    dtype, data = attribute
+    if dtype.kind == "S":
+        data = data or b"\0"
+        dtype = np.dtype(f"S{len(data)}")
+    return inventory.value_of_bytes(data, dtype)
