@@ -52,7 +52,7 @@ roi = "signal@:,100:120,40:60@total"
 class PumpProbe:
     """A delay scan, its dark run, a gain map, and the file that analyses them.
 
-    Every fourth train has a vetoed pulse. All files of frames are copies of one, but for their
+    The last train of each file has a vetoed pulse. All files of frames are copies of one, but for their
     train IDs.
     """
 
@@ -83,7 +83,7 @@ class PumpProbe:
         (directory / "scan.toml").write_text(_ANALYSIS)
 
     def _counts(self) -> Values:
-        return np.where(np.arange(_TRAINS_PER_FILE) % 4 == 3, _CELLS - 1, _CELLS)
+        return np.where(np.arange(_TRAINS_PER_FILE) == _TRAINS_PER_FILE - 1, _CELLS - 1, _CELLS)
 
     def _write_frames(self, directory: Path, first_image: int, files: int) -> None:
         counts = self._counts()

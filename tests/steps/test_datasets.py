@@ -10,6 +10,7 @@ from tests.support.trees import reading
 from tests.support.values import pattern
 from vfs.arrays.chunks import StoredChunks
 from vfs.base.errors import InputError
+from vfs.steps import elementwise
 from vfs.steps.derivation import StepError
 
 IMAGE_KEY = np.array([2, 2, 1, 1, 0, 0, 0, 1, 0, 0, 0, 1], "u1")
@@ -133,13 +134,13 @@ def test_a_result_of_unknown_length_takes_every_ending(input, steps):
         assert len(tree.names(f"{path}.frames")) == len(wanted)
         assert tree.text(f"{path}.csv").count("\n") == 1 + len(wanted)
         assert tree.read(f"{path}.tif") and tree.read(f"{path}.f32.raw")
+        np.testing.assert_array_equal(tree.hdf5(f"{path}.nc")["data"], wanted)
 
 
 @pytest.fixture
 def decoded_chunks(monkeypatch):
     numbers, load = [], StoredChunks.load_into
     monkeypatch.setattr(StoredChunks, "load_into", lambda *a: (numbers.append(a[1]), load(*a)))
-    monkeypatch.setattr(StoredChunks, "_load_batch", None)
     return numbers
 
 
@@ -169,3 +170,23 @@ def test_sinograms_take_few_passes(input, decoded_chunks, memory, passes):
             found = tree.array(f"tomo.h5.d/deep@swap0,1.frames/{row + 1:08}")
             np.testing.assert_array_equal(found, DEEP[:, row])
     assert len(DEEP) <= len(decoded_chunks) <= passes * len(DEEP)
+
+
+def test_frames_read_in_order_are_worked_out_ahead_and_damage_spoils_only_its_own(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(elementwise, "_PIECE", 3 * 64 * 64)
+    frames = pattern("frames", (20, 64, 64), "u2")
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        stored = file.create_dataset("a", data=frames, chunks=(1, 64, 64), compression=1)
+        file["dark"] = frames[0] / 2
+        stored.id.write_direct_chunk((13, 0, 0), b"no gzip")
+    with reading(tmp_path) as tree:
+        array = names_in(tree, "a.h5")("((a - dark) * 2 - dark)").array()
+        wanted, size = np.float64(2.0 * frames - 1.5 * frames[0]), 64 * 64 * 8
+        for number in [*range(13), *range(14, 20)]:
+            found = array.read_view(number * size, memoryview(bytearray(size)))
+            assert found == wanted[number].tobytes()
+        assert array.read_bytes(5, 12 * size) == wanted.tobytes()[5 : 5 + 12 * size]
+        with pytest.raises(InputError, match="chunk 13"):
+            array.read_all()

@@ -139,6 +139,9 @@ class Chunks(Boxed):
         # all stay.
         is_spent = 4 * out.nbytes >= 3 * nbytes
         is_vast = count > BATCH_CHUNKS or (count > 1 and nbytes > cache.budget // 2)
+        # Nor can the frames of a long stack, when a region is taken of one after another.
+        is_stack = self.chunk[:1] == (1,) and self.nbytes > cache.budget // 2
+        is_vast = is_vast or (is_stack and len(out) >= _QUICK_CHUNKS)
         # Readers who slice through large chunks must take turns, so they share what they decode.
         is_large = self.chunk_bytes > self.storage.workspace.large_bytes
         if is_spent or (is_vast and not is_large) or self._reads_parts:

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from vfs.arrays.array import Array, Boxed, DType, Shape
+from vfs.arrays.array import Array, Boxed, DType, Shape, boxes_of_range, bytes_of
 from vfs.arrays.picked import Positions
 from vfs.arrays.rows import NO_ROW, read_rows
+from vfs.arrays.streamed import Stream
 from vfs.base.errors import UsageError
 from vfs.base.spec import ArraySpec
 from vfs.model.variable import ENTRY, TRAIN_ID, Axes, Kind, Metadata, Region, Variable, type_name
@@ -26,8 +27,8 @@ from vfs.storage.blocking import require_worker_thread, stop_if_abandoned
 MAX_PARTS = 2000  # stored variables and steps behind one result, each counted whenever it is used
 MAX_COMPUTATIONS = 32  # formulas and statistics, one of another
 
-_PIECE = 2**16  # values worked out at once, so that they stay in the CPU's cache
-_PIECES_WITHOUT_THREAD = 4
+_PIECE = 2**19  # values worked out at once: enough to outweigh Python's share of the time
+_LEAST_STREAMED_ENTRY = 2**12  # values; smaller entries may each stand for much work
 _FLOAT32, _FLOAT64 = np.dtype("f4"), np.dtype("f8")
 
 
@@ -279,6 +280,12 @@ class Elementwise(Boxed):
             and (each.looked_up_by or each.name not in alignment.matches)
         ]
         self._hold_shared = Once(lambda: [work_out(each) for each in shared])
+        entry = prod(shape[1:])
+        self._block_size = _PIECE - _PIECE % entry if 0 < entry <= _PIECE else _PIECE
+        self._stream: Stream | None = None
+        if entry >= _LEAST_STREAMED_ENTRY:
+            storage = alignment.lead.variable.context.storage
+            self._stream = Stream(storage, self.nbytes, self._block_size * self.dtype.itemsize)
 
     def chunk_at(self, place: Shape) -> Shape | None:
         for _, array, axes, rows, is_read, _ in self._inputs:
@@ -293,19 +300,39 @@ class Elementwise(Boxed):
             return
         self._hold_shared()
         if out.size <= _PIECE:
-            self._work_out(corner, out)
+            out[...] = self._values(corner, out.shape)
             return
-        if out.size > _PIECE * _PIECES_WITHOUT_THREAD:
-            require_worker_thread()
+        require_worker_thread()
         for where in _pieces(out.shape):
-            self._work_out(
-                tuple(low + at.start for low, at in zip(corner, where, strict=True)), out[where]
-            )
+            start = tuple(low + at.start for low, at in zip(corner, where, strict=True))
+            out[where] = self._values(start, out[where].shape)
             stop_if_abandoned()
 
-    def _work_out(self, corner: Shape, out: NDArray[Any]) -> None:
+    def read_into(self, offset: int, out: memoryview) -> None:
+        while out and (view := self._streamed(offset, len(out))):
+            out[: len(view)] = view
+            offset, out = offset + len(view), out[len(view) :]
+        if out:
+            super().read_into(offset, out)
+
+    def read_view(self, offset: int, buffer: memoryview) -> memoryview:
+        view = self._streamed(offset, len(buffer))
+        return view if view and len(view) == len(buffer) else super().read_view(offset, buffer)
+
+    def _streamed(self, offset: int, length: int) -> memoryview | None:
+        self._hold_shared()
+        return self._stream.view(offset, length, self._block) if self._stream else None
+
+    def _block(self, number: int) -> NDArray[Any]:
+        start = number * self._block_size
+        boxes = boxes_of_range(self.shape, start, min(start + self._block_size, self.size))
+        parts = [np.broadcast_to(self._values(*box), box[1]).reshape(-1) for box in boxes]
+        return np.ascontiguousarray(parts[0]) if len(parts) == 1 else np.concatenate(parts)
+
+    def _values(self, corner: Shape, shape: Shape) -> NDArray[Any]:
+        """Return values that can be broadcast to a box. They mustn't be changed."""
         formula, images, _ = self._program
-        box = [range(low, low + length) for low, length in zip(corner, out.shape, strict=True)]
+        box = [range(low, low + length) for low, length in zip(corner, shape, strict=True)]
         values: dict[str, Values] = {}
         present: dict[str, Any] = {}
         for operand in self._inputs:
@@ -313,30 +340,37 @@ class Elementwise(Boxed):
             if operand.rows is not None:
                 rows = operand.rows[box[0].start : box[0].stop]
                 if operand.is_optional and not isinstance(rows, range):
-                    known = (rows != NO_ROW).reshape(-1, *[1] * (out.ndim - 1))
+                    known = (rows != NO_ROW).reshape(-1, *[1] * (len(shape) - 1))
             if operand.is_optional:
                 present[name] = known
             if operand.is_read:
                 found = _read(operand, rows, box)
-                values[name] = Values(
-                    found.astype(images.get(name, found.dtype), copy=False), known
-                )
+                if name in images and name not in self._single:
+                    found = found.astype(images[name], copy=False)
+                values[name] = Values(found, known)
         if isinstance(formula, Condition):
-            out[...] = formula.holds(values, present, self._single)
-            return
+            return formula.holds(values, present, self._single)
         number, is_known = formula.evaluate(values, present, self._single)
         with np.errstate(over="ignore"):
-            out[...] = number
-        if is_known is not np.True_:
-            np.copyto(out, np.nan, where=~is_known)
+            result = np.asarray(number, self.dtype)
+        return result if is_known is np.True_ else np.where(is_known, result, np.nan)
 
 
 def _read(operand: _Input, rows: Any, box: Sequence[range]) -> NDArray[Any]:
     """Return an operand's values for a box of the result, with an axis for each of its axes."""
     array, axes = operand.array, operand.axes
     own = [range(1) if n == 1 else box[axis] for n, axis in zip(array.shape, axes, strict=True)]
-    found: NDArray[Any]
-    found = read_rows(array, own[0] if rows is None else rows, own[1:]) if own else array.read_all()
+    if rows is not None:
+        own[0] = rows
+    is_consecutive = all(isinstance(each, range) for each in own[:1])
+    if is_consecutive and tuple(map(len, own[1:])) == array.shape[1:]:
+        found = np.empty([*map(len, own)], array.dtype)
+        if found.size:  # a dark is used where it lies in the cache
+            offset = own[0].start * found[:1].nbytes if own else 0
+            view = array.read_view(offset, bytes_of(found))
+            found = np.frombuffer(view, found.dtype).reshape(found.shape)
+    else:
+        found = read_rows(array, own[0], own[1:])
     shape = [1] * len(box)
     for length, axis in zip(found.shape, axes, strict=True):
         shape[axis] = length

@@ -7,7 +7,7 @@ a formula may hold are interpreted here, on numpy arrays, which broadcast agains
 import ast
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -333,7 +333,11 @@ class _Evaluation(NamedTuple):
                     np.negative if is_minus else np.positive, *self._operands(node, [part])
                 )
             case ast.BinOp(left, operator, right):
-                return _computed(_ARITHMETIC[type(operator)], *self._operands(node, [left, right]))
+                first, second = self._operands(node, [left, right])
+                operation = _ARITHMETIC[type(operator)]
+                if isinstance(operation, np.ufunc) and self._can_hold_result(first, second):
+                    operation = partial(operation, out=first.values)
+                return _computed(operation, first, second)
             case ast.BoolOp(operator, operands):
                 return _joined(isinstance(operator, ast.Or), list(map(self.truth, operands)))
         assert isinstance(node, ast.Compare)
@@ -347,6 +351,16 @@ class _Evaluation(NamedTuple):
         if any(name in self.single and at in span for name, at, _ in self.formula.names):
             operands = [Values(np.asarray(value, "f4"), known) for value, known in operands]
         return operands
+
+    def _can_hold_result(self, first: Values, second: Values) -> bool:
+        """Return whether the first is a temporary image that the result may overwrite."""
+        ours, theirs = first.values, second.values
+        return (
+            all(isinstance(each, np.ndarray) and each.dtype == "f4" for each in (ours, theirs))
+            and ours.ndim > 1
+            and ours.shape == np.broadcast_shapes(ours.shape, theirs.shape)
+            and not any(np.may_share_memory(ours, each.values) for each in self.values.values())
+        )
 
     def _element(self, name: ast.expr, index: int) -> Values:
         values, known = self._value(name)

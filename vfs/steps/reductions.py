@@ -225,6 +225,17 @@ class Reduction(Computed):
         else:
             self._fill(offset // self.dtype.itemsize, np.frombuffer(out, self.dtype))
 
+    def read_view(self, offset: int, buffer: memoryview) -> memoryview:
+        start = offset // self.dtype.itemsize
+        block = next(self._blocks(start, start + 1))
+        results = self._cache.peek((self._key, self._shown, block))
+        skip = (
+            offset - (block.rows.start * self._columns + block.columns.start) * self.dtype.itemsize
+        )
+        if isinstance(results, np.ndarray) and skip + len(buffer) <= results.nbytes:
+            return bytes_of(results)[skip : skip + len(buffer)]
+        return super().read_view(offset, buffer)
+
     def _fill(self, start: int, values: NDArray[Any]) -> None:
         def copy(block: Block, results: NDArray[Any]) -> None:
             shift = block.rows.start * self._columns + block.columns.start - start
