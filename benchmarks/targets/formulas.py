@@ -52,8 +52,8 @@ roi = "signal@:,100:120,40:60@total"
 class PumpProbe:
     """A delay scan, its dark run, a gain map, and the file that analyses them.
 
-    The last train of each file has a vetoed pulse. All files of frames are copies of one, but for their
-    train IDs.
+    The last train of each file has a vetoed pulse. All files of frames are copies of one, but
+    for their train IDs.
     """
 
     kind: Kind

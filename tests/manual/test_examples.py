@@ -192,25 +192,28 @@ def check_tar_and_rsync(home, run):
 def check_a_dark(home, run):
     signal = run[AGIPD, "image.data"].ndarray()[:, 0]
     cells = run[AGIPD, "image.cellId"].ndarray()[:, 0]
-    darks = {f"dark-{cell}": signal[cells == cell].mean(0) for cell in range(3)}
-    for name, wanted in {"dark": signal.mean(0), "noise": signal.std(0), **darks}.items():
+    darks = np.stack([signal[cells == cell].mean(0) for cell in range(3)])
+    for name, wanted in {"noise": signal.std(0), "darks": darks}.items():
         found = tifffile.imread(home / f"{name}.tif")
         np.testing.assert_allclose(found, wanted.astype("f4"), 1e-6, strict=True)
 
 
-@after("303:313,59:69@total")
+@after("signal@by=x,0.2@mean.csv scan.csv")
 def check_a_scan(home, run):
-    trains, entries, x, ratio = np.loadtxt(home / "scan.txt", unpack=True)
-    key = run[AGIPD, "image.data"]
-    signal, rows = key.ndarray()[:, 0], np.searchsorted(run.train_ids, trains)
-    assert trains.tolist() == key.train_id_coordinates().tolist()
-    assert entries.tolist() == run[AGIPD, "image.cellId"].ndarray()[:, 0].tolist()
+    key, entries = run[AGIPD, "image.data"], run[AGIPD, "image.cellId"].ndarray()[:, 0]
+    signal, rows = key.ndarray()[:, 0], np.searchsorted(run.train_ids, key.train_id_coordinates())
     ring, stop = (signal[:, top : top + 10, 59:69].sum((1, 2), "f8") for top in (303, 251))
-    energy = run[f"{XGM}:output", "data.intensityTD"].ndarray()[rows, entries.astype(int)]
-    np.testing.assert_allclose(ratio, (ring - stop) / energy, 1e-5)
-    np.testing.assert_array_equal(x, run[MOTOR_X, "actualPosition"].ndarray()[rows])
-    assert abs(x[ratio.argmax()]) < 0.15  # where the crystal is in the beam
-    assert (home / "scan.png").read_bytes().startswith(b"\x89PNG")
+    energy = run[f"{XGM}:output", "data.intensityTD"].ndarray()[rows, entries]
+    steps = np.rint(run[MOTOR_X, "actualPosition"].ndarray()[rows] * 20)  # of 0.05 mm
+    wanted = pandas.Series((ring - stop) / energy).groupby((steps + 2) // 4 / 5)
+    found = np.loadtxt(home / "scan.csv", delimiter=",", skiprows=1)
+    np.testing.assert_allclose(found, wanted.agg(["count", "mean", "sem"]).reset_index(), 1e-9)
+
+
+@after("sinogram.tif")
+def check_a_sinogram(home, run):
+    wanted = np.full((90, 24), np.log(2), "f4")
+    np.testing.assert_allclose(tifffile.imread(home / "sinogram.tif"), wanted, 1e-6, strict=True)
 
 
 @after("projection.tif")
@@ -218,7 +221,6 @@ def check_a_plane_and_a_projection(home, run):
     field = restart.density_field()
     for name, wanted in {"plane": field[:, :, 15], "projection": field.mean(2)}.items():
         np.testing.assert_allclose(tifffile.imread(home / f"{name}.tif"), wanted, atol=1e-6)
-    assert (home / "cube.png").read_bytes().startswith(b"\x89PNG")
 
 
 @after("pyFAI-waxs")

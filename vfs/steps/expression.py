@@ -333,11 +333,11 @@ class _Evaluation(NamedTuple):
                     np.negative if is_minus else np.positive, *self._operands(node, [part])
                 )
             case ast.BinOp(left, operator, right):
-                first, second = self._operands(node, [left, right])
+                operands = self._operands(node, [left, right])
                 operation = _ARITHMETIC[type(operator)]
-                if isinstance(operation, np.ufunc) and self._can_hold_result(first, second):
-                    operation = partial(operation, out=first.values)
-                return _computed(operation, first, second)
+                if isinstance(operation, np.ufunc) and self._can_hold_result(*operands):
+                    operation = partial(operation, out=operands[0].values)
+                return _computed(operation, *operands)
             case ast.BoolOp(operator, operands):
                 return _joined(isinstance(operator, ast.Or), list(map(self.truth, operands)))
         assert isinstance(node, ast.Compare)
