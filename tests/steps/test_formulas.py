@@ -134,6 +134,13 @@ def test_a_train_with_a_veto_is_left_out_only_where_entries_are_paired(names, ta
     assert f"trains {UNUSUAL}: the pulse IDs are not the run's usual ones in 1 train;" in problem
 
 
+@pytest.mark.parametrize("name", ["frames", "modules"])
+def test_a_veto_shows_even_if_its_train_is_mounted_alone(runs, name):
+    for trains, entries in {UNUSUAL: 0, UNUSUAL + 1: pump_probe.PULSES}.items():
+        with reading(runs[0], trains=str(trains)) as tree:
+            assert Names(tree.run)(f"({name} / energy)").shape[0] == entries
+
+
 def test_selections_keep_their_pulses(names, tables):
     table = joined(tables, "pixel", "energy")
     for selection, entries in {"3": [3], "1::2": [1, 3, 5], "where=pulseId==8": [2]}.items():

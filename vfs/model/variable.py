@@ -89,6 +89,8 @@ class Trains(NamedTuple):
     is_uniform: bool = True  # whether all trains are known, and have one type and entry shape
     # A cheaper way to the entries of a range of the index than through the whole array.
     entries_of_rows: Callable[[int, int], Array] | None = None
+    # Where the options choose trains: a key with these pulses, and all trains of the same files.
+    unselected: "Callable[[], Variable] | None" = None
 
 
 def numbered_axes(variable: "Variable") -> Axes:

@@ -161,8 +161,8 @@ class Mean(Sum):
         return np.dtype("c16" if self._dtype.kind == "c" else "f8")
 
     def result(self, where: Where) -> Values:
-        means: Values = self._sums[where] / self._counts(where)
-        return means
+        counts = self._counts(where)
+        return np.where(counts, self._sums[where] / counts, np.nan)  # 0 / 0 would print as -nan
 
 
 class Deviation(Mean):

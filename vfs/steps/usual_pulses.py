@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vfs.base.errors import counted
+from vfs.base.errors import InputError, counted
 from vfs.base.problems import Problem
 from vfs.model.variable import PULSE_ID, Variable
 from vfs.storage.blocking import stop_if_abandoned
@@ -22,7 +22,7 @@ def unusual_trains(key: Variable) -> NDArray[np.uint64]:
     """Return those trains of a stored key whose pulses aren't the first of the usual ones."""
 
     def find() -> NDArray[np.uint64]:
-        usual, found = _usual_pulses(key), [np.zeros(0, np.uint64)]
+        usual, found = _usual_pulses_of_run(key), [np.zeros(0, np.uint64)]
         for first, pulses in _pulses_by_trains(key):
             ids, entries = key.train_index.locate(np.arange(first, first + len(pulses)))
             is_usual = entries < len(usual)
@@ -35,6 +35,17 @@ def unusual_trains(key: Variable) -> NDArray[np.uint64]:
 
     name = key.identity, "unusual trains"
     return key.context.cache.get(name, find, lambda trains: trains.nbytes, pinned=True)
+
+
+def _usual_pulses_of_run(key: Variable) -> NDArray[Any]:
+    """Count trains that aren't mounted too, or a train with a veto would be usual by itself."""
+    if key.trains and key.trains.unselected:
+        try:
+            return _usual_pulses(key.trains.unselected())
+        except InputError as error:
+            if not error.is_damage:  # for which those trains may have been left out
+                raise
+    return _usual_pulses(key)
 
 
 def _usual_pulses(key: Variable) -> NDArray[Any]:

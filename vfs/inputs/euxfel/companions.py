@@ -15,7 +15,9 @@ CELL_ID, MASK = "cellId", "mask"
 Sibling = Callable[[str], Variable | None]
 
 
-def with_companions(key: Variable, sibling: Sibling) -> Variable:
+def with_companions(
+    key: Variable, sibling: Sibling, unselected: Callable[[], Variable] | None = None
+) -> Variable:
     """Return the key with its siblings as its mask and coordinates, and likewise each train."""
     trains = key.trains
     assert trains
@@ -26,7 +28,7 @@ def with_companions(key: Variable, sibling: Sibling) -> Variable:
             find_axes=partial(_axes, sibling, copy),
         )
 
-    whole = attached(key, 1)
+    whole = attached(key, 1)._replace(trains=trains._replace(unselected=unselected))
 
     def train(train_id: int, copy: int) -> Variable | None:
         found = trains.train(train_id, copy)

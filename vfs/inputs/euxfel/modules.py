@@ -186,10 +186,12 @@ class _StackedKey:
         return metadata._replace(facts=facts | {"files": files})
 
 
-def detector_key(run: Run, detector: Detector, name: str) -> Variable:
+def detector_key(
+    run: Run, detector: Detector, name: str, unselected: Callable[[], Variable] | None = None
+) -> Variable:
     """Return one of `detector_key_names` as a key of the source `modules`."""
     stacked = _StackedKey(run, detector, name, _shared if name in _ONCE else _end_to_end)
-    key = with_companions(stacked.variable(), stacked.sibling)
+    key = with_companions(stacked.variable(), stacked.sibling, unselected)
     return with_pulses(run, detector.first_source, key)
 
 

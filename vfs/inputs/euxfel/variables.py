@@ -1,6 +1,7 @@
 """The keys of a run's sources as variables."""
 
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 from vfs.arrays.array import Array
 from vfs.inputs.euxfel.alignment import module_sources
 from vfs.inputs.euxfel.companions import MASK, with_companions
+from vfs.inputs.euxfel.detectors import Detector
 from vfs.inputs.euxfel.jobs import CONTROL
 from vfs.inputs.euxfel.modules import detector_key, detector_key_names
 from vfs.inputs.euxfel.pulses import with_pulses
@@ -16,7 +18,7 @@ from vfs.inputs.euxfel.run import Run
 from vfs.inputs.euxfel.scans import Scans
 from vfs.inputs.euxfel.source import Source, stored_metadata
 from vfs.model.trains import FileBoundaries
-from vfs.model.variable import Kind, Metadata, Trains, Variable, describe_key
+from vfs.model.variable import PULSE_ID, Kind, Metadata, Trains, Variable, describe_key
 
 _BYTES_PER_RANGE = 120
 _QUICK_ROWS = 20_000  # joined in a millisecond or so
@@ -41,7 +43,7 @@ class Keys(NamedTuple):
 def keys_of(run: Run, name: str) -> Keys:
     """Return the keys of one of `run.sources` or `run.detectors`. Using them scans it."""
     if detector := run.detectors.get(name):
-        return Keys(detector_key_names(run, detector), partial(detector_key, run, detector))
+        return Keys(detector_key_names(run, detector), partial(_detector_key, run, detector))
     scans, is_control = Scans(run, name), CONTROL in run.sources[name].sections
 
     def load(key: str) -> Variable:
@@ -83,7 +85,38 @@ def check_source(run: Run, name: str) -> None:
 
 def _recorded_key(run: Run, source: Source, name: str) -> Variable:
     recorded = _RecordedKey(run, source, name)
-    return with_pulses(run, source.name, with_companions(recorded.variable(), recorded.sibling))
+    key = with_companions(
+        recorded.variable(), recorded.sibling, _unselected(run, source.name, name)
+    )
+    return with_pulses(run, source.name, key)
+
+
+def _detector_key(run: Run, detector: Detector, name: str) -> Variable:
+    if run.selection.trains is None:
+        return detector_key(run, detector, name)
+    # One module stands for all, since they may disagree in a train that was left out for that.
+    pulses = f"{name.partition('.')[0]}.{PULSE_ID}"
+    sources = (each for each in module_sources(run, detector).values() if pulses in each.key_names)
+    first = next((each for each in sources if len(each.key(pulses).rows.counts)), None)
+    unselected = _unselected(run, first.name, pulses) if first else None
+    return detector_key(run, detector, name, unselected)
+
+
+def _unselected(run: Run, source: str, name: str) -> Callable[[], Variable] | None:
+    """Return a way to a key with all the trains of its files, if the options leave some out."""
+
+    def load() -> Variable:
+        whole = run.once(_with_all_trains)
+        recorded = _RecordedKey(whole, whole.source(source), name)
+        return with_companions(recorded.variable(), recorded.sibling)
+
+    return None if run.selection.trains is None else load
+
+
+def _with_all_trains(run: Run) -> Run:
+    digest = run.selection.digest + b"all trains"
+    selection = replace(run.selection, patterns=(), trains=None, frames={}, digest=digest)
+    return Run(run.context, run.directory, run.files, selection)
 
 
 class _RecordedKey:
