@@ -24,7 +24,8 @@ from vfs.inputs.datasets import (
     with_sibling_mask,
 )
 from vfs.inputs.nexus.frames import DATA_GROUP, DataGroup
-from vfs.inputs.nexus.scan import ScanGroup, find_default_plot, plot_sections, read_nxdata
+from vfs.inputs.nexus.nxdata import find_default_plot, read_nxdata
+from vfs.inputs.nexus.scan import ScanGroup, plot_sections
 from vfs.inputs.simulation_axes import with_simulation_axes
 from vfs.model.group import Group, Member, Scan, Section
 from vfs.model.variable import Axes, Description, Metadata, Variable, type_name
