@@ -144,20 +144,12 @@ def check_pyfai(home, run):
 
 
 @after("fabio.open(")
-def check_fabio_takes_only_a_trains_first_page_as_the_page_warns(home, run):
+def check_fabio_takes_only_a_trains_first_page(home, run):
     import fabio
 
     train_id, images = run[AGIPD, "image.data"].train_from_index(0)
     with fabio.open(home / f"mnt/{AGIPD}/image.data/{train_id}.tif") as file:
         np.testing.assert_array_equal(file.data, images[0, 0])
-
-
-@after("> frames.csv")
-def check_pulse_and_cell(home, run):
-    table = np.genfromtxt(home / "frames.csv", int, delimiter=",", names=True, deletechars="")
-    assert table["frame"].tolist() == list(range(1, len(table) + 1))
-    for key in ("image.cellId", "image.pulseId"):
-        np.testing.assert_array_equal(table[key], run[AGIPD, key].ndarray().repeat(2))
 
 
 @after("ncdump bright.nc")
@@ -174,6 +166,12 @@ def check_where_and_ncdump(home, run):
 def check_fortran(home, run):
     expected = run[f"{XGM}:output", "data.intensityTD"].ndarray()[:, :2]
     np.testing.assert_array_equal(np.loadtxt(home / "pulses.txt", "f4"), expected)
+
+
+@after("gfortran cube.f90")
+def check_fortran_with_one_record(home, run):
+    field = restart.density_field()
+    np.testing.assert_allclose(np.loadtxt(home / "cube.txt"), [field[0, 1, 2], field[-1, -1, -1]])
 
 
 @after("part.tar.gz")

@@ -201,7 +201,8 @@ class Options:
         commas=True)
     list: tuple[str, ...] = _option(
         ("trains",), "WHAT,...", _list_word,
-        "what to list: trains (the default), whole, frames, by-train, parts, detectors",
+        "what to list: trains (the default), whole, frames, by-train, parts, detectors, "
+        "tables, large-tables, images, netcdf, vtk",
         commas=True)
     select: tuple[str, ...] = _option(
         (), "GLOB", _text,

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from vfs.base.errors import BadData
+from vfs.base.limits import MAX_NESTING
 from vfs.hdf5.links import LinkPolicy
 from vfs.hdf5.types import spec_of
 from vfs.inputs.nexus.fields import Node
@@ -17,7 +18,6 @@ from vfs.storage.h5jobs import H5
 Shape = tuple[int, ...]
 Indices = tuple[int, ...]  # axes of the signal
 
-_MAX_DEFAULTS = 16  # that may lead to each other
 _DETECTOR_AXES = {"spectrum": 1, "image": 2, "rgb-image": 3, "rgba-image": 3}
 
 
@@ -192,23 +192,26 @@ def _errors(
 
 def find_default_plot(file: H5, path: str, policy: LinkPolicy) -> str | None:
     """Return the path of the NXdata group to plot for a file or one of its groups."""
-    for group in _plot_candidates(Node(file, policy, path), _MAX_DEFAULTS):
+    for group in _plot_candidates(Node(file, policy, path), set()):
         data = read_nxdata(file, group.path, policy)
         if data and data.signals:
             return group.path
     return None
 
 
-def _plot_candidates(group: Node, hops: int) -> Iterator[Node]:
+def _plot_candidates(group: Node, seen: set[H5], depth: int = 0) -> Iterator[Node]:
     """Yield groups in the standard's order: by `default`, or else the first of their class."""
     try:
-        nx_class, default = group.label("NX_class"), group.label("default")
+        found, nx_class, default = group.open(), group.label("NX_class"), group.label("default")
     except BadData:
         return
+    if found in seen or depth > MAX_NESTING:
+        return
+    seen.add(found)
     if nx_class == "NXdata":
         yield group
-    if hops and default and (group / default).path != group.path:
-        yield from _plot_candidates(group / default, hops - 1)
-    yield from group.groups("NXdata")
-    for entry in [*group.groups("NXentry"), *group.groups("NXsubentry")] if hops else ():
-        yield from _plot_candidates(entry, hops // 2)
+    if default:
+        yield from _plot_candidates(group / default, seen, depth + 1)
+    for inner_class in ("NXdata", "NXentry", "NXsubentry"):
+        for inner in group.groups(inner_class):
+            yield from _plot_candidates(inner, seen, depth + 1)
