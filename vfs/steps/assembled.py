@@ -73,6 +73,13 @@ class Assembled(Array):
             out[:length] = self._image(number)[skip : skip + length]
             offset, out = offset + length, out[length:]
 
+    def read_view(self, offset: int, buffer: memoryview) -> memoryview:
+        number, skip = divmod(offset, self._image_bytes)
+        if skip + len(buffer) > self._image_bytes:
+            return super().read_view(offset, buffer)
+        self._read_ahead(number)
+        return self._image(number)[skip : skip + len(buffer)]
+
     def _read_ahead(self, number: int) -> None:
         """Start on the next images. It takes no lock: a race between readers only costs time."""
         if number == self._last + 1:
@@ -85,7 +92,7 @@ class Assembled(Array):
 
     def _image(self, number: int) -> memoryview:
         cache, key = self._storage.cache, (self._owner, (self._name, number))
-        image: memoryview | None = cache.peek(key)
+        image: memoryview | None = cache.await_briefly(key)
         if image is not None:
             return image
         with cache.queues.room(Stage.IMAGE, self._image_bytes, key):
