@@ -1,6 +1,8 @@
 """Many readers check every byte from one watched mount of three runs. The files of `faulty` fail,
 block and are replaced; a writer adds to `live`; nothing touches `calm`. Readers and h5py workers
-are killed. Exits 1 on a wrong byte, a hang, a broken bound, or an error in `calm` or `live`.
+are killed. Beside the runs, one file is written anew again and again, and a log grows.
+
+Exits 1 on a wrong byte, a hang, a broken bound, or an error that no fault explains.
 """
 
 import argparse
@@ -22,6 +24,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import h5py
 import hdf5plugin
 import numpy as np
 import psutil
@@ -30,6 +33,7 @@ from tests.support.detectors import AGIPD, Detector
 from tests.support.faulty import Faulty, faulty
 from tests.support.mounts import Mount, mounted, runfs
 from tests.support.runs import Key, Source, expected, expected_whole, write_file, write_run
+from tests.support.values import pattern
 from tests.support.writers import LIVE, add_train, start_sequence
 
 MEMORY_MIB, MAX_OPEN_FILES, IO_TIMEOUT, WATCH = 128, 32, 3, 2
@@ -59,6 +63,8 @@ DETECTOR = Source(
 )
 CALM = Source("SOAK/CALM/0:xtdf", DETECTOR.keys[:2])
 CALM_TRAINS, LIVE_TRAINS_PER_FILE = TRAINS[:48], 40
+CUBE, LARGE_CHUNK = (24, 512, 512), (12, 512, 512)  # a chunk is over a sixteenth of the memory
+REWRITTEN, LOG, LOG_LINE = "files/scan.nxs", "files/job.log", b"line %09d\n"
 # The weights of the faults, and the seconds between two.
 FAULTS = ("passing error", "lasting error", "block", "reader killed", "worker killed", "replaced")
 USUAL, DENSE = ([10, 2, 2, 6, 1, 0.5], 0.4), ([10, 2, 6, 6, 1, 4], 0.2)
@@ -98,9 +104,29 @@ def write_input(input: Path, truth: Path) -> list[Known]:
     modules.write(input / "faulty", TRAINS, trains_per_file=6 * TRAINS_PER_FILE)
     frames = np.concatenate([modules.expected(train) for train in TRAINS])
     note(f"faulty/{modules.path}/{modules.key}", frames, TRAINS)
+    cube = pattern("cube", CUBE, np.dtype("u4")) % 16
+    with h5py.File(input / "calm/cube.h5", "w") as file:
+        file.create_dataset("x", data=cube, chunks=LARGE_CHUNK, compression=1)
+    for row in range(2):
+        note(f"calm/cube.h5.d/x@:,{row},5", cube[:, row, 5], None)
+        note(f"calm/cube.h5.d/x@{row}::7,::100", cube[row::7, ::100], None)
+        note(f"calm/cube.h5.d/x@{row}:@sum", cube[row:].sum(axis=0, dtype="u8"), None)
+    (input / "files").mkdir()
+    change_files(input, 0)
     (input / "live").mkdir()
     write_file(input / "live/RAW-R0003-DA01-S00000.h5", [LIVE], TRAINS[:1])
     return known
+
+
+def change_files(input: Path, step: int) -> None:
+    """Write one file anew in its place, with other bytes and mostly more, and add to the log."""
+    (input / REWRITTEN).write_bytes(bytes([65 + step % 26]) * (1 + step % 8) * 2**18)
+    with open(input / LOG, "ab") as log:
+        log.write(log_lines(1000 * step, 1000 * (step + 1)))
+
+
+def log_lines(start: int, stop: int) -> bytes:
+    return b"".join(LOG_LINE % number for number in range(start, stop))
 
 
 def write_for_ever(directory: Path, last_train: Any) -> None:
@@ -108,6 +134,7 @@ def write_for_ever(directory: Path, last_train: Any) -> None:
     for sequence in itertools.count(1):
         path, first = directory / f"RAW-R0003-DA01-S{sequence:05}.h5", last_train.value + 1
         trains = range(first, first + LIVE_TRAINS_PER_FILE)
+        change_files(directory.parent, sequence)
         if sequence % 2:
             with start_sequence(path, LIVE, trains[:1]) as file:
                 file.swmr_mode = True
@@ -121,20 +148,21 @@ def write_for_ever(directory: Path, last_train: Any) -> None:
             time.sleep(0.1 * len(trains))
 
 
-def read_for_ever(top: Path, known: list[Known], seed: int, tally: Any) -> None:
+def read_for_ever(top: Path, known: list[Known], has_scratch: bool, seed: int, tally: Any) -> None:
     rng = random.Random(seed)
+    others = [read_live, read_live, read_rewritten, read_log, *[replace_and_read] * has_scratch]
     while True:
         tally[LAST_SEEN] = time.monotonic()
-        chosen = rng.choice(known) if rng.random() < 0.95 else None
+        chosen, other = rng.choice(known) if rng.random() < 0.9 else None, rng.choice(others)
         try:
-            what, got, wanted = read_known(top, chosen, rng) if chosen else read_live(top, rng)
+            what, got, wanted = read_known(top, chosen, rng) if chosen else other(top, rng)
         except OSError as error:
             tally[ERRORS] += 1
             if error.errno not in (errno.EIO, errno.ESTALE):
                 note_wrong(tally, str(error))
             elif not (chosen and chosen.path.startswith("faulty/")):
                 tally[HARMED] += 1
-                print("harmed:", chosen.path if chosen else "live", error, file=sys.stderr)
+                print("harmed:", chosen.path if chosen else other.__name__, error, file=sys.stderr)
             time.sleep(0.05)
             continue
         if got != wanted:
@@ -179,6 +207,33 @@ def read_live(top: Path, rng: random.Random) -> tuple[str, bytes, bytes]:
     return f"{path}.npy", values[-len(wanted) :].tobytes(), wanted.tobytes()
 
 
+def read_rewritten(top: Path, rng: random.Random) -> tuple[str, bytes, bytes]:
+    """Read the file that is written anew, slowly. It may fail, but never mix two versions."""
+    try:
+        with open(top / REWRITTEN, "rb", buffering=0) as file:
+            start = file.read(2**16)
+            time.sleep(rng.random())
+            got = start + file.read()
+    except OSError as error:
+        if error.errno not in (errno.EIO, errno.ESTALE, errno.ENOENT):
+            raise
+        got = b""
+    return REWRITTEN, got, got[:1] * len(got)
+
+
+def read_log(top: Path, rng: random.Random) -> tuple[str, bytes, bytes]:
+    got = (top / LOG).read_bytes()
+    return LOG, got, log_lines(0, 1 + len(got) // len(LOG_LINE % 0))[: max(len(got), 1)]
+
+
+def replace_and_read(top: Path, rng: random.Random) -> tuple[str, bytes, bytes]:
+    """Replace a scratch file by rename, as all readers do, and read whichever version is there."""
+    draft, length = top / f"draft{os.getpid()}", 5000
+    draft.write_bytes(rng.randbytes(1) * length)
+    got = draft.rename(top / "state").read_bytes()
+    return "state", got, (got[:1] or b"?") * length
+
+
 def latest_live_train(top: Path) -> int:
     link = top / "live" / LIVE.name / LIVE.keys[0].name / "latest.raw"
     return int(os.readlink(link).removesuffix(".raw"))
@@ -213,9 +268,9 @@ def read_range(path: Path, offset: int, length: int, *, mapped: bool) -> bytes:
 
 
 class Readers:
-    def __init__(self, count: int, top: Path, known: list[Known]) -> None:
+    def __init__(self, count: int, top: Path, known: list[Known], has_scratch: bool) -> None:
         self._processes = multiprocessing.get_context("fork")
-        self._paths = (top, known)
+        self._task = (top, known, has_scratch)
         self._started = 0
         self.tallies = [self._processes.RawArray("d", len(COLUMNS)) for _ in range(count)]
         self._running = [self._start(tally) for tally in self.tallies]
@@ -223,7 +278,7 @@ class Readers:
     def _start(self, tally: Any) -> Any:
         self._started += 1
         tally[LAST_SEEN] = time.monotonic()
-        arguments = (*self._paths, self._started, tally)
+        arguments = (*self._task, self._started, tally)
         process = self._processes.Process(target=read_for_ever, args=arguments, daemon=True)
         process.start()
         return process
@@ -309,26 +364,29 @@ def measure(mount: Mount, input: Path) -> tuple[float, int, int]:
     return memory / 2**20, len(targets), on_files
 
 
-def soak(directory: Path, minutes: float, count: int, threads: int | None, dense: bool) -> bool:
+def soak(directory: Path, args: argparse.Namespace) -> bool:
+    minutes, count, threads = args.minutes, args.readers, args.threads
     input, truth = directory / "input", directory / "truth"
     truth.mkdir()
     known = write_input(input, truth)
     time.sleep(1)  # until --watch takes the last file for finished
     options = f"memory={MEMORY_MIB}M,max_open_files={MAX_OPEN_FILES},io_timeout={IO_TIMEOUT}"
     options += f",watch={WATCH}" + (f",threads={threads}" if threads else "")
-    rng, (weights, pause) = random.Random(1), DENSE if dense else USUAL
+    scratch = ["--scratch", directory / "scratch"] if args.scratch else []
+    rng, (weights, pause) = random.Random(1), DENSE if args.dense else USUAL
     faults: collections.Counter[str] = collections.Counter()
     samples, lags, silence, slowest = [], [], 0.0, 0.0
     with (
         contextlib.redirect_stdout(io.StringIO()),  # the mount's log, a line for each fault
         faulty(input, directory / "disk") as disk,
-        mounted(disk.path, directory / "mnt", "-o", options, "--no-cache") as mount,
+        mounted(disk.path, directory / "mnt", "-o", options, "--no-cache", *scratch) as mount,
         contextlib.ExitStack() as last,
     ):
         # Only of a file that it has once read does runfs know the trains.
         for each in known:
             os.stat(mount.path / f"{each.path}.raw")
-        readers = last.enter_context(contextlib.closing(Readers(count, mount.path, known)))
+        readers = Readers(count, mount.path, known, args.scratch)
+        last.callback(readers.close)
         last_train = last.enter_context(writing(input / "live"))
         last.callback(disk.heal)
         end = time.monotonic() + 60 * minutes
@@ -347,8 +405,8 @@ def soak(directory: Path, minutes: float, count: int, threads: int | None, dense
             time.sleep(pause)
         written = last_train.value - TRAINS[0]
         for line in mount.log().splitlines():
-            if "faulty" not in line and " INFO " not in line:  # why a reader was harmed
-                print(line, file=sys.stderr)
+            if not any(word in line for word in ("faulty", REWRITTEN, " INFO ")):
+                print(line, file=sys.stderr)  # why a reader was harmed
 
     memory, descriptors, on_input = zip(*samples, strict=True)
     fifth = max(1, len(samples) // 5)
@@ -381,9 +439,10 @@ def main() -> int:
     parser.add_argument("--readers", type=int, default=32)
     parser.add_argument("--threads", type=int, help="the mount's, as on a machine of more CPUs")
     parser.add_argument("--dense", action="store_true", help="more blocked files and refreshes")
+    parser.add_argument("--scratch", action="store_true", help="readers also write and rename")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory(prefix="runfs-soak-") as directory:
-        passed = soak(Path(directory), args.minutes, args.readers, args.threads, args.dense)
+        passed = soak(Path(directory), args)
     print("passed" if passed else "FAILED")
     return 0 if passed else 1
 

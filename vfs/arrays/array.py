@@ -218,6 +218,9 @@ class Window(Array):
     def is_being_read(self) -> bool:
         return self._base.is_being_read
 
+    def prepare(self) -> None:
+        self._base.prepare()
+
     def read_into(self, offset: int, out: memoryview) -> None:
         self._base.read_into(self._start * self.dtype.itemsize + offset, out)
 

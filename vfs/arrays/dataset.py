@@ -205,7 +205,7 @@ class Dataset(Array):
         element = next(widened, element)
 
         def open_source(source: LinkedDataset) -> Dataset:
-            """The blocks convert a source of narrower integers to `element`."""
+            """Return a source as it is stored. The blocks widen narrower integers to `element`."""
             dtype = element if source.widened_to is None else source.dtype
             spec = ArraySpec(source.shape or (1,), np.dtype(dtype))
             return Dataset(storage, policy, source.file or file, source.path, spec, as_stored=True)

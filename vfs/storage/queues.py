@@ -40,7 +40,7 @@ class _Queue:
         self.sharers: dict[Hashable, int] = {}  # how many granted claims each key has
 
     def has_room(self, nbytes: int) -> bool:
-        """An empty queue takes a claim of any size."""
+        """Return whether a claim fits. An empty queue takes one of any size."""
         return not self.sharers or self.used + nbytes <= self.limit
 
 

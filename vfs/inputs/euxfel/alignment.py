@@ -198,6 +198,7 @@ class Alignment:
                 cause = f"{source.name} has train {self.trains.ids[row]}, but not its {name}"
                 raise InputError(source.files[owner].file.path, cause)
             part = entries_of(key.dataset(owner), first, count)
+            part.prepare()  # so that the workers look into the modules' files side by side
             is_repeated = name in LABELS and self._has_parallel_gain()
             parts[number] = first_third_repeated(part) if is_repeated else part
         return parts
