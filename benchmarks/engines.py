@@ -6,6 +6,7 @@ runs the clusters in a network namespace that has only loopback.
 
 import argparse
 import contextlib
+import itertools
 import logging
 import os
 import pickle
@@ -14,6 +15,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -75,8 +77,22 @@ def median_seconds(jobs: list[Callable[[], float]], total: float, repeats: int) 
     return [statistics.median(times[1:]) for times in seconds]
 
 
-def time_dask(run: Path, total: float, repeats: int) -> list[float]:
+@contextlib.contextmanager
+def two_dask_workers() -> Iterator[None]:
     from distributed import Client, LocalCluster
+
+    cluster = LocalCluster(  # type: ignore[no-untyped-call]
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        silence_logs=logging.ERROR,
+    )
+    with cluster, Client(cluster):  # type: ignore[no-untyped-call]
+        yield
+
+
+def time_dask(run: Path, total: float, repeats: int) -> list[float]:
     from extra_data import RunDirectory
 
     def ours() -> float:
@@ -87,15 +103,21 @@ def time_dask(run: Path, total: float, repeats: int) -> list[float]:
         return float(opened[SOURCE, "image.data"].dask_array().sum(dtype="f8").compute())
 
     opened = RunDirectory(run, parallelize=False)
-    cluster = LocalCluster(  # type: ignore[no-untyped-call]
-        n_workers=2,
-        threads_per_worker=1,
-        host="127.0.0.1",
-        dashboard_address=None,
-        silence_logs=logging.ERROR,
-    )
-    with cluster, Client(cluster):  # type: ignore[no-untyped-call]
+    with two_dask_workers():
         return median_seconds([ours, theirs], total, repeats)
+
+
+def time_statistic(run: Path, total: float, repeats: int) -> list[float]:
+    # Each round takes all trains by another range, so that it finds no result in a cache.
+    ends = itertools.count(10**6)
+    path = f"{KEY}@by=trainId,{10**6}@sum"
+
+    def on(scheduler: str | None) -> float:
+        sums: Any = vfs.dask.array(run, path, trains=range(1, next(ends)))
+        return float(sums.compute(scheduler=scheduler).sum())
+
+    with two_dask_workers(), warnings.catch_warnings(action="ignore"):  # of the local scheduler
+        return median_seconds([lambda: on(None), lambda: on("sync")], total, repeats)
 
 
 def time_ray(run: Path, total: float, repeats: int) -> list[float]:
@@ -135,6 +157,7 @@ def measure(directory: Path, size: int, repeats: int) -> Iterator[Row]:
     megabytes = FILES * trains_per_file * FRAMES_PER_TRAIN * FRAME_BYTES / 1e6
     for name, timer in (
         ("Dask sum on 2 workers: runfs, against EXtra-data's `dask_array()`", time_dask),
+        ("A grouped sum: 2 Dask workers, against 1 thread", time_statistic),
         ("Ray sum: 2 workers, against 1", time_ray),
     ):
         first, second = (megabytes / each for each in timer(directory / "run", total, repeats))

@@ -199,15 +199,12 @@ def tasks_of(client, make):
 
 
 @pytest.mark.parametrize("steps", ["@std", "@by=phase@mean", "@where=bright<999@sum"])
-def test_a_statistic_is_spread_and_has_the_bits_of_a_mount(client, long_stack, steps):
+def test_a_statistic_is_spread_and_has_the_bits_of_one_process(client, long_stack, steps):
     path = f"stack.h5.d/frames{steps}"
     options = {"alias": {"bright": "stack.h5.d/frames@total"}}
     found, workers = tasks_of(client, lambda: vfs.dask.array(long_stack, path, **options))
     assert len(workers) >= 3 and len(set(workers)) == 2
-    wanted = runfs(
-        "cat", long_stack, f"{path}.raw", "--alias=bright=stack.h5.d/frames@total", text=False
-    )
-    assert found.tobytes() == wanted.stdout
+    assert found.tobytes() == vfs.open(long_stack, **options).array(path).tobytes()
 
 
 def test_a_chunk_of_totals_is_as_much_work_as_one_of_frames(long_stack):

@@ -9,6 +9,7 @@ from tests.support import analysis
 from tests.support.analysis import TOML, TRAINS, assert_curve, write_analysis
 from tests.support.mounts import need_fuse, runfs, wait_until
 from tests.support.sharing import ask
+from tests.support.writers import age
 from vfs.cli.flags import input_with_options, split_option_list
 from vfs.cli.fstab import fstab_line
 
@@ -46,6 +47,7 @@ def test_an_fstab_line_names_the_file_and_waits_for_what_it_names(toml):
 
 @pytest.mark.slow
 def test_a_mount_follows_edits_and_says_why_it_does_not(toml, mount):
+    age(*toml.parent.rglob("*"))
     mounted = mount(toml, "--watch", "0.1")
     curve, frame = (mounted.path / "alias" / name for name in ("curve.csv", "signal/1001.npy"))
     assert_curve(curve.read_text())

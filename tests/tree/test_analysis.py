@@ -296,6 +296,21 @@ def test_results_follow_new_data(toml, watched):
     assert_allclose(2 * after_a_look(watched).array("alias/signal/1000"), analysis.signal([1000]))
 
 
+def test_a_watched_analysis_waits_for_its_sources(toml, see, tmp_path):
+    run = toml.parent / "raw/r0042"
+    run.rename(tmp_path / "later")
+    analysis.write_sequence(run, [1012], 2, [DETECTOR])
+    age(*toml.parent.rglob("*"))
+    live = LiveTree(see(toml, watch=1).tree)
+    assert "curve.csv" not in after_a_look(live).names("alias")
+    assert "alias flux: there is no data at SA1/" in after_a_look(live).text("problems.txt")
+    assert "did you mean image.data?" in refusal(
+        toml, watch=1, alias=f"a={DETECTOR.name}/image.dta"
+    )
+    age(*(path.rename(run / path.name) for path in list(tmp_path.glob("later/*"))))
+    assert_curve(after_a_look(live).text("alias/curve.csv"))
+
+
 def test_an_edit_is_taken_in_and_costs_only_what_it_changes(toml, watched):
     before = after_a_look(watched)
     assert_curve(before.text("alias/curve.csv"))
@@ -306,7 +321,8 @@ def test_an_edit_is_taken_in_and_costs_only_what_it_changes(toml, watched):
     assert_allclose(doubled, 2 * np.array(analysis.curve())[:, 2], 1e-5)
     old, new = (each.tree.resolve("alias/curve.csv") for each in (before, after))
     assert before.tree.stamp(old) != after.tree.stamp(new)
-    assert new.origin.mtime_ns == toml.stat().st_mtime_ns
+    for node in (new, after.tree.resolve("alias/roi.nc")):
+        assert node.origin.mtime_ns == toml.stat().st_mtime_ns
     shutil.rmtree(toml.parent / "raw/r0041")
     after.tree.context.storage.close_idle_files()
     assert after.read("alias/pedestal.npy") == pedestal
@@ -316,12 +332,13 @@ def test_an_edit_is_taken_in_and_costs_only_what_it_changes(toml, watched):
     ("text", "cause"),
     [
         (TOML.replace("/ gain", "/ gian"), "did you mean gain"),
+        (TOML.replace("SA1/XGM", "SA1/XMG"), "alias flux: there is no data at"),
         (TOML[:-9], "this is not TOML"),
         ("", "name the data"),
         ('memory = "1G"\n' + TOML, "memory can't change in this mount"),
         (TOML.replace("r0041", "r0040"), "with dark: "),
     ],
-    ids=["typo", "cut short", "empty", "fixed option", "no dark"],
+    ids=["typo", "no source", "cut short", "empty", "fixed option", "no dark"],
 )
 def test_after_a_faulty_edit_the_last_good_one_follows_the_data(toml, watched, text, cause):
     toml.write_text(text)

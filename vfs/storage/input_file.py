@@ -137,4 +137,6 @@ class Origin(NamedTuple):
         """Return the origin of something that is made of several others."""
         if all(each == origins[0] for each in origins[1:]):
             return origins[0]
-        return cls.of(dict.fromkeys(file for each in origins for file in each.files))
+        joined = cls.of(dict.fromkeys(file for each in origins for file in each.files))
+        # An alias's result is as new as its definition, which isn't among its files.
+        return joined._replace(mtime_ns=max(each.mtime_ns for each in origins))

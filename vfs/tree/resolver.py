@@ -45,6 +45,7 @@ class AliasError(RunfsError):
         super().__init__(cause)
         self.hint = hint  # costs lookups, so it is made only for a message
         self.missing = missing  # the path that isn't there, if that is the cause
+        self.may_come = False  # whether a file that is written later could hold that path
         self.alias: Alias | None = None  # whose own text is at fault
 
     def explain(self) -> str:
@@ -131,14 +132,19 @@ class Resolver:
             raise StepError(error.explain()) from None
         return subject.load() if isinstance(subject, LazyKey) else subject
 
-    def check(self, *, may_hold_runs: bool) -> None:
+    def check(self, earlier: AliasSet | None, *, may_hold_runs: bool) -> None:
         """Raise `UsageError` for the first of the user's aliases that doesn't suit this site.
 
-        Above runs, an alias that starts from a missing path may be meant for those.
+        Above runs, an alias that starts from a missing path may be meant for those. Under --watch
+        its data may be yet to come, unless it has just been edited: it isn't among the `earlier`.
         """
         for error in self._errors():
-            if not (may_hold_runs and self._may_be_source(error.missing)):
+            if may_hold_runs and self._may_be_source(error.missing):
+                continue
+            is_edited = earlier is not None and error.alias not in earlier.by_name.values()
+            if is_edited or not (error.may_come and self.context.options.watch):
                 raise UsageError(error.explain())
+            self._warn(error)
 
     def warn_once(self) -> None:
         """Warn of the user's aliases that don't suit this run. They may suit the others."""
@@ -147,8 +153,10 @@ class Resolver:
         require_worker_thread()
         self._site.is_checked = True
         for error in islice(self._errors(), _MAX_WARNINGS):
-            warning = Problem(self._site.directory, error.explain(), is_warning=True)
-            self.context.problems.add(warning)
+            self._warn(error)
+
+    def _warn(self, error: AliasError) -> None:
+        self.context.problems.add(Problem(self._site.directory, error.explain(), is_warning=True))
 
     def _read_written(self) -> AliasSet:
         require_worker_thread()
@@ -201,7 +209,8 @@ class Resolver:
         if _NUMBER.fullmatch(text):
             target = Target(self._constant(alias.name, float(text)))
         elif formula:
-            target = self._after_steps(Target(self._formula(alias.name, formula[0])), formula[1])
+            made = self._formula(alias.name.removesuffix(ending), formula[0])
+            target = self._after_steps(Target(made), formula[1])
         else:
             target = self._path_or_alias(text.removesuffix(ending), alias)
         if ending:
@@ -311,7 +320,7 @@ class Resolver:
                     if alias.is_from_list or self.context.options.where:
                         continue
                     error.args = (f"{error.missing} is not selected; add it with --select",)
-                    error.hint = str
+                    error.hint, error.may_come = str, False
                 yield error
 
     def _is_deselected(self, name: str) -> bool:
@@ -331,7 +340,23 @@ class Resolver:
 
     def _not_found(self, path: str) -> AliasError:
         what = "data at" if "/" in path else "alias or data named"
-        return AliasError(f"there is no {what} {path}", partial(self._hint, path), missing=path)
+        error = AliasError(f"there is no {what} {path}", partial(self._hint, path), missing=path)
+        error.may_come = bool(self.context.options.watch) and self._may_come(path)
+        return error
+
+    def _may_come(self, path: str) -> bool:
+        """Return whether a whole source or file is missing, and not just a name in one."""
+        parts = path.split("/")
+        if parts[0] == WITH and parts[1:] and parts[1] in self.context.options.other_inputs:
+            parts = parts[2:]
+        if len(parts) < 2 or parts[0] == WITH or ALIAS in parts:
+            return False
+        if normalised_alias(parts[0]) in self._site.resolved:
+            return False  # it is below an alias whose source is there
+        parent = locate(self._top(), path.rpartition("/")[0], prefers_variable=False)
+        if parent is None or not isinstance(parent.subject, Group):
+            return parent is None
+        return not (parent.subject.columns or parent.subject.describe)
 
     def _hint(self, path: str) -> str:
         if any(sign in path for sign in " *+<>"):

@@ -17,6 +17,7 @@ from vfs.base.errors import RunfsError, UsageError
 from vfs.base.options import OPTIONS, Options
 from vfs.base.problems import Problems
 from vfs.hdf5.links import LinkPolicy
+from vfs.inputs.aliases import given_aliases
 from vfs.inputs.context import Context
 from vfs.inputs.folder import Folder
 from vfs.inputs.listings import Listings
@@ -283,11 +284,11 @@ def open_tree(
 ) -> Snapshot:
     """Return a snapshot that has something to show and suits the options, or raise `RunfsError`."""
     snapshot = Snapshot(input, options, storage, mountpoint, earlier)
-    check_input(snapshot)
+    check_input(snapshot, earlier)
     return snapshot
 
 
-def check_input(snapshot: Snapshot) -> None:
+def check_input(snapshot: Snapshot, earlier: Snapshot | None = None) -> None:
     """Refuse an input that has nothing to show, and options that don't suit it."""
     input, top = snapshot.input, snapshot.folder
     folder, is_watched = top.index, bool(top.context.options.watch)
@@ -297,7 +298,9 @@ def check_input(snapshot: Snapshot) -> None:
         found.check_options(input, may_hold_more)
     is_run = any(found.alias_site for found in folder.found)
     may_hold_runs = may_hold_more or bool(folder.unreadable)
-    top_aliases(top, snapshot.view).resolver.check(may_hold_runs=may_hold_runs and not is_run)
+    before = given_aliases(earlier.context) if earlier else None
+    resolver = top_aliases(top, snapshot.view).resolver
+    resolver.check(before, may_hold_runs=may_hold_runs and not is_run)
 
 
 def _option_digests(options: Options, storage: Storage) -> list[bytes]:
