@@ -109,14 +109,17 @@ def test_a_bad_mount_point_is_one_line(run, mnt):
 
 def test_data_is_never_covered_and_other_files_not_silently(run, mnt, tmp_path):
     data = write_small_run(tmp_path / "above/data")
+    (ocean := tmp_path / "ocean").mkdir()
+    (ocean / "sst.nc.0000").touch()
     (mnt / "notes").touch()
     assert_one_line(runfs(data, mnt), 0, mnt, "not empty")
     try:
         assert_one_line(runfs(mnt, data), 1, "hide the input of the mount at", mnt)
         assert_one_line(runfs(run, data.parent), 1, "hide the input of the mount at", mnt)
-        assert_one_line(runfs(data, run), 1, "hide HDF5 files")
+        assert_one_line(runfs(data, run), 1, "hide data files")
+        assert_one_line(runfs(data, ocean), 1, "hide data files such as sst.nc.0000")
     finally:
-        for path in (data, data.parent, run):
+        for path in (data, data.parent, run, ocean):
             detach(path)
     assert str(data) in runfs("status", mnt / "SA1").stdout
     assert_one_line(runfs("unmount", mnt / "SA1"), 1, "but inside", mnt)

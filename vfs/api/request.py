@@ -51,7 +51,7 @@ class Request(NamedTuple):
                     raise UsageError(f"option {name} is empty; give None for no selection")
         path = os.path.expanduser(os.fsdecode(input))
         if not path or "\0" in path:
-            raise UsageError(f"{path!r} is no path; give a directory of HDF5 files, or one file")
+            raise UsageError(f"{path!r} is no path; give a directory of data files, or one file")
         try:
             path, options = input_and_options(path, settings_from_keywords(keywords))
         except RunfsError as error:

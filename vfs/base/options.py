@@ -212,7 +212,7 @@ class Options:
         "show only these trains: A-B (B included), A:B (B excluded), a list of these, or @FILE")
     where: tuple[str, ...] = _option(
         (), "CONDITION", _text,
-        "show only the trains that meet a condition, such as 'flux > 1000 and has(cam)'")
+        "show only the trains or frames that meet a condition, such as 'flux > 1000'")
     skip_suspect: bool = _option(False, None, _switch, "leave out trains whose ID may be wrong")
     pulses: tuple[str, ...] = _option(
         (), "PULSES", _pulses,
@@ -245,26 +245,28 @@ class Options:
         "merge the files that match, with {} for the number of the part: 'out.h5_{}'")
     split: tuple[str, ...] = _option(
         (), "GLOB:RULE", _text,
-        "what to do with these datasets, or attributes (PATH@NAME), of the parts: an axis to join "
-        "along, sum, first or drop")
+        "merge the matching datasets or attributes (PATH@NAME) by this rule, which is the number "
+        "of an axis to join along, or sum, first or drop")
     place: tuple[str, ...] = _option(
         (), "GLOB:START,...", _text,
         "put each part's block of these datasets at this corner; each START is a formula of the "
-        "part's numbers: 'rho:j0,i0'")
+        "part's own datasets and attributes: 'rho:j0,i0'")
     ghosts: tuple[str, ...] = _option(
-        (), "GLOB:N,...", _text, "cut so many cells from both ends of each axis before --place")
+        (), "GLOB:N,...", _text,
+        "cut N ghost cells from both ends of each axis of a block, before --place")
     part_count: str | None = _option(
-        None, "FORMULA", _text, "how many parts a set must have, such as 64 or 'NXPE*NYPE'")
+        None, "FORMULA", _text, "require this many parts in a set, such as 64 or 'NXPE*NYPE'")
     series: tuple[str, ...] = _option(
         (), "PATTERN", _text,
         "join the files that match along time, with {} for the number or date: 'stats.{}.nc'")
     time: tuple[str, ...] = _option(  # one for each series, and empty where none was given
         (), "DATASET", _text,
-        "what tells the time in the --series before it (a netCDF file's own time)")
+        "take the times of the preceding --series from this dataset (default: a netCDF file's "
+        "own time)")
     overlaps: str | None = _option(
         None, "HOW", _overlaps,
-        "where the times of a series overlap, what tells the job that ran last: name, mtime or "
-        "time; or keep all rows (the name, if nothing speaks against it)")
+        "where files of a series overlap, prefer the one with the later name, mtime or time, or "
+        "keep every row (default: name, if the other two agree)")
     max_open_files: int = _option(
         128, "N", _count(4, 1_000_000),
         "keep at most N input files open at once (default: 128)")

@@ -104,7 +104,7 @@ def _lines(report: dict[str, Any], problems: list[Problem]) -> Iterator[str]:
     for each in report["sets"]:
         yield f"{each['directory']}: {each['summary']}"
     if report["datasets"]:
-        yield f"{counted(report['datasets'], 'dataset')} in split sets and other HDF5 files"
+        yield f"{counted(report['datasets'], 'dataset')} in split sets and other files"
     yield from map(str, problems)
     if report["problems_not_listed"]:
         yield f"and {report['problems_not_listed']} more; check a smaller part to see them"

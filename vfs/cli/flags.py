@@ -226,7 +226,7 @@ def options_of(args: argparse.Namespace) -> Options:
 def local_input(input: str) -> str:
     """Return INPUT as a local path. Accept `:/path`, as in automount maps, but no `host:/path`."""
     if not input:
-        raise UsageError("INPUT is empty; give a directory of HDF5 files, or one file")
+        raise UsageError("INPUT is empty; give a directory of data files, or one file")
     if input.startswith(":/"):
         return input[1:]
     remote = re.match(r"([^/]+):/", input)

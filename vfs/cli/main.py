@@ -80,7 +80,7 @@ def _overview() -> str:
     commands = "".join(f"  {name:<9}{summary}\n" for name, (_, summary) in COMMANDS.items())
     return (
         "usage: runfs INPUT MOUNTPOINT [options]\n       runfs COMMAND ...\n\n"
-        "runfs shows the data in a directory of HDF5 files as plain files, without copying it.\n"
+        "runfs shows the data in HDF5 and netCDF files as plain files, without copying it.\n"
         "To try it, run: runfs demo DIR\n\n"
         f"commands:\n{commands}\nrunfs COMMAND --help lists a command's options."
     )

@@ -9,10 +9,13 @@ from vfs.cli import helper
 from vfs.cli.main import COMMANDS, parser_for, subcommands
 
 _DESCRIPTION = """\
-runfs shows a European XFEL run as a tree of SOURCE/KEY/TRAIN files, and a set of per-rank restart
-files as one merged HDF5 file. Nothing is copied, and nothing is written to INPUT. Data that can't
-be read correctly gives an I/O error. At the top of a mount, README.txt describes its files, and
-problems.txt lists the damage found so far."""
+runfs shows HDF5 and netCDF data as plain files. A European XFEL run becomes a tree of
+SOURCE/KEY/TRAIN files, and the datasets of any other file NAME are in NAME.d. A simulation's files
+for each rank or each restart become one merged file. Steps after a name compute from it as it is
+read, as in KEY@mean.tif. INPUT can also be a TOML file that holds options and aliases.
+Nothing is copied, and nothing is written to INPUT. Data that can't be read correctly gives an I/O
+error. At the top of a mount, README.txt describes its files, and problems.txt lists the damage
+found so far."""
 
 _OPTION_LISTS = r"""
 These options are for the commands that take an INPUT. Each can be given as a flag or after -o.
@@ -40,6 +43,8 @@ are cached under XDG_CACHE_HOME. With RUNFS_DEBUG=1, an error comes with a trace
 
 _EXAMPLES = """\
 runfs /data/r0042 ~/mnt --format npy
+runfs /data/ocean ~/mnt --series 'sst.{}.nc'
+runfs cp scan.toml alias/curve.csv .
 runfs exec /data/r0042 -- ./analyse {}/trains.csv
 runfs fstab /data/r0042 /mnt/r0042 -o allow_other"""
 
@@ -107,7 +112,7 @@ def man_page() -> str:
         parsers += subcommands(command).values() or [command]
     lines = [
         f'.TH RUNFS 1 "" "runfs {VERSION}"\n.nh\n.ad l',
-        ".SH NAME\nrunfs, mount.runfs \\- show HDF5 runs and split restart files as plain files",
+        ".SH NAME\nrunfs, mount.runfs \\- show HDF5 and netCDF data as plain files",
         ".SH SYNOPSIS\n" + _roff("runfs INPUT MOUNTPOINT [options]"),
         *(".br\n" + _roff(_usage(parser)) for parser in parsers),
         ".SH DESCRIPTION\n" + _roff(_DESCRIPTION),

@@ -164,7 +164,7 @@ def _open_with_retries(
             tree = open_tree(input, options, storage, mountpoint)
             if tree.folder.index.has_data():
                 break
-            raise RunfsError(f"{input}: no readable HDF5 file or subdirectory is there")
+            raise RunfsError(f"{input}: no readable data file or subdirectory is there")
         except UsageError:
             raise
         except RunfsError as error:

@@ -33,7 +33,7 @@ _LOCK_SECONDS = 30.0
 # Two mounts that differ only in these options show the same files.
 _NOT_COMPARED = ("wait", "log_file")
 _MAX_NAMES_SEEN = 10_000  # of a mount point that isn't empty
-_HDF5_NAME = re.compile(r"\.(h5|hdf5|nxs|cxi)([._-]?\d+)?$", re.IGNORECASE)
+_DATA_NAME = re.compile(r"\.(h5|hdf5|nxs|cxi|nc|nc4)([._-]?\d+)?$", re.IGNORECASE)
 
 
 @contextlib.contextmanager
@@ -164,9 +164,9 @@ def _check_directory(mountpoint: str, input: str) -> None:
                 f"{other.mountpoint}; give INPUT first, then an empty directory"
             )
     for name in covered_names(mountpoint):
-        if _HDF5_NAME.search(name):
+        if _DATA_NAME.search(name):
             raise RunfsError(
-                f"{mountpoint}: mounting here would hide HDF5 files such as {name}; "
+                f"{mountpoint}: mounting here would hide data files such as {name}; "
                 "give INPUT first, then an empty directory"
             )
     if os.geteuid() != 0 and not os.access(mountpoint, os.W_OK):

@@ -35,7 +35,9 @@ _CPU_SECONDS = 0.005
 def add_input(parser: argparse.ArgumentParser, *, mounts: bool = False) -> None:
     """Add the INPUT argument and the options to a command's parser."""
     parser.add_argument(
-        "input", metavar="INPUT", help="a directory of HDF5 files, one such file, or a TOML file"
+        "input",
+        metavar="INPUT",
+        help="a directory of HDF5 or netCDF files, one such file, or a TOML file of options",
     )
     add_options(parser, mounts=mounts)
 

@@ -109,7 +109,7 @@ def check_has_data(input: str, top: Folder) -> None:
     if is_bare and all(folder.shown[name] in folder.unreadable for name in folder.listed):
         for error in folder.unreadable.values():
             raise NothingToShow(f"{error}; the input has nothing else to show")
-        raise NothingToShow(f"{input}: nothing to show here; give a directory of HDF5 files")
+        raise NothingToShow(f"{input}: nothing to show here; give a directory of data files")
 
 
 def _look_at(input: str, listings: Listings) -> tuple[InputFile, Entries]:

@@ -93,7 +93,7 @@ def _readme_lines(folder: FolderIndex) -> Iterator[str]:
     for name, path in options.other_inputs.items():
         yield f"with/{name} is {one_line(path)}."
     yield "If a file gives an I/O error, problems.txt says why."
-    yield ".as/npy/ lists this tree as .npy files, and so on. browse/ has such lists for a dialog."
+    yield ".as/npy/ lists this tree as .npy files, and so on. In a file dialog, use browse/."
 
 
 def _hdf5_lines(folder: FolderIndex) -> Iterator[str]:

@@ -87,6 +87,13 @@ def test_no_name_is_hidden(tmp_path):
         assert sorted(int(tree.read(f"a.h5.d/{name}")) for name in files) == [1, 2, 3, 4]
 
 
+def test_the_readme_points_to_the_datasets_of_a_netcdf_file(tmp_path):
+    with h5py.File(tmp_path / "sst.nc", "w") as file:
+        file["sst"] = [280.0]
+    with reading(tmp_path) as tree:
+        assert b"sst.nc.d/" in tree.read("README.txt")
+
+
 def test_two_datasets_that_claim_one_name_both_open(tmp_path):
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file.update({"a": [1, 2, 3], "a.shape": [7]})

@@ -65,7 +65,9 @@ class _LoneFiles:
         return False
 
     def readme_lines(self) -> Iterator[str]:
-        sure = (n for n in self._site.entries if is_named_as_hdf5(n) and n not in self._taken)
+        """Name a few files as examples, and open only those whose names leave little doubt."""
+        names = (name for name in self._site.entries if name not in self._taken)
+        sure = (name for name in names if is_named_as_hdf5(name) or name.endswith(".nc"))
         for name in map(one_line, islice(filter(self._file, sure), MOST_EXAMPLES)):
             yield f"{name}.d/ has the datasets of {name} as plain files."
 
