@@ -45,6 +45,9 @@ def write_grid(path, axes):
         field("flow/heat", ("time", "z", "y", "x"))
         field("flow/wind", ("time", "z", "y", "x", "component"))
         field("flow/current", ("time", "component", "z", "y", "x"))
+        field("flow/rock", ("z", "y", "x"))
+        field("shallow/rock", ("z", "y", "x"))
+        field("shallow/surface", ("time", "y", "x"))
         field("flow/surface", ("time", "y", "x"))
 
 
@@ -120,12 +123,14 @@ def test_a_series_of_a_group(tree, opened, name, ending):
     for time, step in steps:
         file = opened(f"{name}.d/{step}")
         assert (sorted(file.fields), file.time) == (
-            ["current.0", "current.1", "heat", "wind"],
+            ["current.0", "current.1", "heat", "rock", "wind"],
             time,
         )
         assert_in_place(file, "heat", time)
         assert_in_place(file, "wind", time, [0, 1 / 8])
         assert_in_place(file, "current.1", time, 1 / 8)
+        assert_in_place(file, "rock")
+    assert list(opened(f"{name}.d/shallow@1{ending}").fields) == ["surface"]
 
 
 def test_a_series_names_its_steps_as_its_own_path_does(tree):
@@ -215,6 +220,7 @@ def test_other_positions(opened):
         ("even.nc.d/flow@3.vti", "3 is out of range"),
         ("even.nc.d/orders.vtp", "it has no positions"),
         ("even.nc.d/orders/yx.pvd", "a series is"),
+        ("even.nc.d/orders/zyx.pvd", "its first axis, z, is no time"),
         ("plain.h5.d/flat.vti", "open it as .vtp"),
         ("plain.h5.d/misfits.vti", "none of its datasets is a grid"),
         ("plain.h5.d/misfits/line.vti", "a grid has two or three axes"),

@@ -98,6 +98,8 @@ def top(tmp_path_factory):
         histogram = {"signal": "counts", "axes": "edges"}
         nx_group(file, "bins", "NXdata", histogram, counts=ENERGY, edges=ANGLE, errors=ENERGY / 2)
         nx_group(file, "bare", "NXdata", {"signal": "map", "axes": [".", "e"]}, map=MAP, e=ENERGY)
+        scattering = {"signal": "I", "I_axes": "Qx,Qy"}
+        nx_group(file, "sas", "NXdata", scattering, I=MAP, Qx=MAP / 2, Qy=MAP / 4)
         nx_group(file, "circle", "NXentry", {"default": "inner"}, inner=h5py.SoftLink("/circle"))
         nx_group(
             file, "stars", "", Coordinates=MAP, Masses=ANGLE, packed=(COUNTS, {"_FillValue": 80})
@@ -187,6 +189,10 @@ def test_bins_go_by_their_centres_and_a_bare_axis_by_position(tree):
     assert_table(tree, "others.h5.d/bins/plot.tsv", edges=centres, counts=ENERGY, errors=ENERGY / 2)
     rows, e = np.meshgrid(np.arange(4), ENERGY, indexing="ij")
     assert_table(tree, "others.h5.d/bare/plot.csv", dim_0=rows, e=e, map=MAP)
+
+
+def test_axes_with_a_value_for_each_pixel(tree):
+    assert_table(tree, "others.h5.d/sas/plot.tsv", Qx=MAP / 2, Qy=MAP / 4, I=MAP)
 
 
 def test_axes_repeat_rightly_across_blocks(tree):

@@ -10,6 +10,7 @@ import pytest
 import xarray
 from numpy.testing import assert_array_equal
 
+from tests.support.detectors import AGIPD, Detector
 from tests.support.mocks import open_with_extra_data
 from tests.support.mounts import need_program
 from tests.support.runs import Key, Source, expected_whole, write_run
@@ -136,6 +137,31 @@ def test_an_index_groups_table(tree):
             values, missing = column_of(keys["image.cellId"], rows, start, stop)
             values = values if missing is None else np.where(missing, np.nan, values)
             assert_array_equal(values, cells[start:stop])
+
+
+@pytest.mark.parametrize("dtype", ["u2", "f4"])
+def test_a_detector_has_its_labels_and_an_absent_module_is_missing(tmp_path, dtype):
+    (run := tmp_path / "run").mkdir()
+    entry = (2, 4, 3) if dtype == "u2" else (4, 3)
+    detector = Detector(AGIPD, entry, dtype).write(run)
+    with reading(run) as tree:
+        name = f"{detector.path}/image.data@1:"
+        (copy := tmp_path / "copy.nc").write_bytes(tree.read(f"{name}.nc"))
+        expected = tree.npy(f"{name}.f32.npy")
+        labels = pd.read_csv(tree.file(f"{AGIPD}/0CH0:xtdf/image.csv")).query("entry > 0")
+    assert 0 < np.isnan(expected).mean() < 1
+    file = xarray.load_dataset(copy)
+    assert_array_equal(file["image.data"], expected)
+    assert_array_equal(file["entry"], labels["entry"])
+    assert_array_equal(file["pulseId"], labels["image.pulseId"])
+    assert_array_equal(file["cellId"], labels["image.cellId"])
+    with netCDF4.Dataset(copy) as file:
+        assert_array_equal(file["image.data"][:].mask, np.isnan(expected))
+
+
+def test_one_pulse_of_each_train_keeps_its_entry(opened):
+    file = opened(f"{DETECTOR.name}/image.data@2.nc")
+    assert (file["image.data"].dims[0], set(file["entry"].values)) == ("trainId", {2})
 
 
 def test_the_size_reads_no_values(run, monkeypatch):

@@ -114,8 +114,9 @@ def _on_main_grid(group: Group) -> dict[str, Variable]:
     if not by_grid:
         raise StepError("none of its datasets is a grid of real numbers with two or three axes")
 
-    def size(grid: tuple[tuple[str, int], ...]) -> tuple[int, int]:
-        return len(grid), len(by_grid[grid]) * prod(length for _, length in grid)
+    def size(grid: tuple[tuple[str, int], ...]) -> tuple[bool, int, int]:
+        is_of_series = any(dataset.steps for dataset in by_grid[grid].values())
+        return is_of_series, len(grid), len(by_grid[grid]) * prod(length for _, length in grid)
 
     return by_grid[max(by_grid, key=size)]
 
@@ -198,7 +199,10 @@ def _grid_axes(dataset: Variable, layout: _Layout) -> tuple[GridAxis, ...]:
 
 def _single_points(datasets: Mapping[str, Variable]) -> dict[str, float]:
     """Return the time and place that coordinates of one value give, as after an index."""
-    coords = {name: each for dataset in datasets.values() for name, each in dataset.coords.items()}
+    coords: dict[str, Variable] = {}
+    # In one step of a series, the fields that have that step tell its time.
+    for dataset in sorted(datasets.values(), key=lambda each: not each.steps):
+        coords |= {name: each for name, each in dataset.coords.items() if name not in coords}
     points: dict[str, float] = {}
     for name, coordinate in coords.items():
         if name != ENTRY and prod(coordinate.shape) == 1 and coordinate.spec.dtype.kind in "iuf":

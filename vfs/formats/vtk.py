@@ -13,7 +13,7 @@ from vfs.arrays.content import Concatenation, Content, Literal
 from vfs.arrays.generated import Generated
 from vfs.formats.format import Format, planned
 from vfs.formats.grids import Floats, Grid, GridAxis, Particles, grid_of, particles_of
-from vfs.model.directions import time_of
+from vfs.model.directions import SPACE, direction_of, time_of
 from vfs.model.group import Group
 from vfs.model.variable import Kind, Variable
 from vfs.steps.decoding import decoded
@@ -240,6 +240,8 @@ def series_of(subject: Variable | Group) -> Series:
     main = subject if isinstance(subject, Variable) else main_dataset(subject)
     if main.kind is not Kind.DATASET or len(main.shape) < 3 or not main.shape[0]:
         raise StepError("a series is a dataset with an axis of time, and then two or three more")
+    if direction_of(main.dims[0], main.coords.get(main.dims[0])) in SPACE:
+        raise StepError(f"its first axis, {main.dims[0]}, is no time")
     if main.shape[0] > MAX_TIME_STEPS:
         raise StepError(f"a series has at most {MAX_TIME_STEPS:,} steps")
     plans: dict[str, Callable[[Any], Grid | Particles]] = {".vti": even_grid_of, ".vtr": grid_of}

@@ -52,6 +52,7 @@ def apply_to_group(group: Group, chain: str, scope: Scope) -> Group:
     """Return a group of what the steps make of each dataset that they fit.
 
     Only datasets with the same first axis as the main one take part, so that all stay in line.
+    But one step of a series also has those that don't change in time.
     """
     main = main_dataset(group)
     apply_steps(main, chain, scope)
@@ -62,6 +63,11 @@ def apply_to_group(group: Group, chain: str, scope: Scope) -> Group:
                 members[name] = apply_steps(dataset, chain, scope)
             except StepError:
                 continue
+    if chain.lstrip("-").isdecimal() and is_time(main.axes, main.dims[0]):
+        constant = {
+            n: each for n, each in datasets_in(group).items() if main.dims[0] not in each.dims
+        }
+        members |= constant
     # The results' own recipes, since a step may name an alias that changes.
     recipe = group.recipe, tuple(each.recipe for each in members.values())
     sections = [Section(members.get, members.keys)]

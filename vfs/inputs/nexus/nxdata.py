@@ -42,7 +42,11 @@ def read_nxdata(file: H5, path: str, policy: LinkPolicy) -> NxData | None:
     fields, shapes = _fields_of(group)
     signals = _signals(group, fields)
     signal = fields.get(signals[0]) if signals else None
-    named = _names(group.attribute("axes") or (signal.attribute("axes") if signal else None))
+    spellings = [group.attribute("axes")]
+    if signal:
+        # Small-angle scattering's NXcanSAS has `I_axes`.
+        spellings += [signal.attribute("axes"), group.attribute(f"{signal.name}_axes")]
+    named = _names(next(filter(None, spellings), None))
     declared = {
         name: indices
         for name in fields
@@ -87,8 +91,9 @@ def _place_axes(
     def fitting(places: Iterable[tuple[str, Indices]]) -> list[tuple[str, Indices]]:
         return [(name, at) for name, at in places if _lies_along(shapes.get(name), signal, at)]
 
-    # All axes of a scatter plot lie along its signal's only one.
-    by_position = [(name, (at if len(signal) > 1 else 0,)) for at, name in named.items()]
+    by_position: list[tuple[str, Indices]] = [(name, (at,)) for at, name in named.items()]
+    # An axis may also have a value for each of the signal's, as in a scatter plot.
+    by_position += [(name, tuple(range(len(signal)))) for name in named.values()]
     # The standard counts `axis` from the last, but most writers count from the first.
     from_last = [
         (name, tuple(sorted(len(signal) - 1 - index for index in indices)))
