@@ -64,9 +64,6 @@ def _continues(name: str, item: str) -> bool:
     """Return whether an item is another value of the option before it, as in `format=npy,txt`."""
     if name == "list":
         return item in LISTS
-    if name in ("place", "ghosts"):
-        other = item.partition("=")[0]
-        return not (is_generic(other) or other.replace("-", "_") in OPTIONS)
     if name == "format" and item.strip():
         from vfs.tree.names import ENDINGS  # imported late, because it loads numpy
 
@@ -80,7 +77,10 @@ def split_option_list(text: str) -> list[Setting]:
     settings: list[Setting] = []
     for item in _ITEM.findall(text):
         name, equals, value = item.partition("=")
-        if settings and _continues(settings[-1][0], item):
+        is_option = is_generic(name) or name.replace("-", "_") in OPTIONS
+        if settings and settings[-1][0] in ("place", "ghosts") and not is_option:
+            settings[-1] = settings[-1][0], f"{settings[-1][1]},{item}"  # the next axis
+        elif settings and _continues(settings[-1][0], item):
             settings.append((settings[-1][0], item))
         elif equals:
             if name == "where" and not value.startswith('"'):

@@ -14,6 +14,7 @@ import xarray
 from tests.support.manual import CHECKOUT
 from tests.support.splits import counting, write_netcdf
 from vfs.base.errors import UsageError
+from vfs.cli.flags import join_option_list, split_option_list
 
 CLASSIC = "NETCDF3_64BIT_OFFSET"
 
@@ -225,6 +226,17 @@ def test_bout_guard_cells_are_cut(see, tmp_path):
     np.testing.assert_array_equal(merged["T"], whole)
     np.testing.assert_array_equal(merged["J"], whole[..., 0])
     assert "PE_XIND" not in merged and merged["hist_hi"] == 7
+
+
+def test_the_axes_of_a_place_stay_together_in_mount_options():
+    settings = split_option_list("place=T:0,maximum(j-1,0),i,ro,ghosts=T:0,1,1,part-count=4")
+    assert settings == [
+        ("place", "T:0,maximum(j-1,0),i"),
+        ("ro", None),
+        ("ghosts", "T:0,1,1"),
+        ("part-count", "4"),
+    ]
+    assert split_option_list(join_option_list(settings)) == settings
 
 
 def write_staggered(path, spans, whole, attributes):
