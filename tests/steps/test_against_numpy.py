@@ -222,7 +222,13 @@ STARTS = [
 def test_random_chains(input, monkeypatch, start, mask, is_key, is_cut_small):
     if is_cut_small:  # as a large input is
         for module, limits in {
-            reductions: {"PIECE": 7, "_BLOCK_INPUT_BYTES": 500, "_BLOCK_RESULTS": 11},
+            reductions: {
+                "PIECE": 7,
+                "_BLOCK_INPUT_BYTES": 500,
+                "_BLOCK_RESULTS": 11,
+                "_RANGE_INPUT_BYTES": 1,
+                "_LEAST_ENTRIES_IN_RANGE": 3,
+            },
             picked: {"_GAP_BYTES": 16, "_BOX_BYTES": 64, "_ENTRIES_AT_ONCE": 2},
         }.items():
             for name, value in limits.items():

@@ -69,6 +69,7 @@ def test_datasets_are_paired_by_their_dimensions(input):
             "(area * sst / lat)": sst * ocean.area / ocean.lat,
             "(sst * area)@1:,::2,3": (sst * ocean.area)[1:, ::2, 3],
             "(sst - `sst@mean1`)": sst - sst.mean("lat"),
+            "(`sst@0` * area)": sst[0] * ocean.area,
             "(sst - later)": sst - 2 * sst[2:],
             "(`sst@:4` + `sst@2:`)": sst[:4] + sst[2:],
             "(sst - `sst@by=month@mean`)": sst.groupby(ocean.month) - monthly,
@@ -81,6 +82,10 @@ def test_datasets_are_paired_by_their_dimensions(input):
         assert (names("(sst - `sst@mean`)").units, names("(sst * sst)").units) == ("K", None)
         with pytest.raises(StepError, match=r"dimensions \(level\), which aren't all among"):
             names("(sst + depth)")
+        with pytest.raises(StepError, match="doesn't fit"):
+            names("(`sst@0,:2` * area)")
+        with pytest.raises(InputError, match="different values of lat"):
+            names.values("(`flipped@0` * area)")
         with pytest.raises(InputError, match="different values of lat"):
             names.values("(sst - flipped)")
 

@@ -6,15 +6,18 @@ import random
 from functools import reduce
 
 import extra_data
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
 
 from tests.support import pump_probe
 from tests.support.pump_probe import MODULE, MOTOR, OTHER_MODULE, UNUSUAL, XGM, Names
+from tests.support.runs import Key, Source, write_run
 from tests.support.trees import reading
 from vfs.base.errors import InputError
 from vfs.formats.registry import choose
+from vfs.inputs.euxfel.variables import keys_of
 from vfs.steps import align, elementwise, filters, grouping, reductions, usual_pulses
 from vfs.steps.derivation import StepError
 from vfs.steps.reductions import reduction_of
@@ -139,6 +142,25 @@ def test_a_veto_shows_even_if_its_train_is_mounted_alone(runs, name):
     for trains, entries in {UNUSUAL: 0, UNUSUAL + 1: pump_probe.PULSES}.items():
         with reading(runs[0], trains=str(trains)) as tree:
             assert Names(tree.run)(f"({name} / energy)").shape[0] == entries
+
+
+@pytest.mark.parametrize(
+    ("pulses", "usual"),
+    [
+        ([[0, 1, 2, 3], [1, 2, 3], [0, 2, 3], [0, 1, 3], [0, 1, 2]], [0, 4]),  # mostly vetoes
+        ([[0, 1], [0, 1], [0, 1, 2, 3], [0], [0, 1]], [0, 1, 2, 3, 4]),  # trains of any length
+        ([[0, 2, 4], [0, 2, 4], [0, 1, 2, 4], [0, 2, 4], [0, 2, 4]], [0, 1, 3, 4]),  # one more
+        ([[5], [0, 3], [1, 5], [2, 4], [5]], []),  # only hits were kept
+    ],
+)
+def test_which_pulses_are_usual(tmp_path, pulses, usual):
+    counts = {train: len(each) for train, each in enumerate(pulses, 1)}
+    (path,) = write_run(tmp_path, [Source(MODULE, [Key("image.pulseId", "u8")], counts)], counts)
+    with h5py.File(path, "r+") as file:
+        file[f"INSTRUMENT/{MODULE}/image/pulseId"][:] = np.concatenate(pulses)
+    with reading(tmp_path) as tree:
+        unusual = usual_pulses.unusual_trains(keys_of(tree.run, MODULE).load("image.pulseId"))
+    assert [train - 1 for train in counts if train not in unusual] == usual
 
 
 def test_selections_keep_their_pulses(names, tables):

@@ -234,6 +234,11 @@ class Alignment:
                     shape[axis] = length
             if not operand.is_read and name not in self.matches:
                 raise StepError(f"{name} has no value for each entry of {self.lead.name}")
+        # An operand that has the lead's first axis elsewhere has no rows to choose among.
+        for operand in (each for each in self.operands if 0 in self.axes[each.name][1:]):
+            length = _length(operand.variable, self.axes[operand.name].index(0))
+            if length != _length(lead, 0) or {*self.matches.values()} != {SAME_ENTRIES}:
+                raise _misfit(self.lead, operand)
         return tuple(shape[1:])
 
     def of_train(self, train_id: int) -> "Alignment | None":
@@ -532,8 +537,8 @@ def _misfit(lead: Operand, operand: Operand) -> StepError:
 def _check_coordinates(lead: Operand, operand: Operand) -> None:
     """Raise if datasets label a further axis differently, as when latitudes run the other way."""
     ours, theirs = lead.variable, operand.variable
-    for dim in {*ours.dims[1:]} & {*ours.coords} & {*theirs.coords} & {*theirs.dims}:
-        if _has_same_labels(ours, theirs, dim):
+    for dim in {*ours.dims} & {*ours.coords} & {*theirs.coords} & {*theirs.dims}:
+        if dim == ours.dims[0] == theirs.dims[0] or _has_same_labels(ours, theirs, dim):
             continue
         first, second = (decoded(each.coords[dim]).array().read_all() for each in (ours, theirs))
         if first.dtype.kind == second.dtype.kind == "f" and first.itemsize != second.itemsize:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from vfs.arrays.array import Array, Boxed, Computed, DType, Shape, opaque
+from vfs.arrays.array import Array, Boxed, DType, Shape, opaque
 from vfs.base.errors import InputError
 from vfs.base.spec import ArraySpec
 from vfs.model.variable import Axes, Kind, Variable
@@ -24,7 +24,8 @@ from vfs.storage.spill import Spilled
 T = TypeVar("T")
 
 _BAND_BYTES = 2**23  # where a band costs no more than its own values
-_PIECE_BYTES = 2**23  # of the input, read at once
+_BYTES_PASSED_AT_ONCE = 2**29  # of the input, while a band is taken from it
+_COPIED_BYTES = 2**21  # at once
 _SMALL_ENTRY_BYTES = 2**17  # that one request of the kernel takes whole
 _PASSES_WITHOUT_COPY = 2
 
@@ -164,8 +165,7 @@ class Banded(Boxed):
 
     def _copied(self) -> Swapped:
         base = self._swapped.base
-        step = _entries_at_once(base) * prod(base.shape[1:])
-        step = min(step, _PIECE_BYTES // self.dtype.itemsize or 1)
+        step = _COPIED_BYTES // self.dtype.itemsize or 1
         if shutil.disk_usage(tempfile.gettempdir()).free < 2 * base.nbytes:
             return self._swapped
         with long_work("Decoding into a temporary file", base.size) as advance:
@@ -177,8 +177,10 @@ class Banded(Boxed):
 
             try:
                 return Swapped(_Copy(base, Spilled(pieces(), self.dtype)), self._swapped.axes)
-            except InputError:
-                raise
+            except InputError as error:
+                if not error.is_damage:
+                    raise
+                return self._swapped  # the band that is wanted may not touch that chunk
             except OSError:  # the disk has filled up after all
                 return self._swapped
 
@@ -186,15 +188,15 @@ class Banded(Boxed):
 def _entries_at_once(array: Array) -> int:
     chunk = array.chunk_at((0,) * len(array.shape))
     depth = chunk[0] if chunk else 1
-    return depth * max(1, 8 * _PIECE_BYTES // (depth * array.nbytes // array.shape[0]))
+    return depth * max(1, _BYTES_PASSED_AT_ONCE // (depth * array.nbytes // array.shape[0]))
 
 
-class _Copy(Computed):
+class _Copy(Array):
     """The values of an array, from a temporary file."""
 
     def __init__(self, array: Array, values: Spilled) -> None:
         super().__init__(ArraySpec(array.shape, array.dtype))
         self._values = values
 
-    def elements(self, start: int, stop: int) -> NDArray[Any]:
-        return self._values[start:stop]
+    def read_into(self, offset: int, out: memoryview) -> None:
+        self._values.read_into(offset, out)

@@ -32,9 +32,18 @@ class Spilled:
     def __getitem__(self, which: slice) -> "NDArray[Any]":
         import numpy as np  # not at the top: the workers start before numpy is loaded
 
-        wanted, itemsize = range(self._length)[which], self._dtype.itemsize
+        wanted = range(self._length)[which]
+        values = np.empty(len(wanted), self._dtype)
+        self.read_into(wanted.start * values.itemsize, values.view("u1").data)
+        return values
+
+    def read_into(self, offset: int, out: memoryview) -> None:
+        """Fill `out` with the bytes from `offset` on."""
         try:
-            data = os.pread(self._fd, len(wanted) * itemsize, wanted.start * itemsize)
+            while out:
+                count = os.preadv(self._fd, [out], offset)
+                if not count:
+                    raise OSError("a temporary file was cut short")
+                offset, out = offset + count, out[count:]
         except OSError as error:
             raise InputError(tempfile.gettempdir(), cause_of(error), error.errno) from None
-        return np.frombuffer(data, self._dtype, len(wanted))
