@@ -172,11 +172,20 @@ def test_selections_keep_their_pulses(names, tables):
     assert_entries(names("(pixel / `pulses@:,4@flat`)"), part, part.pixel / part.energy)
 
 
+def test_one_train_is_paired_like_a_key(names, tables):
+    names["train"] = names["pixel"].train(5007)
+    part = joined(tables, "pixel", "energy").query("trainId == 5007 and energy > 4")
+    assert_entries(names("energy@where=value>4 and train>=0"), part, part.energy)
+    assert names.values("train@where=energy>4").tolist() == part.pixel.tolist()
+
+
 def test_an_absent_module_stays_missing(names, tables):
     found = names.values("(modules - 70000 > -80000)")
     lacks = (tables["frames"].trainId == pump_probe.WITHOUT_OTHER_MODULE).to_numpy()
     assert (found[:, :4] == 1).all() and (found[~lacks, 4:8] == 1).all()
     assert np.isnan(found[lacks, 4:8]).all() and np.isnan(found[:, 8:]).all()
+    train = names("(modules - 70000 > -80000)").train(pump_probe.WITHOUT_OTHER_MODULE)
+    np.testing.assert_array_equal(train.array().read_all(), found[lacks])
 
 
 def random_formula(rng, depth):

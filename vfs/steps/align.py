@@ -26,8 +26,8 @@ from vfs.base.errors import InputError
 from vfs.base.problems import Problem
 from vfs.model.trains import TrainIndex
 from vfs.model.variable import ENTRY, PULSE_ID, UNKNOWN, Kind, Variable, numbered_axes
-from vfs.steps.decoding import decoded
-from vfs.steps.derivation import Once, Scope, StepError, check_affordable
+from vfs.steps.decoding import can_be_missing, decoded
+from vfs.steps.derivation import Once, Scope, StepError, applied, check_affordable
 from vfs.steps.index import shape_text
 from vfs.steps.labels import (
     coordinate_of,
@@ -101,7 +101,9 @@ def align(operands: Sequence[Operand], scope: Scope) -> "Alignment":
 
 def _plain(variable: Variable) -> Variable:
     """Return the decoded values. Those of RUN lose their axis of one entry."""
-    variable, shape = decoded(variable), variable.spec.shape
+    shape = variable.spec.shape
+    if can_be_missing(variable):
+        variable = applied(decoded, variable)
     if variable.kind is Kind.TRAIN and variable.train_id is None and shape[0] == 1:
         return picked(variable, "only entry", [0, *map(range, shape[1:])], Kind.DATASET)
     return variable
@@ -125,7 +127,7 @@ def _label_for(groups: Operand, operands: Sequence[Operand], scope: Scope) -> Op
     kinds = {label.spec.dtype.kind, groups.variable.coords[groups.variable.dims[0]].spec.dtype.kind}
     if "S" in kinds and len(kinds) > 1:
         raise StepError(f"{name} is text in {groups.name} or here, but not in both")
-    return Operand(f"{name} of each entry", one_value_each(decoded(label)), is_read=False)
+    return Operand(f"{name} of each entry", one_value_each(_plain(label)), is_read=False)
 
 
 def one_value_each(variable: Variable) -> Variable:
@@ -384,10 +386,10 @@ def recipe_of(operands: Sequence[Operand]) -> bytes:
 
 
 def _in_one_train(operands: Sequence[Operand]) -> Sequence[Operand]:
-    """Where an operand is one train, cut the keys among the others down to that train."""
-    trains = (each.variable for each in operands if each.variable.kind is Kind.TRAIN)
-    train_id = next((each.train_id for each in trains if each.train_id is not None), None)
-    if train_id is None:
+    """Where one train leads, cut the keys among the others down to that train."""
+    lead = max(operands, key=_claim_to_lead).variable
+    train_id = lead.train_id
+    if lead.kind is not Kind.TRAIN or train_id is None:
         return operands
     return [
         each._replace(variable=each.variable.train(train_id) or _empty(each.variable, train_id))

@@ -57,6 +57,9 @@ def plan_by(text: str, statistic: type[Statistic], names: Callable[[Variable], S
 
     def operation(variable: Variable) -> Variable:
         need_numbers(variable, statistic.kinds)
+        if grouping.dim in variable.dims[1:]:
+            axis = variable.dims.index(grouping.dim)
+            raise StepError(f"{name} is axis {axis}; put it first with @swap0,{axis}")
         variable = numbered(variable)
         alignment = _aligned(variable, grouping, names(variable))
         return _grouped(statistic, _Groups(grouping, alignment), variable)
