@@ -95,6 +95,16 @@ def test_each_file_keeps_its_own_missing_values(see, tmp_path):
     np.testing.assert_array_equal(in_xarray(tree, "out.nc", tmp_path)["heat"], expected)
 
 
+def test_a_hole_leaves_what_was_never_written_missing(see, tmp_path):
+    unwritten = np.ma.array([1, 0], mask=[0, 1])
+    write_records(tmp_path / "out.1.nc", [0, 1], unwritten, missing_value=np.float32(-99))
+    write_records(tmp_path / "out.2.nc", [2], [0])
+    with netCDF4.Dataset(tmp_path / "out.2.nc", "a") as file:
+        file.renameVariable("heat", "other")
+    tree = see(tmp_path, series="out.{}.nc")
+    np.testing.assert_array_equal(tree.array("out.nc.d/heat"), [1, np.nan, np.nan])
+
+
 def test_values_in_other_units_are_refused(see, tmp_path):
     for number, units in enumerate(["K", "degC"]):
         write_records(tmp_path / f"out.{number}.nc", [number], [1])

@@ -180,7 +180,8 @@ def with_fill_value(
 ) -> tuple[Conversion, bytes]:
     """Return the conversion for a dataset with holes, and the bytes of a cell in a hole.
 
-    The value is declared as `_FillValue`. Raises `BadData` if the type has no value to spare.
+    The value is one that the attributes call missing, or else a new `_FillValue`. Raises `BadData`
+    if the type has no value to spare.
     """
     if item.spec is None or (item.spec.dtype.kind not in "Sc" and not is_number(item)):
         raise BadData("its type has no value that means missing")
@@ -204,7 +205,7 @@ def with_fill_value(
         conversion = conversion._replace(dtype=dtype, note=f"widened to {dtype}")
     if fill is None:
         fill = _default_fill(dtype, is_netcdf and not conversion.converters)
-    edits["_FillValue"] = np.array([fill], dtype.newbyteorder("="))
+        edits["_FillValue"] = np.array([fill], dtype.newbyteorder("="))
     return conversion._replace(edits=edits), np.array(fill, dtype).tobytes()
 
 
