@@ -19,7 +19,7 @@ from vfs.api.tree import Tree
 from vfs.arrays.array import DType, Shape
 from vfs.base.errors import UsageError
 from vfs.model.variable import Variable
-from vfs.steps.reductions import Reduction
+from vfs.steps.reductions import Reduction, reduction_of
 from vfs.steps.statistics import State
 from vfs.storage.cache import Hold
 from vfs.tree.snapshot import Snapshot
@@ -79,37 +79,33 @@ class _Graph:
         for number in range(len(self._plan.variables)):
             self._share_out(number)
         last = len(self._plan.variables) - 1
-        values, result = self._plan.variables[last].array(), None
-        meta, chunks = np.empty((0,) * len(values.shape), values.dtype), self._chunks(last)
+        values, chunks = self._plan.variables[last].array(), self._chunks(last)
+        meta = np.empty((0,) * len(values.shape), values.dtype)
         if self._results:
             self._add_reads(last, self._name)
-            result = da.Array(self._tasks, self._name, chunks, meta=meta)  # type: ignore[no-untyped-call]
-        else:  # this way Dask passes slices on, so that a task reads only what is wanted
-            source = _Source(self._pinned, values.shape, values.dtype)
-            result = da.from_array(  # type: ignore[no-untyped-call]
-                source, chunks, self._name, asarray=False, fancy=False, meta=meta, inline_array=True
-            )
-        assert isinstance(result, da.Array)
-        return result
+            return da.Array(self._tasks, self._name, chunks, meta=meta)  # type: ignore[no-untyped-call]
+        # This way Dask passes slices on, so that a task reads only what is wanted.
+        source = _Source(self._pinned, values.shape, values.dtype)
+        array: da.Array = da.from_array(  # type: ignore[no-untyped-call]
+            source, chunks, self._name, asarray=False, fancy=False, meta=meta, inline_array=True
+        )
+        return array
 
     def _share_out(self, number: int) -> None:
         """Add the tasks of a variable, if it is a statistic that would otherwise be repeated."""
         variable = self._plan.variables[number]
-        reduction = variable.array() if variable.computations else None
-        if not isinstance(reduction, Reduction):
-            return
         name, is_deciding = f"runfs-statistic-{number}-{self._name}", self._plan.is_deciding(number)
-        if reduction.is_over_entries:
+        if reduction := reduction_of(variable):
             state = self._add_partial_states(number, reduction.ranges)
             self._tasks[name] = self._task(_finish, number, state)
-        elif is_deciding and len(reduction.shape) == 1:
+        elif is_deciding and _is_statistic_of_each_entry(variable):
             self._tasks[name] = np.concatenate, self._add_reads(number, f"runfs-part-{name}")
         else:
             return
         if is_deciding:  # a later shape depends on it, so it can't wait
             results = Delayed(name, self._tasks).compute()  # type: ignore[no-untyped-call]
             self._tasks[name] = (partial(np.asarray, results),)
-            self._holds += reduction.adopt(results)
+            self._holds += as_reduction(variable).adopt(results)
         self._results[number] = name
 
     def _add_partial_states(self, number: int, ranges: list[range]) -> Key:
@@ -168,6 +164,11 @@ class _Graph:
             return own
         alike = [each for each in variable.operands if each.kind is variable.kind]
         return max([own, *map(self._bytes_read_for_entry, alike)])
+
+
+def _is_statistic_of_each_entry(variable: Variable) -> bool:
+    is_one_number = len(variable.spec.shape) == 1 and variable.computations > 0
+    return is_one_number and isinstance(variable.array(), Reduction)
 
 
 def _work_with_results(

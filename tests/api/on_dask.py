@@ -198,7 +198,7 @@ def tasks_of(client, make):
     return found, [each["worker"] for each in stream.data if "runfs-part" in str(each["key"])]
 
 
-@pytest.mark.parametrize("steps", ["@std", "@by=phase@mean", "@where=bright<999@sum"])
+@pytest.mark.parametrize("steps", ["@by=phase@std", "@where=bright<999@mean"])
 def test_a_statistic_is_spread_and_has_the_bits_of_one_process(client, long_stack, steps):
     path = f"stack.h5.d/frames{steps}"
     options = {"alias": {"bright": "stack.h5.d/frames@total"}}

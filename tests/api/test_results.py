@@ -45,6 +45,7 @@ def test_a_tree_keeps_the_file_as_it_was(tmp_path):
     tree = vfs.open(toml)
     toml.write_text(TOML.replace("/ gain", "* 0"))
     assert not vfs.open(toml).array("alias/signal").any()
+    assert "signal" in pickle.loads(pickle.dumps(tree)).listdir("alias")
     toml.unlink()
     assert_allclose(pickle.loads(pickle.dumps(tree)).array("alias/signal"), analysis.signal(), 1e-6)
     np.save(tmp_path / "flat.npy", 2 * FLAT)

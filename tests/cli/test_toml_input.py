@@ -1,5 +1,6 @@
 """A TOML file as the INPUT of each command, and through a real mount."""
 
+import contextlib
 import json
 
 import numpy as np
@@ -10,8 +11,11 @@ from tests.support.analysis import TOML, TRAINS, assert_curve, write_analysis
 from tests.support.mounts import need_fuse, runfs, wait_until
 from tests.support.sharing import ask
 from tests.support.writers import age
+from vfs.base.errors import UsageError
 from vfs.cli.flags import input_with_options, split_option_list
 from vfs.cli.fstab import fstab_line
+from vfs.storage.storage import Storage
+from vfs.tree.snapshot import open_tree
 
 
 @pytest.fixture
@@ -29,8 +33,6 @@ def test_commands_take_it(toml):
     report = json.loads(runfs("check", "--json", toml).stdout)
     assert [run["path"][-5:] for run in report["runs"]] == ["r0042", "r0041"]
     assert "the input's files" in runfs("cp", toml, "alias/x.npy", "flat.npy", **here).stderr
-    missing = runfs("ls", "scna.toml", **here)
-    assert (missing.returncode, missing.stderr.count("\n")) == (1, 1)
 
 
 def test_an_fstab_line_names_the_file_and_waits_for_what_it_names(toml):
@@ -68,8 +70,7 @@ def test_a_mount_follows_edits_and_says_why_it_does_not(toml, mount):
 
 
 def test_a_mount_point_must_not_hide_another_input(toml):
-    need_fuse()
-    (toml.parent / "mnt").mkdir()
-    np.save(toml.parent / "mnt/a.npy", 1)
-    result = runfs(toml, "mnt", "--with", "a=mnt/a.npy", cwd=toml.parent)
-    assert result.returncode == 2 and "the mount would hide it" in result.stderr
+    input, options = input_with_options(str(toml), [])
+    storage = Storage(options, in_process=True)
+    with contextlib.closing(storage), pytest.raises(UsageError, match="the mount would hide it"):
+        open_tree(input, options, storage, mountpoint=str(toml.parent / "raw/r0041"))

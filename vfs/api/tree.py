@@ -160,6 +160,7 @@ class Tree:
         snapshot = self.snapshot()
         context, digested = snapshot.context, _digested_files(snapshot)
         others = [f for f in origin.files if f.is_regular and f not in digested]
+        others = [f for f in others if f != context.options_file]  # the request holds its content
         # A proposal's aliases, as far as they have been looked for.
         looked_for = filter(None, context.listings.statuses.copy().values())
         others += [f for f in looked_for if f.path.endswith(f"/{ALIASES_IN_PROPOSAL}")]

@@ -100,10 +100,8 @@ class Resolver:
         """Return a resolver for a run that has no directory in the tree, as --where needs."""
 
         def top() -> Directory:
-            layers = [GroupDirectory(site.group, resolver.view)]
-            return Union(
-                site.group.origin, [*layers, *with_layers(site.group.origin, resolver.view)]
-            )
+            origin, sources = site.group.origin, GroupDirectory(site.group, resolver.view)
+            return Union(origin, [sources, *with_layers(origin, resolver.view)])
 
         resolver = cls(site, view, top)
         return resolver
@@ -136,7 +134,7 @@ class Resolver:
         """Raise `UsageError` for the first of the user's aliases that doesn't suit this site.
 
         Above runs, an alias that starts from a missing path may be meant for those. Under --watch
-        its data may be yet to come, unless it has just been edited: it isn't among the `earlier`.
+        its data may be yet to come, unless the alias differs from the `earlier` snapshot's.
         """
         for error in self._errors():
             if may_hold_runs and self._may_be_source(error.missing):
