@@ -11,6 +11,7 @@ from math import prod
 from vfs.formats.format import frame_shape, is_whole
 from vfs.formats.registry import choose
 from vfs.formats.scan_table import MAX_COMPONENTS, plan_table
+from vfs.formats.tables import table_keys, table_trains
 from vfs.model.group import Group
 from vfs.model.variable import UNKNOWN, Kind, Variable
 from vfs.steps.decoding import physical
@@ -49,7 +50,8 @@ def _tables(subject: Subject, *, large: bool) -> list[str]:
             return []
         is_large = UNKNOWN in shape or prod(shape) > _MOST_CELLS_OF_SMALL_TABLE
     elif subject.columns:
-        is_large = False  # it has one value for each train or entry
+        keys = table_keys(subject)
+        is_large = table_trains(keys).entries * len(keys) > _MOST_CELLS_OF_SMALL_TABLE
     else:
         table = plan_table(subject)
         is_large = table.rows * len(table.columns) > _MOST_CELLS_OF_SMALL_TABLE
