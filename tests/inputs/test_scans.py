@@ -1,5 +1,7 @@
 """Tables of groups, and NeXus's default plot, against numpy and silx."""
 
+import random
+
 import h5py
 import numpy as np
 import pandas as pd
@@ -224,3 +226,50 @@ def test_a_misfit_has_its_reason(tree, path, reason):
 def test_a_files_own_table(tree):
     assert_table(tree, "counter.h5.d/root.csv", diode=ANGLE**2)
     assert tree.names("browse/tables/counter.h5.d") == ["diode.csv", "root.csv"]
+
+
+def random_group(file, name, generator):
+    """Write an NXdata group whose shapes and attributes mostly don't fit together."""
+    names = ["a", "b", "time", "x", "Coordinates"]
+    words = [*names, ".", "nowhere", ""]
+
+    def attribute():
+        some = generator.choices(words, k=generator.randrange(1, 4))
+        numbers = generator.choices(range(-1, 4), k=generator.randrange(1, 3))
+        return generator.choice([some[0], some[0], some, ":".join(some), numbers, numbers[0], 1.5])
+
+    group = nx_group(file, name, "NXdata")
+    for field in generator.sample(names, generator.randrange(1, 6)):
+        shape = generator.choices([0, 1, 2, 2, 3, 3, 3, 4], k=generator.choice([0, 1, 1, 2, 3, 4]))
+        values = np.arange(np.prod(shape, dtype=int)).reshape(shape)
+        group[field] = values.astype(generator.choice(["f4", "f8", "i2", "?", "S2", "c8"]))
+        for each in generator.sample(["signal", "axis", "axes", "primary", "units"], 2):
+            group[field].attrs[each] = attribute()
+    for each in generator.sample(
+        ["axes", "a_indices", "x_indices", "auxiliary_signals", "default"], 2
+    ):
+        group.attrs[each] = attribute()
+    if generator.random() < 0.7:
+        group.attrs["signal"] = generator.choice(list(group))
+    return list(group)
+
+
+def test_any_group_gives_a_whole_file_or_a_reason(tmp_path):
+    generator, opened = random.Random(0), set()
+    with h5py.File(tmp_path / "odd.h5", "w") as file:
+        groups = {
+            f"g{number}": random_group(file, f"g{number}", generator) for number in range(40)
+        }
+    with reading(tmp_path) as tree:
+        for group, fields in groups.items():
+            paths = [
+                group + ending for ending in (".csv", "/plot.tsv", ".vti", ".vtr", ".vtp", ".pvd")
+            ]
+            paths += [f"{group}/{fields[0]}{ending}" for ending in (".nc", ".vtr")]
+            for path in (f"odd.h5.d/{path}" for path in paths):
+                if tree.exists(path):
+                    assert len(tree.read(path)) == tree.tree.resolve(path).size() > 0
+                    opened.add(path.rpartition(".")[2])
+                else:
+                    assert " no ." in tree.why_not(path)
+    assert opened >= {"csv", "tsv", "vti", "vtr", "nc"}

@@ -176,7 +176,9 @@ def _source_sections(
         added.append(Section(run_values, lambda: ["RUN"], ("trains", "whole")))
     if source in run.detectors or run.sources[source].sections != (CONTROL,):
         index_group = partial(_index_group, run, source, keys)
-        added.append(Section(index_group, partial(_index_names, keys), ("tables", "large-tables", "netcdf")))
+        added.append(
+            Section(index_group, partial(_index_names, keys), ("tables", "large-tables", "netcdf"))
+        )
     return own, added
 
 
