@@ -20,7 +20,6 @@ from vfs.bench.pages import read_through
 
 _ROWS = 4  # in each file
 _FILES_PER_JOB = 10
-_AS_RANKS = ("--parts", "out.{}.h5", "--split", "field:0")
 _AS_SERIES = ("--series", "out.{}.h5", "--time", "time")
 
 
