@@ -79,6 +79,7 @@ def test_frames(tree):
     assert tree.names("browse/frames/scan.nxs.d/films/film.frames")[-1] == "00000030.tif"
 
 
+@pytest.mark.slow
 def test_a_whole_detector(tmp_path):
     detector.write_detector_run(tmp_path)
     with reading(tmp_path, geometry=tmp_path / detector.GEOMETRY_FILE) as tree:
@@ -90,6 +91,7 @@ def test_a_whole_detector(tmp_path):
         assert "modules.cxi" in tree.names(f"browse/images/{detector.DEVICE}")
 
 
+@pytest.mark.slow
 def test_find_meets_only_the_links_and_ends_even_if_it_follows_them(top, mount):
     browse = mount(top / "scan.nxs").path / "browse"
 
