@@ -74,6 +74,10 @@ STEP_CASES = {
     "stored": ("@stored", lambda data: stored_numbers(data.sst)),
     "masked": ("@masked", lambda data: data.sst.astype("f4")),
     "assembled": ("@assembled", None),
+    "where": ("@where=season==1", lambda data: data.sst[data.season == 1]),
+    "by": ("@by=season@mean", lambda data: data.sst.groupby(data.season).mean()),
+    "hist": ("@hist=260:290:7", lambda data: np.histogram(data.sst, 7, (260, 290))[0]),
+    "swap": ("@swap0,2", lambda data: data.sst.transpose()),
     "an index": ("@::2,1:,2", lambda data: data.sst[::2, 1:, 2]),
     "a chain": ("@:,1:3@mean2@max", lambda data: data.sst[:, 1:3].mean("x").max("time")),
 }
