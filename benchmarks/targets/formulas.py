@@ -2,10 +2,12 @@
 
 import shutil
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import h5py
 import numpy as np
@@ -103,29 +105,48 @@ class PumpProbe:
                 file["INDEX/trainId"][...] += np.uint64(number * _TRAINS_PER_FILE)
 
 
-def _opened(directory: Path) -> Any:
-    return extra_data().RunDirectory(directory, parallelize=False)
+class _Opened(NamedTuple):
+    """What a script has at hand once it has opened its input."""
+
+    run: Any
+    dark: Any
+    gain: Values
 
 
-def _pedestal(directory: Path, region: tuple[slice, ...]) -> Values:
-    with _opened(directory / "dark") as dark:
-        frames = dark[_MODULE, IMAGE_KEY].ndarray(roi=region)
-        cells = dark[_MODULE, "image.cellId"].ndarray()
+@contextmanager
+def _opened(directory: Path) -> Iterator[_Opened]:
+    open_run = partial(extra_data().RunDirectory, parallelize=False)
+    with open_run(directory / "run") as run, open_run(directory / "dark") as dark:
+        yield _Opened(run, dark, np.load(directory / "gain.npy"))
+
+
+def _pedestal(dark: Any, region: tuple[slice, ...]) -> Values:
+    frames = dark[_MODULE, IMAGE_KEY].ndarray(roi=region)
+    cells = dark[_MODULE, "image.cellId"].ndarray()
     return np.array([frames[cells == cell].mean(0, "f8") for cell in range(_CELLS)], "f4")
 
 
-def _curve_by_script(directory: Path) -> Values:
+def _curve_of(opened: _Opened) -> Values:
     """Read only the region, of the dark run too, and leave out the trains with a veto."""
-    pedestal, gain = _pedestal(directory, _REGION), np.load(directory / "gain.npy")[_REGION]
-    with _opened(directory / "run") as run:
-        counts = run[_MODULE, IMAGE_KEY].data_counts()
-        run = run.select_trains(extra_data().by_id[list(counts.index[counts == _CELLS])])
-        frames = run[_MODULE, IMAGE_KEY].ndarray(roi=_REGION)
-        cells = run[_MODULE, "image.cellId"].ndarray()
-        energy = run[_XGM, "data.intensityTD"].ndarray(roi=np.s_[:_CELLS]).ravel()
-        bins = np.rint(run[_MOTOR, "position"].ndarray() * 10).astype(int).repeat(_CELLS)
-    ratios = ((frames - pedestal[cells]) / gain).sum((1, 2), "f8") / energy
-    return np.bincount(bins, ratios) / np.bincount(bins)
+    run, dark, gain = opened
+    counts = run[_MODULE, IMAGE_KEY].data_counts()
+    run = run.select_trains(extra_data().by_id[list(counts.index[counts == _CELLS])])
+    frames = run[_MODULE, IMAGE_KEY].ndarray(roi=_REGION)
+    cells = run[_MODULE, "image.cellId"].ndarray()
+    energy = run[_XGM, "data.intensityTD"].ndarray(roi=np.s_[:_CELLS]).ravel()
+    bins = np.rint(run[_MOTOR, "position"].ndarray() * 10).astype(int).repeat(_CELLS)
+    signal = (frames - _pedestal(dark, _REGION)[cells]) / gain[_REGION]
+    return np.bincount(bins, signal.sum((1, 2), "f8") / energy) / np.bincount(bins)
+
+
+def _expected_curve(directory: Path) -> Values:
+    with _opened(directory) as opened:
+        return _curve_of(opened)
+
+
+def _curve_by_script(bench: Bench, directory: Path, expected: Values) -> float:
+    with _opened(directory) as opened:
+        return _timed(bench, "the script", partial(_curve_of, opened), expected)
 
 
 def _curve_in(mount: Path) -> Values:
@@ -152,11 +173,10 @@ def curve(bench: Bench) -> Iterator[Row]:
     """Read a dark-subtracted, normalised, binned curve, against EXtra-data and numpy."""
     for run, most in ((PumpProbe("adu", bench.scaled(4)), 1), (_compressed(bench), 0.5)):
         directory = bench.data(run)
-        script = partial(_curve_by_script, directory)
-        expected = script()
+        expected = _expected_curve(directory)
         times = bench.race(
             partial(_curve_through_mount, bench, directory, expected),
-            partial(_timed, bench, "the script", script, expected),
+            partial(_curve_by_script, bench, directory, expected),
         )
         yield Row(f"a curve from {run}", "EXtra-data and numpy", "s", *times, at_most(most))
 
@@ -165,16 +185,31 @@ def _compressed(bench: Bench) -> PumpProbe:
     return PumpProbe("photons", bench.scaled(4))
 
 
-def _corrected_by_script(directory: Path) -> Iterator[Values]:
+def _corrected_frames(opened: _Opened) -> Iterator[Values]:
     """Yield each train's corrected frames, which are worked out in place."""
-    pedestal, gain = _pedestal(directory, ()), np.load(directory / "gain.npy")
-    with _opened(directory / "run") as run:
-        keys = run.select([(_MODULE, IMAGE_KEY), (_MODULE, "image.cellId")])
-        for _, train in keys.trains():
-            frames = pedestal[train[_MODULE]["image.cellId"]]
-            np.subtract(train[_MODULE][IMAGE_KEY], frames, out=frames)
-            frames /= gain
-            yield frames
+    run, dark, gain = opened
+    pedestal = _pedestal(dark, ())
+    for _, train in run.select([(_MODULE, IMAGE_KEY), (_MODULE, "image.cellId")]).trains():
+        frames = pedestal[train[_MODULE]["image.cellId"]]
+        np.subtract(train[_MODULE][IMAGE_KEY], frames, out=frames)
+        frames /= gain
+        yield frames
+
+
+def _corrected_by_script(bench: Bench, directory: Path) -> float:
+    with _opened(directory) as opened:
+        return bench.rate(lambda: sum(frames.nbytes for frames in _corrected_frames(opened)))
+
+
+def _corrected_through_mount(
+    bench: Bench, directory: Path, expected: Values, *options: str
+) -> float:
+    """Return the rate, once the first trains are seen to be right."""
+    with runfs_mount(directory / "scan.toml", *options) as mount:
+        path = mount.path / "alias/signal.raw"
+        rate = bench.rate(partial(read_through, path))
+        verify(path, np.fromfile(path, expected.dtype, expected.size), expected.ravel())
+    return rate
 
 
 @target("corrected")
@@ -182,20 +217,19 @@ def corrected(bench: Bench) -> Iterator[Row]:
     """Stream all corrected frames, against EXtra-data and numpy."""
     for run in (PumpProbe("adu", bench.scaled(4)), _compressed(bench)):
         directory = bench.data(run)
-        first = next(_corrected_by_script(directory))
-
-        def ours(directory: Path = directory, first: Values = first) -> float:
-            with runfs_mount(directory / "scan.toml") as mount:
-                path = mount.path / "alias/signal.raw"
-                rate = bench.rate(partial(read_through, path))
-                verify(path, np.fromfile(path, first.dtype, first.size), first.ravel())
-            return rate
-
-        def theirs(directory: Path = directory) -> float:
-            return bench.rate(lambda: sum(each.nbytes for each in _corrected_by_script(directory)))
-
-        rates = bench.race(ours, theirs)
-        yield Row(f"corrected frames of {run}", "EXtra-data and numpy", "MB/s", *rates, at_least(1))
+        with _opened(directory) as opened:
+            expected = np.concatenate(list(islice(_corrected_frames(opened), 2)))
+        ours = partial(_corrected_through_mount, bench, directory, expected)
+        rates = bench.alternate(
+            {
+                "runfs": ours,
+                "direct": partial(ours, "--direct-io"),
+                "script": partial(_corrected_by_script, bench, directory),
+            }
+        )
+        work, peer = f"corrected frames of {run}", "EXtra-data and numpy"
+        yield Row(work, peer, "MB/s", rates["runfs"], rates["script"], at_least(1))
+        yield Row("the same, --direct-io", peer, "MB/s", rates["direct"], rates["script"], None)
 
 
 @target("sinograms")
@@ -236,7 +270,7 @@ def growth(bench: Bench) -> Iterator[Row]:
     directories = [bench.data(run) for run in runs]
     times = bench.race(
         *(
-            partial(measure, run, directory, _curve_by_script(directory))
+            partial(measure, run, directory, _expected_curve(directory))
             for run, directory in zip(runs, directories, strict=True)
         )
     )
