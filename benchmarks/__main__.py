@@ -1,11 +1,13 @@
 """Measure the speed and memory targets of runfs, on generated data."""
 
 import argparse
+import compileall
 import contextlib
 import inspect
 import signal
 import sys
 
+import vfs
 from benchmarks.registry import all_targets, chosen
 from benchmarks.runner import as_markdown, measure
 from vfs.base.errors import RunfsError
@@ -45,6 +47,8 @@ def _print_targets() -> None:
 
 def _measure(args: argparse.Namespace) -> int:
     targets = chosen(args.names)
+    # pip has compiled the peers. With PYTHONDONTWRITEBYTECODE, runfs would compile at each start.
+    compileall.compile_dir(vfs.__path__[0], quiet=2)
     if args.dir:
         args.dir.mkdir(parents=True, exist_ok=True)
     if args.json:

@@ -1,5 +1,6 @@
 """Targets for data as people store it: other filters than gzip, and any shape of chunks."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -71,6 +72,29 @@ def frames(bench: Bench) -> Iterator[Row]:
     yield Row(
         work, "bindfs over exported frames", "MB/s", *bench.race(ours, theirs), at_least(0.85)
     )
+
+
+@target("ceiling")
+def ceiling(bench: Bench) -> Iterator[Row]:
+    """Find the rate at which the one thread that answers the kernel would be busy all the time."""
+    stack = Stack("no filter", (bench.scaled(160, 2), *_FRAME), (1, *_FRAME))
+    directory = bench.data(stack)
+
+    def rate_of_loop(pattern: str) -> float:
+        # With one thread, the loop sleeps between requests and doesn't spin.
+        with runfs_mount(directory, "--threads=1") as mount:
+            pid = json.loads((mount.path / ".runfs-status").read_text())["pid"]
+            statistics = Path(f"/proc/{pid}/task/{pid}/schedstat")  # starts with CPU nanoseconds
+            names = dict.fromkeys(pattern.format(number + 1) for number in range(stack.shape[0]))
+            paths = [mount.path / f"{stack.name}{name}" for name in names]
+            paths[0].stat()
+            bench.prime()
+            before = int(statistics.read_text().split()[0])
+            nbytes = read_through(*paths)
+            return 1e3 * nbytes / (int(statistics.read_text().split()[0]) - before)
+
+    rates = bench.race(partial(rate_of_loop, ".frames/{:08}.raw"), partial(rate_of_loop, ".raw"))
+    yield Row("frames of 2 MB, by the request loop's CPU time", "as one file", "MB/s", *rates, None)
 
 
 @target("codecs")
