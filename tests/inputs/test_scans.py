@@ -257,9 +257,7 @@ def random_group(file, name, generator):
 def test_any_group_gives_a_whole_file_or_a_reason(tmp_path):
     generator, opened = random.Random(0), set()
     with h5py.File(tmp_path / "odd.h5", "w") as file:
-        groups = {
-            f"g{number}": random_group(file, f"g{number}", generator) for number in range(40)
-        }
+        groups = {f"g{number}": random_group(file, f"g{number}", generator) for number in range(40)}
     with reading(tmp_path) as tree:
         for group, fields in groups.items():
             paths = [

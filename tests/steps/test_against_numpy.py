@@ -13,6 +13,7 @@ from tests.support.trees import reading
 from tests.support.values import pattern
 from vfs.arrays import picked
 from vfs.steps import reductions
+from vfs.steps.statistics import EVERYWHERE, Mean, State, Sum
 
 COUNTS = dict(zip(range(100, 109), [3, 0, 1, 5, 2, 2, 0, 4, 1], strict=True))
 TRAINS = [train for train, count in COUNTS.items() if count]
@@ -257,3 +258,13 @@ def test_random_chains(input, monkeypatch, start, mask, is_key, is_cut_small):
                 assert entries.tolist() == np.concatenate([*expected.entries.values()]).tolist(), (
                     path
                 )
+
+
+@pytest.mark.parametrize("length", [2**15 - 1, 2**15 + 2])
+def test_sums_of_short_integers_never_overflow(length):
+    piece = np.full((1, 2**10, 1), 2**16 - 1, "u2")
+    state = State({"sum": Sum, "mean": Mean}, (1, 1), length, piece.dtype)
+    for start in range(0, length, 2**10):
+        state.add(EVERYWHERE, piece[:, : length - start])
+    results = {name: each.result(EVERYWHERE).item() for name, each in state.states.items()}
+    assert results == {"sum": length * (2**16 - 1), "mean": 2**16 - 1}

@@ -17,6 +17,7 @@ from vfs.arrays.array import DType
 Values = NDArray[Any]
 Where = tuple[slice, slice]  # rows and columns
 EVERYWHERE = slice(0, None), slice(0, None)
+_INT32 = np.dtype("i4")
 
 
 def _in_64_bits(dtype: DType) -> DType:
@@ -57,11 +58,16 @@ class Statistic:
     def result(self, where: Where) -> Values: ...
 
 
+def _fits_int32(dtype: DType, length: int) -> bool:
+    """Return whether a sum of so many values is exact in 32 bits, which is quicker."""
+    return dtype.kind in "biu" and dtype.itemsize <= 2 and length < 2**15
+
+
 def _summed(piece: Values, dtype: DType) -> Values:
     if piece.shape[1] == 1:
         return piece[:, 0]
-    if piece.dtype.kind in "biu" and piece.itemsize <= 2 and piece.shape[1] < 2**15:
-        dtype = np.dtype("i4")  # as exact, and quicker
+    if _fits_int32(piece.dtype, piece.shape[1]):
+        dtype = _INT32
     elif piece.shape[2] == 1 and dtype.kind in "fc":
         piece = piece.astype(dtype, copy=False)  # or numpy would cut a row where its buffer ends
     summed: Values = np.add.reduce(piece, 1, dtype)
@@ -130,7 +136,7 @@ class Sum(Count):
         self._sums = np.zeros(self._shape, self._dtype_of_sums())
 
     def _dtype_of_sums(self) -> DType:
-        return _in_64_bits(self._dtype)
+        return _INT32 if _fits_int32(self._dtype, self._length) else _in_64_bits(self._dtype)
 
     def add(self, where: Where, piece: Values) -> None:
         is_nan = self._count(where, piece)
@@ -158,6 +164,8 @@ class Mean(Sum):
         return np.dtype("c16" if dtype.kind == "c" else "f4" if is_short else "f8")
 
     def _dtype_of_sums(self) -> DType:
+        if _fits_int32(self._dtype, self._length):
+            return _INT32
         return np.dtype("c16" if self._dtype.kind == "c" else "f8")
 
     def result(self, where: Where) -> Values:
@@ -170,6 +178,9 @@ class Deviation(Mean):
 
     kinds = "biuf"
     state_bytes = 28
+
+    def _dtype_of_sums(self) -> DType:
+        return np.dtype("f8")
 
     def _start(self) -> None:
         super()._start()
