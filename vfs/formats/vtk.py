@@ -1,10 +1,10 @@
 """VTK's XML formats, for ParaView: a short header, and then the arrays as they are."""
 
+import html
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from math import prod
 from typing import Any, NamedTuple
-from xml.sax.saxutils import quoteattr
 
 import numpy as np
 
@@ -108,7 +108,9 @@ def _element(tag: str, *children: str, **attributes: object) -> str:
 def _quoted(value: object) -> str:
     """Return an attribute's value. What XML can't hold is spelt as Python would escape it."""
     text = " ".join(map(str, value)) if isinstance(value, list) else str(value)
-    return quoteattr(_UNFIT_IN_XML.sub(lambda unfit: ascii(unfit[0])[1:-1], text), {'"': "&quot;"})
+    text = html.escape(_UNFIT_IN_XML.sub(lambda unfit: ascii(unfit[0])[1:-1], text))
+    # A parser would turn these into spaces. xml.sax knows that, but takes 20 ms to import.
+    return '"' + text.translate({ord(blank): f"&#{ord(blank)};" for blank in "\t\n\r"}) + '"'
 
 
 def _time_elements(time: float | None) -> list[str]:
