@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from tests.support import analysis
 from tests.support.analysis import DETECTOR, FLAT, TOML, TRAINS, assert_curve, write_analysis
-from tests.support.runs import expected_whole
+from tests.support.runs import Key, Source, expected_whole, write_run
 from tests.support.trees import Reader, reading
 from tests.support.writers import age
 from vfs.base.errors import RunfsError, UsageError
@@ -350,3 +350,32 @@ def test_after_a_faulty_edit_the_last_good_one_follows_the_data(toml, watched, t
     toml.write_text('trains = "1000-1005"\n' + TOML)
     assert_curve(after_a_look(watched).text("alias/curve.csv"), TRAINS[:6])
     assert watched.status()["failure"] is None
+
+
+def test_no_edit_leaves_other_bytes_under_the_same_stamp(tmp_path, see):
+    (tmp_path / "parts").mkdir()
+    for rank in range(2):
+        with h5py.File(tmp_path / f"parts/out.h5.{rank}", "w") as file:
+            file.update(n=[rank + 1], rows=[rank])
+    motor = Source("SPB/MOTOR/X", [Key("a.value"), Key("b.value")])
+    write_run(tmp_path / "other", [motor], range(1000, 1002))
+    text = """
+        input = "parts"
+        parts = "out.h5.{}"
+        split = ["rows:0", "n:sum"]
+        with.other = "other"
+        alias.x = "with/other/SPB/MOTOR/X/a"
+        """
+    (toml := tmp_path / "scan.toml").write_text(text)
+    age(*tmp_path.rglob("*"))
+    live = LiveTree(see(toml, watch=1).tree)
+    for old, new, path in [
+        ("X/a", "X/b", "alias/x/1000.txt"),
+        ("n:sum", "n:first", "out.h5.d/n.npy"),
+    ]:
+        before = after_a_look(live)
+        stamp, content = before.tree.stamp(before.tree.resolve(path)), before.read(path)
+        toml.write_text(text := text.replace(old, new))
+        after = after_a_look(live)
+        assert after.read(path) != content
+        assert after.tree.stamp(after.tree.resolve(path)) != stamp, path

@@ -40,7 +40,7 @@ def with_scalar_identity(node: Node | None, name: str) -> Node | None:
         train = node.variable
         is_stored_number = not train.operands and prod(train.spec.shape) == 1
         if is_stored_number and name == f"{train.train_id}.txt":
-            node.identity = train.train_id
+            node.identity = train.source, train.name, train.train_id
     return node
 
 
@@ -103,7 +103,7 @@ class _ScalarFile(ArrayFile):
 
     def __init__(self, scalars: Scalars, stretch: int, row: int) -> None:
         self.origin = scalars.origins[stretch]
-        self.identity = scalars.ids[row]
+        self.identity = scalars.key.source, scalars.key.name, scalars.ids[row]
         self._scalars = scalars
         self._stretch = stretch
         self._row = row

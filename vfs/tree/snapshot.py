@@ -58,7 +58,12 @@ class Snapshot:
         # A watched tree has a new snapshot for each change, and tells of each problem once.
         told = earlier.context.problems if earlier and options.watch else None
         problems = Problems(listings.waiting.review, told)
-        keeps_results = earlier and self._reads_like(earlier, options)
+        # The snapshot since which the options have been these. Its number is in every stamp.
+        self._options_epoch: int = self.epoch
+        keeps_results = False
+        if earlier and _reads_alike(earlier.context.options, options):
+            self._options_epoch = earlier._options_epoch
+            keeps_results = earlier.option_digests == self.option_digests and not storage.linked
         lineage = earlier.context.lineage if earlier and keeps_results else object()
         last_files = earlier.context.last_files if earlier else {}
 
@@ -73,12 +78,6 @@ class Snapshot:
         self.context: Context = self.folder.context
         self.root = root_directory(self.folder, self.view)
         self._linked = frozenset(storage.linked.copy())  # fixed, so that no stamp changes
-
-    def _reads_like(self, earlier: "Snapshot", options: Options) -> bool:
-        """Return whether equal identities mean equal bytes in both, so that results can be kept."""
-        before = replace(earlier.context.options, alias=options.alias, with_=options.with_)
-        is_same = before == options and earlier.option_digests == self.option_digests
-        return is_same and not earlier.context.storage.linked
 
     def is_current(self) -> bool:
         """Return whether all that it has seen is unchanged. It lists, but indexes nothing."""
@@ -104,7 +103,8 @@ class Snapshot:
         origin, identity = node.origin, node.identity
         # No origin holds all that a file links to, so those may have changed unseen.
         has_links = self._linked and any(file.path in self._linked for file in origin.files)
-        return origin.fingerprint, identity, self.epoch if identity is None or has_links else -1
+        since = self.epoch if identity is None or has_links else self._options_epoch
+        return origin.fingerprint, identity, since
 
     def resolve(self, path: str, *, follow: bool = True) -> Node:
         """Return the node at a path, or raise the OSError that the kernel would."""
@@ -112,6 +112,11 @@ class Snapshot:
             return trail_to(self.root, path, follow=follow)[-1][1]
         except FileNotFoundError:
             raise NoSuchPath(path, self) from None
+
+
+def _reads_alike(before: Options, after: Options) -> bool:
+    """Return whether the options differ only in what identities tell apart anyway."""
+    return replace(before, alias=after.alias, with_=after.with_) == after
 
 
 class LiveTree:
