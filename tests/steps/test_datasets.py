@@ -1,5 +1,7 @@
 """Formulas, @where, @by and @swap on datasets, against xarray and numpy."""
 
+from itertools import pairwise
+
 import h5py
 import numpy as np
 import pytest
@@ -10,8 +12,9 @@ from tests.support.trees import reading
 from tests.support.values import pattern
 from vfs.arrays.chunks import StoredChunks
 from vfs.base.errors import InputError
-from vfs.steps import elementwise
+from vfs.steps import elementwise, matching
 from vfs.steps.derivation import StepError
+from vfs.storage.blocking import try_without_blocking
 
 IMAGE_KEY = np.array([2, 2, 1, 1, 0, 0, 0, 1, 0, 0, 0, 1], "u1")
 STACK = pattern("stack", (12, 12, 12), "u2")
@@ -110,6 +113,7 @@ def test_axes_with_no_names_are_told_by_their_lengths(input):
             "projections@where=monitor>7 and entry!=9": data[[8, 10]],
             "(image_key - shift(image_key, 1))": [*-np.diff(IMAGE_KEY.astype(int)), np.nan],
             "(scale * 2)": 6,
+            "(-row + narrow)@:,0,1@where=monitor>10": narrow[10:, 0, 1] - 1,
             "data@mean@where=entry<2": data.mean(0)[:2],
         }.items():
             np.testing.assert_allclose(names.values(target), wanted, 1e-5, 0.01, err_msg=target)
@@ -195,3 +199,59 @@ def test_frames_read_in_order_are_worked_out_ahead_and_damage_spoils_only_its_ow
         assert array.read_bytes(5, 12 * size) == wanted.tobytes()[5 : 5 + 12 * size]
         with pytest.raises(InputError, match="chunk 13"):
             array.read_all()
+
+
+def test_long_datasets_are_paired_a_piece_at_a_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(matching, "LABELS_AT_ONCE", 16)
+    lengths, read = [], matching.read_rows
+    monkeypatch.setattr(matching, "read_rows", lambda *a: (lengths.append(len(a[1])), read(*a))[1])
+    values, times = np.arange(200.0), np.random.default_rng(0).permutation(200)
+    xr.Dataset({"v": ("time", values)}, {"time": values}).to_netcdf(tmp_path / "a.nc")
+    times[150] = times[3]  # a time that occurs twice is paired with neither
+    xr.Dataset({"v": ("time", 2.0 * times)}, {"time": times}).to_netcdf(tmp_path / "b.nc")
+    with reading(tmp_path) as tree:
+        names = names_in(tree, "a.nc")
+        names["shuffled"] = names_in(tree, "b.nc")["v"]
+        np.testing.assert_array_equal(names.values("(v - shift(v, 20))")[:180], -20)
+        assert len(lengths) < 4 * 200 / 16 + 4
+        found = names.values("(v + shuffled)")
+    np.testing.assert_array_equal(found, 3.0 * np.flatnonzero(np.bincount(times) == 1))
+    assert max(lengths) == 16
+
+
+def test_a_long_formula_is_not_worked_out_on_the_event_loop(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["n"] = np.arange(4000)
+    with reading(tmp_path) as tree:
+        names = names_in(tree, "a.h5")
+        short, long = (names(f"({' + '.join(['exp(-n)'] * terms)})").array() for terms in (1, 90))
+        assert long.read_all()[0] == 90 and short.read_all()[0] == 1
+        assert try_without_blocking(short.read_bytes) and not try_without_blocking(long.read_bytes)
+
+
+def test_steps_alone_are_held_to_the_limit_of_parts(input):
+    with reading(input) as tree:
+        names = names_in(tree, "tomo.h5")
+        with pytest.raises(StepError, match="over 2,000 names and steps"):
+            for last, name in pairwise(["row", *"abcdefghijkl"]):
+                names[name] = names(f"{last}@:@by={last}@max")
+
+
+def test_steps_after_a_group_keep_its_rows_together(tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.update({"log/time": [-1, 1, 2], "log/value": [5, 6, -7], "other/x": [1, 2]})
+    with reading(tmp_path) as tree:
+        assert tree.text("a.h5.d/log@where=value>0.csv") == "time,value\n-1,5\n1,6\n"
+        assert "name one of its datasets" in tree.why_not("a.h5.d/other@where=value>0.csv")
+
+
+def test_a_result_rests_on_the_file_of_a_linked_coordinate(tmp_path):
+    with h5py.File(tmp_path / "motor.h5", "w") as file:
+        file["x"] = [0, 2, 4]
+    with h5py.File(tmp_path / "scan.h5", "w") as file:
+        file.update({"data/y": [7, 8, 9], "data/x": h5py.ExternalLink("motor.h5", "x")})
+        file["data"].attrs.update(NX_class="NXdata", signal="y", axes="x")
+    with reading(tmp_path) as tree:
+        for steps in ("@where=x>1", "@by=x@mean"):
+            origin = tree.tree.resolve(f"scan.h5.d/data/y{steps}.csv").origin
+            assert [file.name for file in origin.files] == ["scan.h5", "motor.h5"]

@@ -18,7 +18,7 @@ from tests.support.trees import reading
 from vfs.base.errors import InputError
 from vfs.formats.registry import choose
 from vfs.inputs.euxfel.variables import keys_of
-from vfs.steps import align, elementwise, filters, grouping, reductions, usual_pulses
+from vfs.steps import elementwise, filters, grouping, matching, reductions, usual_pulses
 from vfs.steps.derivation import StepError
 from vfs.steps.reductions import reduction_of
 from vfs.tree.files import formatted_file
@@ -35,7 +35,7 @@ def runs(tmp_path_factory):
 @pytest.fixture(params=["whole", "cut small"])
 def tree(request, runs, monkeypatch):
     if request.param == "cut small":  # as a large input is
-        monkeypatch.setattr(align, "_LABELS_AT_ONCE", 13)
+        monkeypatch.setattr(matching, "LABELS_AT_ONCE", 13)
         monkeypatch.setattr(elementwise, "_PIECE", 17)
         monkeypatch.setattr(filters, "_ENTRIES_AT_ONCE", 7)
         monkeypatch.setattr(grouping, "_LABELS_AT_ONCE", 9)

@@ -20,6 +20,7 @@ from vfs.steps.decoding import decoded
 from vfs.steps.derivation import StepError, empty_scope
 from vfs.steps.registry import apply_steps
 from vfs.steps.whole_group import apply_to_group, main_dataset
+from vfs.storage.blocking import require_worker_thread
 from vfs.storage.input_file import Origin
 
 MAX_TIME_STEPS = 1_000_000
@@ -266,6 +267,7 @@ def series_of(subject: Variable | Group) -> Series:
 
 def collection(series: Series) -> Content:
     """Return a `.pvd`. ParaView shows equal times as one, so such steps go by their numbers."""
+    require_worker_thread()
     times = np.arange(series.length, dtype="f8")
     if series.times:
         recorded = decoded(series.times).array().read_all().astype("f8")

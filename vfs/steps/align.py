@@ -53,7 +53,6 @@ from vfs.storage.blocking import long_work
 from vfs.storage.input_file import Origin
 
 SUBJECT = "the variable"  # the name of an operand that has to lead
-_LABELS_AT_ONCE = 2**17
 _UNNAMED_DIM = re.compile(r"(dim|new|phony_dim)_[0-9]+")
 
 
@@ -311,7 +310,7 @@ class Alignment:
         index = index_of(lead)
         operands = [each for each in self.operands if each.name in self.matches]
         kept = KeptEntries(lead, {each.name: self.matches[each.name].stride for each in operands})
-        length = block_length(lead, [each.variable for each in operands], _LABELS_AT_ONCE)
+        length = block_length(lead, [each.variable for each in operands])
         with long_work(f"Pairing {lead.label!r}", index.entries) as advance:
             for start in range(0, index.entries, length):
                 entries = range(start, min(start + length, index.entries))

@@ -7,6 +7,7 @@ A train of a derived key is the same step applied to that train of the stored ke
 
 from collections.abc import Callable, Hashable, Iterator
 from functools import partial
+from itertools import islice
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -18,6 +19,9 @@ from vfs.base.spec import ArraySpec
 from vfs.model.encoding import PLAIN
 from vfs.model.trains import FileBoundaries, TrainIndex
 from vfs.model.variable import Axes, Kind, Trains, Variable, type_name
+
+MAX_PARTS = 2000  # stored variables and steps behind one result, each counted whenever it is used
+MAX_COMPUTATIONS = 32  # formulas and statistics, one of another
 
 T = TypeVar("T")
 # What a step does to a variable, and to each of its trains. It reads no values.
@@ -77,6 +81,14 @@ def lineage(variable: Variable) -> Iterator[Variable]:
     yield variable
     for operand in variable.operands:
         yield from lineage(operand)
+
+
+def check_size(variable: Variable) -> None:
+    """Refuse a result that is made of too many others, as aliases that repeat each other are."""
+    if variable.computations > MAX_COMPUTATIONS:
+        raise StepError(f"over {MAX_COMPUTATIONS} formulas and statistics are made one of another")
+    if sum(1 for _ in islice(lineage(variable), MAX_PARTS + 1)) > MAX_PARTS:
+        raise StepError(f"written out in full, it has over {MAX_PARTS:,} names and steps")
 
 
 def applied(operation: Operation, variable: Variable) -> Variable:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from itertools import islice, product
+from itertools import product
 from math import prod
 from typing import Any, NamedTuple
 
@@ -17,18 +17,17 @@ from vfs.base.errors import UsageError
 from vfs.base.spec import ArraySpec
 from vfs.model.variable import ENTRY, TRAIN_ID, Axes, Kind, Metadata, Region, Variable, type_name
 from vfs.steps.align import Alignment, Operand, align, one_value_each, subject_of
-from vfs.steps.derivation import Once, Scope, StepError, computed, lineage
+from vfs.steps.derivation import Once, Scope, StepError, check_size, computed
 from vfs.steps.expression import Condition, Formula, Values, VariableFormula
 from vfs.steps.labels import VALUE, coordinate_of, has_trains, is_one_a_train, numbered
 from vfs.steps.reductions import work_out
 from vfs.steps.selection import picked_region, region_of
 from vfs.storage.blocking import require_worker_thread, stop_if_abandoned
 
-MAX_PARTS = 2000  # stored variables and steps behind one result, each counted whenever it is used
-MAX_COMPUTATIONS = 32  # formulas and statistics, one of another
-
 _PIECE = 2**19  # values worked out at once: enough to outweigh Python's share of the time
 _LEAST_STREAMED_ENTRY = 2**12  # values; smaller entries may each stand for much work
+_QUICK_WORK = 2**19  # operations on a float32 that need no worker thread
+_WORK_IN_WIDE_TYPES = 8  # of one operation; integers are worked on as long doubles
 _FLOAT32, _FLOAT64 = np.dtype("f4"), np.dtype("f8")
 
 
@@ -165,10 +164,7 @@ def variable_of(formula: Formula, alignment: Alignment) -> Variable:
         name=f"({formula.text})",
         steps="",
         metadata=partial(_metadata, formula, alignment),
-        operands=(
-            alignment.lead.variable,
-            *(v for v in variables if v is not alignment.lead.variable),
-        ),
+        operands=_lead_first(operands, alignment),
         computations=1 + max(each.computations for each in variables),
         geometry=next((each.geometry for each in variables if each.geometry), None),
     )
@@ -181,19 +177,17 @@ def variable_of(formula: Formula, alignment: Alignment) -> Variable:
     return made._replace(narrow=partial(_narrowed, program, alignment, made))
 
 
+def _lead_first(operands: Sequence[Operand], alignment: Alignment) -> tuple[Variable, ...]:
+    """Return a result's operands. The first must be the one whose axes it has."""
+    ordered = sorted(operands, key=lambda each: each.name != alignment.lead.name)
+    return tuple(each.variable for each in ordered)
+
+
 def with_entry_column(variable: Variable) -> Variable:
     """Keep `entry` in the table of a key's pulses, even if just one is left of each train."""
     if variable.kind is not Kind.KEY or is_one_a_train(variable):
         return variable
     return variable._replace(columns=(TRAIN_ID, ENTRY, VALUE))
-
-
-def check_size(variable: Variable) -> None:
-    """Refuse a result that is made of too many others, as aliases that repeat each other are."""
-    if variable.computations > MAX_COMPUTATIONS:
-        raise StepError(f"over {MAX_COMPUTATIONS} formulas and statistics are made one of another")
-    if sum(1 for _ in islice(lineage(variable), MAX_PARTS + 1)) > MAX_PARTS:
-        raise StepError(f"written out in full, it has over {MAX_PARTS:,} names and steps")
 
 
 def _train(formula: Formula, alignment: Alignment, train_id: int, copy: int) -> Variable | None:
@@ -243,7 +237,7 @@ def _narrowed(program: _Program, alignment: Alignment, whole: Variable, region: 
         shape = alignment.exact_shape()[:1] + part.spec.shape[1:]
         return Elementwise(program, alignment, operands, shape)
 
-    part = part._replace(array=Once(array), operands=tuple(each.variable for each in operands))
+    part = part._replace(array=Once(array), operands=_lead_first(operands, alignment))
     return picked_region(part, {0: region[0]}) if 0 in region else part
 
 
@@ -267,6 +261,7 @@ class Elementwise(Boxed):
         super().__init__(ArraySpec(shape, program.dtype))
         self._program = program
         self._single = _single(program.images)
+        self._work = program.formula.operations * (1 if self._single else _WORK_IN_WIDE_TYPES)
         self._inputs = [
             _Input(name, variable.array(), alignment.axes[name], alignment.rows_of(name), *flags)
             for name, variable, *flags in (each[:4] for each in operands)
@@ -299,10 +294,11 @@ class Elementwise(Boxed):
         if not out.size:
             return
         self._hold_shared()
+        if out.size * self._work > _QUICK_WORK:
+            require_worker_thread()
         if out.size <= _PIECE:
             out[...] = self._values(corner, out.shape)
             return
-        require_worker_thread()
         for where in _pieces(out.shape):
             start = tuple(low + at.start for low, at in zip(corner, where, strict=True))
             out[where] = self._values(start, out[where].shape)

@@ -108,6 +108,8 @@ class Formula:
         # Each call of shift() counts as a name. This has the text that it shifts, and by how much.
         self.shifts: dict[str, tuple[str, int]] = {}
         self.names = list(self._names_in(self._tree, 0))
+        operators = ast.operator | ast.unaryop | ast.boolop | ast.cmpop | ast.Call
+        self.operations = max(1, sum(isinstance(node, operators) for node in ast.walk(self._tree)))
 
     @property
     def is_sum(self) -> bool:

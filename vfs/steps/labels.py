@@ -1,5 +1,6 @@
 """The labels of a variable's entries: as variables of their own, and rounded into bins."""
 
+from dataclasses import dataclass
 from fractions import Fraction
 from functools import partial
 from typing import Any
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from vfs.arrays.array import DType
 from vfs.model.variable import ENTRY, PULSE_ID, Axes, Kind, Variable, entry_coordinates
 from vfs.steps.derivation import Scope, StepError, applied, derived
+from vfs.storage.input_file import Origin
 
 VALUE = "value"  # in a step, the variable itself
 
@@ -58,11 +60,17 @@ def coordinate_of(variable: Variable, name: str) -> Variable:
 def _coordinate(name: str, variable: Variable) -> Variable:
     axes = variable.axes
     coordinate = axes.coords[name]
+    # A dataset's coordinate may lie behind a link to another file.
+    origin = variable.origin
+    if variable.kind is Kind.DATASET:
+        origin = Origin.of_all([origin, coordinate.origin])
     made = derived(
         variable,
         ("coordinate", name),
         coordinate.spec,
         coordinate.array,
+        origin=origin,
+        find_boundaries=variable.find_boundaries if origin == variable.origin else None,
         name=name,
         steps="",
         find_axes=lambda _: axes.along(coordinate.dims),
@@ -85,12 +93,25 @@ def stored_behind(variable: Variable) -> Variable:
     return variable
 
 
+@dataclass(frozen=True)
+class SharedScope:
+    """The names of a step that several datasets take alike, so that none of them is `value`."""
+
+    find: Scope
+
+    def __call__(self, name: str) -> Variable | None:
+        found = self.find(name)
+        if found is None and name == VALUE:
+            raise StepError(f"after a group, name one of its datasets in place of {VALUE}")
+        return found
+
+
 def own_names(variable: Variable, scope: Scope) -> Scope:
     """Return the names of a step: `value`, the variable's coordinates, then those of `scope`."""
 
     def find(name: str) -> Variable | None:
         if name == VALUE:
-            return variable
+            return scope(name) if isinstance(scope, SharedScope) else variable
         return coordinate_of(variable, name) if name in variable.coords else scope(name)
 
     return find

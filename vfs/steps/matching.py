@@ -17,8 +17,11 @@ from vfs.steps.decoding import decoded
 from vfs.steps.derivation import Once
 from vfs.steps.labels import binned, has_trains
 from vfs.steps.usual_pulses import unusual_trains
+from vfs.storage.blocking import stop_if_abandoned
 
 Labels = NDArray[Any]
+
+LABELS_AT_ONCE = 2**17
 
 
 class Block(NamedTuple):
@@ -97,7 +100,8 @@ class ByLabel(Match):
         self._variable = variable
         self._name = name
         self._shift = shift
-        self._last: dict[str, tuple[range, _Table]] = {}  # a dataset's serves every block
+        # A dataset is like one long train. Its pieces' bounds spare each block a look at them all.
+        self._bounds: dict[tuple[str, range], Labels] = {}
 
     def rows(self, block: Block) -> Rows:
         rows = self._rows_by(self._name, block)
@@ -119,17 +123,34 @@ class ByLabel(Match):
 
     def _rows_by(self, name: str, block: Block) -> Rows:
         index = index_of(self._variable)
+        trains = places_in(index.ids, block.train_ids)
+        wanted = _labels(self._lead, name, block.entries)
+        wanted = wanted + self._shift if self._shift else wanted
+        distinct = np.unique(wanted)
         low = index.ids.searchsorted(block.train_ids[0])
         high = index.ids.searchsorted(block.train_ids[-1], "right")
-        span = range(index.starts.item(low), index.starts.item(high))
-        known, table = self._last.get(name, (None, None))
-        if table is None or known != span:
-            trains = np.arange(low, high).repeat(index.counts[low:high])
-            table = _Table(trains, _labels(self._variable, name, span), span.start)
-            self._last = {name: (span, table)} if self._variable.kind is not Kind.KEY else {}
-        wanted = _labels(self._lead, name, block.entries)
-        trains = places_in(index.ids, block.train_ids)
-        return table.find(trains, wanted + self._shift if self._shift else wanted)
+        candidates = range(index.starts.item(low), index.starts.item(high))
+        rows = np.full(len(wanted), NO_ROW)
+        for start in candidates[::LABELS_AT_ONCE]:
+            piece = range(start, min(start + LABELS_AT_ONCE, candidates.stop))
+            if self._may_hold_any(name, piece, distinct):
+                found = self._table(name, piece, index).find(trains, wanted)
+                rows = np.where(found == NO_ROW, rows, np.where(rows == NO_ROW, found, _SEVERAL))
+                stop_if_abandoned()
+        return rows
+
+    def _may_hold_any(self, name: str, piece: range, ascending: Labels) -> bool:
+        if (name, piece) not in self._bounds:
+            return True
+        lowest, highest = self._bounds[name, piece]
+        return bool(ascending.searchsorted(lowest) < ascending.searchsorted(highest, "right"))
+
+    def _table(self, name: str, piece: range, index: TrainIndex) -> "_Table":
+        trains = index.starts.searchsorted(np.arange(piece.start, piece.stop), "right") - 1
+        table = _Table(trains, _labels(self._variable, name, piece), piece.start)
+        if self._variable.kind is not Kind.KEY:
+            self._bounds[name, piece] = table.bounds
+        return table
 
 
 _SEVERAL = -2
@@ -145,6 +166,7 @@ class _Table:
 
     def __init__(self, trains: Rows, labels: Labels, first: int) -> None:
         self._distinct = np.unique(labels)
+        self.bounds = self._distinct[[0, -1]]
         keys = trains * len(self._distinct) + self._distinct.searchsorted(labels)
         self._keys, places, counts = np.unique(keys, return_index=True, return_counts=True)
         self._rows = np.append(np.where(counts == 1, first + places, _SEVERAL), NO_ROW)
@@ -155,7 +177,7 @@ class _Table:
         return np.where((ranks == NO_ROW) | (trains == NO_ROW), NO_ROW, rows)
 
 
-def block_length(lead: Variable, others: Sequence[Variable], labels_at_once: int) -> int:
-    """Return how many entries of the lead go with about so many of the longest other key."""
+def block_length(lead: Variable, others: Sequence[Variable]) -> int:
+    """Return how many entries of the lead go with `LABELS_AT_ONCE` of the longest other key."""
     entries = max((each.shape[0] for each in others if each.kind is Kind.KEY), default=0)
-    return max(1, labels_at_once * lead.shape[0] // max(entries, lead.shape[0], 1))
+    return max(1, LABELS_AT_ONCE * lead.shape[0] // max(entries, lead.shape[0], 1))

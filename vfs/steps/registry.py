@@ -13,7 +13,7 @@ from vfs.model.variable import Variable
 from vfs.steps import statistics
 from vfs.steps.assembled import assembled
 from vfs.steps.decoding import decoded, stored
-from vfs.steps.derivation import Operation, Scope, StepError, applied, empty_scope
+from vfs.steps.derivation import Operation, Scope, StepError, applied, check_size, empty_scope
 from vfs.steps.expression import split_outside_quotes
 from vfs.steps.filters import plan_where
 from vfs.steps.grouping import plan_by
@@ -151,6 +151,7 @@ def _apply(variable: Variable, text: str, scope: Scope) -> Variable:
     made = applied(named_operation, variable)
     if abs(prod(made.spec.shape)) * made.spec.dtype.itemsize > MAX_ARRAY_BYTES:
         raise StepError("the result is too large for a file")
+    check_size(made)
     return made
 
 

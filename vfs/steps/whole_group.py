@@ -7,6 +7,7 @@ from vfs.model.directions import is_time
 from vfs.model.group import Group, Section
 from vfs.model.variable import Kind, Variable
 from vfs.steps.derivation import Scope, StepError
+from vfs.steps.labels import SharedScope
 from vfs.steps.registry import apply_steps
 
 MAX_DATASETS = 10_000
@@ -54,7 +55,7 @@ def apply_to_group(group: Group, chain: str, scope: Scope) -> Group:
     Only datasets with the same first axis as the main one take part, so that all stay in line.
     But one step of a series also has those that don't change in time.
     """
-    main = main_dataset(group)
+    main, scope = main_dataset(group), SharedScope(scope)
     apply_steps(main, chain, scope)
     members = {}
     for name, dataset in datasets_in(group).items():
