@@ -102,7 +102,7 @@ def _lines(report: dict[str, Any], problems: list[Problem]) -> Iterator[str]:
         span = f" ({each['first_train']} to {each['last_train']})" if each["trains"] else ""
         yield f"{each['path']}: a run of {counts}{span}"
     for each in report["sets"]:
-        yield f"{each['directory']}: {each['summary']}"
+        yield f"{os.path.join(each['directory'], each['name'])}: {each['summary']}"
     if report["datasets"]:
         yield f"{counted(report['datasets'], 'dataset')} in split sets and other files"
     yield from map(str, problems)

@@ -309,3 +309,100 @@ def test_staggered_grids(see, tmp_path, model, tile_of, name, more_faces):
     xarray.testing.assert_equal(in_xarray(tree, name, tmp_path), xarray.Dataset(whole))
     (tmp_path / path).unlink()
     assert "missing" in refusal(see(tmp_path, **options), name)
+
+
+def write_dates(path, name, dates, job, format):
+    with netCDF4.Dataset(path, "w", format=format) as file:
+        file.createDimension("Time", None)
+        file.createDimension("StrLen", 24)
+        characters = np.array(dates, "S24").view("S1").reshape(-1, 24)
+        file.createVariable(name, "S1", ("Time", "StrLen"))[:] = characters
+        file.createVariable("job", "i4", ("Time",))[:] = np.full(len(dates), job)
+        file.createVariable("title", "S1", ("StrLen",))[:] = np.full(24, b"x")
+
+
+@pytest.mark.parametrize(("name", "format"), [("Times", CLASSIC), ("xtime", "NETCDF4")])
+def test_times_that_are_text_are_given_once(see, tmp_path, name, format):
+    dates = [f"2001-02-{day}_12:00:00" for day in range(26, 31)]
+    write_dates(tmp_path / "out.1.nc", name, dates[:4], 1, format)
+    write_dates(tmp_path / "out.2.nc", name, [*dates[2:], ""], 2, format)
+    tree = see(tmp_path, series="out.{}.nc")
+    merged = in_xarray(tree, "out.nc", tmp_path)
+    assert merged["job"].values.tolist() == [1, 1, 2, 2, 2]
+    assert merged[name].values.astype(str).tolist() == dates
+    assert merged["title"] == b"x" * 24
+    write_dates(tmp_path / "out.3.nc", name, ["noon"], 3, format)
+    assert "no date" in refusal(see(tmp_path, series="out.{}.nc"), "out.nc")
+
+
+@pytest.mark.parametrize("year", [2004, 1500])
+def test_the_two_gregorian_calendars_agree_after_1582(see, tmp_path, year):
+    write_records(tmp_path / "out.1.nc", [59], [1], f"days since {year}-01-01", calendar="standard")
+    units = f"days since {year}-03-01"
+    write_records(tmp_path / "out.2.nc", [0], [2], units, calendar="proleptic_gregorian")
+    tree = see(tmp_path, series="out.{}.nc")
+    if year > 1582:
+        assert tree.array("out.nc.d/time").tolist() == [59, 60]
+    else:
+        assert "calendar" in refusal(tree, "out.nc")
+
+
+def test_no_option_is_offered_for_the_absolute_time_of_cdo(see, tmp_path):
+    write_records(tmp_path / "out.1.nc", [0], [1])
+    write_records(tmp_path / "out.2.nc", [20010102], [2], "day as %Y%m%d.%f")
+    message = refusal(see(tmp_path, series="out.{}.nc"), "out.nc")
+    assert "can't be converted" in message and "--split" not in message
+
+
+def test_a_grid_may_declare_nan_missing_in_one_file_but_not_be_flipped(see, tmp_path):
+    def write(day, latitudes, fill):
+        data = xarray.Dataset({"sst": (("time", "lat"), [[day, 5.0]])}, {"lat": latitudes})
+        path, encoding = tmp_path / f"out.{day}.nc", {"lat": {"_FillValue": fill}}
+        data.to_netcdf(path, encoding=encoding, unlimited_dims=["time"])
+
+    write(1, [-5.0, 5.0], np.nan)
+    write(2, [-5.0, 5.0], None)
+    assert see(tmp_path, series="out.{}.nc").array("out.nc.d/sst").tolist() == [[1, 5], [2, 5]]
+    write(3, [5.0, -5.0], None)
+    assert "different grids" in refusal(see(tmp_path, series="out.{}.nc"), "out.nc")
+
+
+def test_what_describes_one_job_needs_no_rule(see, tmp_path):
+    for job in 1, 2:
+        variables = {"t": ("t", np.array([job])), "ntimes": ("", np.int32(job))}
+        write_netcdf(tmp_path / f"his.{job}.nc", variables, tiling=f"00{job}x002", build_date=job)
+    assert see(tmp_path, series="his.{}.nc").array("his.nc.d/t").tolist() == [1, 2]
+
+
+def write_blocks(directory, corners):
+    """Write blocks of 6 by 6 cells with a ghost cell, their axes, and corners that count from 1."""
+    field = np.pad(counting((12, 12)), 1)
+    for rank, (j, i) in enumerate(corners):
+        with h5py.File(directory / f"out.h5_{rank}", "w") as file:
+            file.attrs["lo"] = j + 1, i + 1
+            file["rho"] = field[j : j + 8, i : i + 8]
+            file["y"], file["x"] = np.arange(j - 1, j + 7), np.arange(i - 1, i + 7)
+    return {"parts": "out.h5_{}", "place": ["rho:lo[0]-1,lo[1]-1"], "ghosts": ["rho:1,1"]}
+
+
+@pytest.mark.parametrize(
+    ("mistake", "cause"),
+    [({"place": "rho:lo[0],lo[1]"}, "counts from 0"), ({"ghosts": "rho:2,2"}, "cuts too much")],
+)
+def test_a_seam_is_not_taken_for_land(see, tmp_path, mistake, cause):
+    given = write_blocks(tmp_path, product((0, 6), (0, 6))) | {"split": "[xy]:drop"}
+    assert cause in refusal(see(tmp_path, **given | mistake, part_count=4), "out.h5")
+
+
+def test_a_whole_row_of_tiles_may_be_land(see, tmp_path):
+    given = write_blocks(tmp_path, [(6, 0), (6, 6)])
+    rho = see(tmp_path, **given, split="[xy]:drop", part_count=2).array("out.h5.d/rho")
+    assert np.isnan(rho[:6]).all() and (rho[6:] == counting((12, 12))[6:]).all()
+
+
+def test_the_options_that_a_refusal_prints_place_the_axes_of_a_field(see, tmp_path):
+    given = write_blocks(tmp_path, product((0, 6), (0, 6)))
+    for flag, values in suggested_options(refusal(see(tmp_path, **given), "out.h5")).items():
+        given[flag] += values
+    tree = see(tmp_path, **given)
+    assert tree.array("out.h5.d/x").tolist() == tree.array("out.h5.d/y").tolist() == [*range(12)]

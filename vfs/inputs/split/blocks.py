@@ -8,6 +8,8 @@ from vfs.inputs.split.parts import Part, odd_one_out
 from vfs.inputs.split.plan import Box, Incomplete, MergePlan, Overlapping, Piece
 from vfs.inputs.split.rules import FIRST, AxisFormulas, action_for
 
+_WIDEST_SEAM = 8  # cells
+
 
 class Span(NamedTuple):
     """Where a part's cells go on one axis, once its ghost cells are cut from both ends."""
@@ -129,6 +131,8 @@ def _place(plan: MergePlan, path: str, pieces: list[Piece], allow_holes: bool) -
     for axis in axes:
         if not any(piece.put[axis] for piece in pieces):
             _require_one_length(path, pieces, axis)
+        if allow_holes:
+            _refuse_seams(path, pieces, axis)
     pieces = without_repeats(plan, path, pieces)
     shape = tuple(max(put[axis] + take.shape[axis] for _, take, put in pieces) for axis in axes)
     try:
@@ -150,8 +154,22 @@ def _require_one_length(path: str, pieces: Sequence[Piece], axis: int) -> None:
     if odd is not None:
         raise pieces[odd].part.fault(
             f"{path} has another length on axis {axis} than in {pieces[usual].part.name}: "
-            "the parts are of different steps or runs"
+            "the parts are of different steps or runs, or --place has its axes in another order"
         )
+
+
+def _refuse_seams(path: str, pieces: Sequence[Piece], axis: int) -> None:
+    """Refuse a gap right across the grid that is too thin to be a row of tiles over land."""
+    widest = min(_WIDEST_SEAM, min(piece.take.shape[axis] for piece in pieces) // 2)
+    end = 0
+    for part, take, put in sorted(pieces, key=lambda piece: piece.put[axis]):
+        if 0 < put[axis] - end <= widest:
+            cause = "--ghosts cuts too much, or --place is off" if end else "--place counts from 0"
+            raise part.fault(
+                f"{path}: its block starts at {put[axis]} on axis {axis}, and no block has "
+                f"position {end}; {cause}"
+            )
+        end = max(end, put[axis] + take.shape[axis])
 
 
 def _without_last_planes(box: Box) -> Box:

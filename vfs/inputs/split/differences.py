@@ -17,10 +17,11 @@ from vfs.hdf5.inventory import DATASET, Item, Value
 from vfs.hdf5.transcribe import CopyFrom
 from vfs.inputs.split.arrays import Sum
 from vfs.inputs.split.conversion import is_number
-from vfs.inputs.split.dimensions import is_bookkeeping
+from vfs.inputs.split.dimensions import is_bookkeeping, is_scale
 from vfs.inputs.split.parts import Part, label, odd_one_out, shown
 from vfs.inputs.split.plan import MergePlan, refuse_if_elsewhere
 from vfs.inputs.split.rules import DROP, FIRST, SUM, Rule, action_for
+from vfs.steps.expression import Formula, split_formulas
 
 _MOST_NAMED = 200
 # A part that lacks one of these attributes means something else by the same numbers.
@@ -155,6 +156,8 @@ def _settle_attributes(plan: MergePlan, path: str, defaults: Sequence[Rule]) -> 
     for name, found in seen.items():
         is_partial = len(found) < len(distinct)
         lacks_meaning = is_partial and name in _MEANING and entry.item.kind == DATASET
+        if name in ("_FillValue", "missing_value") and repr(found[0][1].numbers) == "(nan,)":
+            lacks_meaning = False  # NaN is missing, whether or not a file says so
         differs = lacks_meaning or len({value.digest for _, value in found}) > 1
         rules = [*plan.found.rules.splits, *(defaults if differs or is_partial else ())]
         fitting = (rule.action for rule in rules if rule.fits_attribute(path, name))
@@ -209,6 +212,8 @@ def _refusal(plan: MergePlan, unsettled: Sequence[_Difference]) -> InputError:
     advice = "These options would settle it"
     if not plan.found.is_series and any(map(_tells_the_step, unsettled)):
         advice = "The parts may be of different steps or runs. Only if they aren't, give"
+    elif plan.found.is_series and any(_is_coordinate(plan, each) for each in unsettled):
+        advice = "The files may be on different grids. Only if they aren't, give"
     return unsettled[0].part.fault(
         f"no rule covers what differs between the {members}: {some_of(names, _MOST_NAMED)}. "
         f"{advice}: {' '.join(options)}"
@@ -218,6 +223,14 @@ def _refusal(plan: MergePlan, unsettled: Sequence[_Difference]) -> InputError:
 def _tells_the_step(difference: _Difference) -> bool:
     name = difference.attribute or posixpath.basename(difference.path)
     return _TELLS_THE_STEP.fullmatch(name) is not None
+
+
+def _is_coordinate(plan: MergePlan, difference: _Difference) -> bool:
+    path = difference.path
+    if difference.attribute:
+        return False
+    named = {name for _, item in plan.datasets() for name in item.text("coordinates").split()}
+    return is_scale(path, plan.entries[path].item) or posixpath.basename(path) in named
 
 
 def _options_for(plan: MergePlan, difference: _Difference) -> list[str]:
@@ -236,6 +249,8 @@ def _options_for(plan: MergePlan, difference: _Difference) -> list[str]:
         options = [("--split", FIRST)]
     elif attribute or is_single:
         options = [("--split", _action_for_a_value(plan, difference))]
+    elif along_an_axis := _options_of_an_axis(plan, path):
+        options = along_an_axis
     elif difference.how.startswith("too large"):
         options = [("--split", FIRST)]
     else:
@@ -267,6 +282,24 @@ def _counts_rows(plan: MergePlan, difference: _Difference) -> bool:
         if counts == [shape[axis : axis + 1] or (0,) for shape in shapes]:
             return True
     return False
+
+
+def _options_of_an_axis(plan: MergePlan, path: str) -> list[tuple[str, str]]:
+    """Return the --place and --ghosts of the one axis of a field that a vector can lie along."""
+    parts, fitting = plan.holders(path), set()
+    for other, options in plan.options_of.items():
+        if options[0][0] != "--place" or any(other not in part.items for part in parts):
+            continue
+        for axis, start in enumerate(split_formulas(options[0][1])):
+            if any(p.items[path].shape != p.items[other].shape[axis : axis + 1] for p in parts):
+                continue
+            formula = Formula(start, "--place")
+            seen = {
+                (plan.found.evaluate(formula, p, other), p.items[path].value.digest) for p in parts
+            }
+            if len(seen) == len(dict(seen)) > 1:  # parts that start alike have the same values
+                fitting.add(tuple((flag, split_formulas(text)[axis]) for flag, text in options))
+    return list(fitting.pop()) if len(fitting) == 1 else []
 
 
 def _options_of_a_twin(plan: MergePlan, path: str) -> list[tuple[str, str]]:

@@ -23,6 +23,7 @@ from vfs.inputs.split.times import (
     converted,
     find_time,
     in_one_unit,
+    is_text,
     parse_time,
     read_times,
     splice,
@@ -38,6 +39,7 @@ _RULES = PROVENANCE + parse_splits(
         *(f"@{name}:drop" for name in ("*_file", "associated_files", "*_end", "*_duration")),
         *(f"*@{name}:drop" for name in ("actual_range", "checksum", "_ChunkSizes")),
         *("@id:drop", "*@history:first"),
+        *("@tiling:first", "ntimes:first", "@build_*:first"),  # of one job of ROMS or MITgcm
     ]
 )
 
@@ -111,6 +113,9 @@ def _join_along_time(
     for path, item in plan.datasets():
         if path in axes and not item.is_bare_dimension:
             _join(plan, path, axes[path], rows)
+    plan.facts = {"time": time.path, "rows": _describe_rows(ordered, stored, rows)}
+    if is_text(members[0], time):
+        return plan  # with no calendar, the length of a step is unknown
     bounds = bounded_times(kept[0])
     has_no_fields = all(
         path == time.path or bounds.get(path) == time.path or item.is_bare_dimension
@@ -124,7 +129,7 @@ def _join_along_time(
     elif all(member.merged is None for member in members):
         plan.options_of[path] = [("--split", "0")]
     warn_of_jumps(found, kept, [times[m.number][: rows[m.number]] for m in kept], time, missing)
-    plan.facts = {"time": path, "rows": _describe_rows(ordered, stored, rows)}
+    plan.facts["time"] = path
     return plan
 
 
@@ -138,7 +143,7 @@ def _axes_in_time(
                 f"{next(iter(named))}; leave out --time, or the --split that joins it"
             )
         return {}
-    scales = [scale for axis in datasets[time.path].scales for scale in axis]
+    scales = [scale for axis in datasets[time.path].scales[:1] for scale in axis]
     axes = axes_along(datasets.items(), scales)
     if axes.keys() - {time.path}:
         if found.context.options.parts:  # then --split is meant for ranks

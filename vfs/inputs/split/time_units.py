@@ -75,6 +75,7 @@ def time_shifts(path: str, parts: Sequence[Part]) -> dict[int, Shift]:
     The result is empty unless the dataset is a time, or a duration, whose units or calendar differ.
     """
     items = [part.items[path] for part in parts]
+    _refuse_other_kinds(path, parts)
     is_alike = is_cf_time if is_cf_time(items[0]) else _is_duration
     if not is_alike(items[0]):
         return {}
@@ -82,6 +83,8 @@ def time_shifts(path: str, parts: Sequence[Part]) -> dict[int, Shift]:
     if len(set(spellings)) == 1 or not all(map(is_alike, items)):
         return {}
     calendars = [_CALENDAR_NAMES.get(name.lower(), name.lower()) for _, name in spellings]
+    if all(_is_after_the_reform(units) for units, _ in spellings):
+        calendars = ["standard" if name == "proleptic_gregorian" else name for name in calendars]
     odd, usual = odd_one_out(calendars)
     if odd is not None:
         raise parts[odd].fault(
@@ -104,6 +107,24 @@ def time_shifts(path: str, parts: Sequence[Part]) -> dict[int, Shift]:
         part.number: Shift(units, calendar, own_step / step, offset / step)
         for part, (own_step, offset) in zip(parts, in_seconds, strict=True)
     }
+
+
+def _refuse_other_kinds(path: str, parts: Sequence[Part]) -> None:
+    """Refuse a time that counts from an origin in one part, and has other units in another."""
+    with_units = [part for part in parts if part.items[path].text("units")]
+    by_kind = {is_cf_time(part.items[path]): part for part in reversed(with_units)}
+    if len(by_kind) > 1:
+        theirs, ours = (by_kind[kind].items[path].text("units") for kind in (False, True))
+        raise by_kind[False].fault(
+            f"{path} has the units {theirs!r}, which can't be converted to {ours!r} of "
+            f"{by_kind[True].name}"
+        )
+
+
+def _is_after_the_reform(units: str) -> bool:
+    """Return whether the origin is one that the standard and the proleptic calendar agree on."""
+    year = re.search(r"since\s+([0-9]{4})-", units, re.I)
+    return year is not None and int(year[1]) > 1582
 
 
 def _unit_for_integers(

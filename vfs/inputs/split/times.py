@@ -1,6 +1,7 @@
 """The time in a series: finding it, reading it, and choosing between files where they overlap."""
 
 import posixpath
+import re
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from math import prod
@@ -20,6 +21,9 @@ from vfs.inputs.split.time_units import is_cf_time, time_shifts
 
 MAX_TIMES = 10**7
 _USUAL_NAMES = ("/time", "/Time", "/t", "/XTIME")  # of a time with no units; the last is WRF's
+_NAMES_OF_DATES = ("/Times", "/xtime")  # WRF and MPAS write their times as text
+_DATE = re.compile(rb"([0-9]{4})-([0-9]{2})-([0-9]{2})[_T ]([0-9]{2}):([0-9]{2}):([0-9]{2})")
+_NO_DATE = 2 - 2**63  # netCDF's value for an int64 that was never written
 _JUMP = 1.5  # times the longest step nearby
 _NEARBY = 4
 # Two times are one if they differ by no more than these parts of their value and of a step.
@@ -74,17 +78,27 @@ def find_time(member: Part) -> Time | None:
             *(path for path in dated if path in on_records),
             *(path for path in records[:1] if path in numbers),
             *(path for path in _USUAL_NAMES if path in on_records),
+            *(path for path in _NAMES_OF_DATES if is_text(member, Time(path))),
         ]
     else:
         choices = [p for p in dated if is_scale(p, numbers[p]) or prod(numbers[p].shape) == 1]
     return Time(choices[0]) if choices and member.is_netcdf else None
 
 
+def is_text(member: Part, time: Time) -> bool:
+    """Return whether a time is rows of netCDF's characters."""
+    item = None if time.attribute else member.items.get(time.path)
+    return bool(item and item.spec and item.spec.dtype == "S1" and len(item.shape) == 2)
+
+
 def read_times(found: Parts, members: Sequence[Part], time: Time) -> Times:
     """Return each file's times as it stores them, without those that were never written."""
     times, count = {}, 0
     for member in members:
-        values = _stored_times(found, member, time)
+        if is_text(member, time) != is_text(members[0], time) and member.value(*time):
+            raise member.fault(f"{time} is text here or in {members[0].name}, but not in both")
+        read = _dates if is_text(member, time) else _stored_times
+        values = read(found, member, time)
         count += len(values)
         if count > MAX_TIMES:
             raise member.fault(f"with it, {time} is past the limit of {MAX_TIMES} rows")
@@ -121,6 +135,20 @@ def _stored_times(found: Parts, member: Part, time: Time) -> NDArray[Any]:
     return member.entry(time.path).array(found.context).read_all().ravel()
 
 
+def _dates(found: Parts, member: Part, time: Time) -> NDArray[np.int64]:
+    """Return dates as numbers such as 20000124120000, which have their order in any calendar."""
+    if prod(member.items[time.path].shape) > MAX_TIMES * len("2000-01-24_12:00:00"):
+        raise member.fault(f"{time} is past the limit of {MAX_TIMES} rows")
+    numbers = []
+    for row, characters in enumerate(member.entry(time.path).array(found.context).read_all()):
+        text = characters.tobytes().strip(b"\0 ")
+        date = _DATE.fullmatch(text)
+        if text and not date:
+            raise member.fault(f"{time} has no date such as 2000-01-24_12:00:00 in row {row}")
+        numbers.append(int(b"".join(date.groups())) if date else _NO_DATE)
+    return np.array(numbers, np.int64)
+
+
 def _written(found: Parts, member: Part, time: Time, times: NDArray[Any]) -> NDArray[Any]:
     """Return the times without the rows at the end that a job made room for and didn't fill."""
     given = member.value(time.path, "_FillValue")
@@ -141,7 +169,7 @@ def _written(found: Parts, member: Part, time: Time, times: NDArray[Any]) -> NDA
 def in_one_unit(members: Sequence[Part], times: Times, time: Time) -> Times:
     """Return the times in the units of the first file that has any, so that they compare."""
     timed = [member for member in members if len(times[member.number])]
-    if time.attribute or not timed:
+    if time.attribute or not timed or is_text(timed[0], time):
         return times
     conversion = conversion_of(
         time.path, timed, time_shifts(time.path, timed), may_change_type=True
