@@ -255,3 +255,11 @@ def test_a_result_rests_on_the_file_of_a_linked_coordinate(tmp_path):
         for steps in ("@where=x>1", "@by=x@mean"):
             origin = tree.tree.resolve(f"scan.h5.d/data/y{steps}.csv").origin
             assert [file.name for file in origin.files] == ["scan.h5", "motor.h5"]
+
+
+def test_a_name_with_steps_takes_no_further_hdf5_job_once_it_is_known(input, monkeypatch):
+    with reading(input) as tree:
+        path = "ocean.nc.d/sst@where=time>0@by=month@mean"
+        wanted = tree.array(path)
+        monkeypatch.setattr(tree.tree.context.storage, "run", None)
+        np.testing.assert_array_equal(tree.array(path), wanted)

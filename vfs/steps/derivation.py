@@ -160,7 +160,7 @@ def computed(
         step,
         spec,
         array,
-        find_axes=lambda _: axes(),
+        find_axes=_found_once(axes),
         encoding=PLAIN,
         absent=None,
         bad=None if variable.bad is None else _mask_after_computing,
@@ -170,6 +170,12 @@ def computed(
         is_rgb=False,
         **changes,
     )
+
+
+def _found_once(axes: Callable[[], Axes]) -> Callable[[Variable], Axes]:
+    """Keep the axes, since pairing asks for them often, and each step asks the one before it."""
+    kept = Once(axes)
+    return lambda _: kept()
 
 
 def _without_coordinates(axes: Callable[[], Axes], names: tuple[str, ...]) -> Axes:
@@ -220,7 +226,7 @@ def selected(
         variable.spec._replace(shape=shape),
         lambda: take(variable.array()),
         kind=kind,
-        find_axes=lambda _: axes(),
+        find_axes=_found_once(axes),
         absent=absent and take_absent,
         bad=bad and take_bad,
         **fields | changes,

@@ -159,7 +159,7 @@ def variable_of(formula: Formula, alignment: Alignment) -> Variable:
         ("formula", formula.text, program.dtype.str, alignment.recipe),
         ArraySpec(alignment.shape, program.dtype),
         lambda: Elementwise(program, alignment, operands, alignment.exact_shape()),
-        Once(partial(_axes, entries, alignment)),
+        partial(_axes, entries, alignment),
     )._replace(
         name=f"({formula.text})",
         steps="",

@@ -154,7 +154,7 @@ def _grouped(statistic: type[Statistic], groups: _Groups, variable: Variable) ->
         return picked_region(part, {0: region[0]}) if 0 in region else part
 
     spec = ArraySpec((UNKNOWN, *entry), dtype)
-    made = computed(entries, step, spec, partial(column, VALUE), Once(axes), keeps_entries=False)
+    made = computed(entries, step, spec, partial(column, VALUE), axes, keeps_entries=False)
     made = made._replace(grouping=grouping, columns=(grouping.dim, *fields), narrow=narrow)
     made = made._replace(deciders=(groups.label,))
     return without_units(made) if statistic is Count else made

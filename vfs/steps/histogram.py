@@ -9,7 +9,7 @@ from vfs.arrays.array import Array, DType
 from vfs.arrays.generated import Generated
 from vfs.base.spec import ArraySpec
 from vfs.model.variable import Axes, Metadata, Variable
-from vfs.steps.derivation import Once, Operation, StepError, computed, need_numbers
+from vfs.steps.derivation import Operation, StepError, computed, need_numbers
 from vfs.steps.reductions import PIECE, Block, Reduction, without_units
 from vfs.steps.statistics import EVERYWHERE, State, Sum
 from vfs.storage.blocking import Advance
@@ -56,7 +56,7 @@ def _histogram(limits: tuple[float, float], bins: int, variable: Variable) -> Va
         return Histogram(variable, limits, bins)
 
     step, spec = ("hist", limits, bins), ArraySpec((bins,), _COUNTS)
-    made = computed(variable, step, spec, counts, Once(axes), keeps_entries=False)
+    made = computed(variable, step, spec, counts, axes, keeps_entries=False)
     return without_units(made._replace(columns=(CENTRE, "count")))
 
 

@@ -66,7 +66,7 @@ def picked(
         step,
         shape,
         take,
-        Once(partial(_picked_axes, variable, step, picks)),
+        partial(_picked_axes, variable, step, picks),
         kind=kind,
         index=index,
         positions=lambda: take(_positions_of(variable)),

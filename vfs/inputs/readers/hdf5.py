@@ -67,9 +67,7 @@ class Hdf5Group:
         return self._describe(self._path, self._origin)
 
     def _describe(self, path: str, origin: Origin) -> Description:
-        described = self._context.storage.run(
-            self._file, describe_object, path, self._context.policy
-        )
+        described = self._learnt(describe_object, path)
         return described | {"files": [each.path for each in origin.files]}
 
     def _top(self) -> Group:
