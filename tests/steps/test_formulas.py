@@ -379,3 +379,13 @@ def test_too_many_groups_say_what_memory_they_need(tmp_path):
         with pytest.raises(InputError, match=r"with 64 groups.* give --memory 32M"):
             names.values("frames@by=`value@total`@mean")
         assert names.values("frames@by=`value@total`@mean@:,5").shape == (64, 256)
+
+
+def test_a_result_without_trains_is_not_paired_with_a_key(names):
+    for target in ("energy@by=entry@max@where=delay<1", "pulses@swap0,1@swap0,1@by=delay@mean"):
+        with pytest.raises(StepError, match="delay has trains, and the variable has none"):
+            names(target)
+
+
+def test_the_coordinates_of_groups_have_one_order_in_every_process(names):
+    assert [*names("energy@by=entry@mean").coords] == ["entry", "count", "sem"]

@@ -379,3 +379,9 @@ def test_no_edit_leaves_other_bytes_under_the_same_stamp(tmp_path, see):
         after = after_a_look(live)
         assert after.read(path) != content
         assert after.tree.stamp(after.tree.resolve(path)) != stamp, path
+
+
+def test_a_filtered_keys_directory_rests_on_the_files_of_its_condition(shared, see):
+    tree = see(shared)
+    directory = tree.tree.resolve(f"{DETECTOR.name}/image.data@where=flux>0")
+    assert {*tree.tree.resolve("alias/flux.npy").origin.files} <= {*directory.origin.files}

@@ -70,17 +70,20 @@ def planned(
     subject: type[T],
     plan: Callable[[T], P],
     write: Callable[[P], Content],
+    size_of: Callable[[P], int] = lambda plan: 0,
     **more: Any,
 ) -> Format[T]:
     """Return a format that accepts a subject unless `plan` raises `StepError` with a reason.
 
     Planning may read attributes and coordinates, so no default listing has such a format.
+    `size_of` gives the bytes of any arrays that a plan holds.
     """
 
     def kept_plan(subject: T) -> P:
         steps = subject.steps if isinstance(subject, Variable) else ""
         name = subject.identity, subject.name, steps, plan
-        return subject.context.cache.get(name, lambda: plan(subject), lambda _: _PLAN_BYTES)
+        cache = subject.context.cache
+        return cache.get(name, lambda: plan(subject), lambda made: _PLAN_BYTES + size_of(made))
 
     def why_not(subject: T) -> str:
         try:

@@ -130,6 +130,10 @@ def _spacing(axis: GridAxis) -> float:
     return float(positions[-1] - positions[0]) / (len(positions) - 1) if len(positions) > 1 else 1.0
 
 
+def _size_of(grid: Grid) -> int:
+    return sum(axis.positions.nbytes for axis in grid.axes)
+
+
 def _has_cells(grid: Grid) -> bool:
     return all(axis.has_cells for axis in grid.axes)
 
@@ -282,10 +286,10 @@ def collection(series: Series) -> Content:
 
 
 FORMATS: tuple[Format[Any], ...] = (
-    planned(".vti", Variable, even_grid_of, image_data, streams_values=True),
-    planned(".vti", Group, even_grid_of, image_data),
-    planned(".vtr", Variable, grid_of, rectilinear_grid, streams_values=True),
-    planned(".vtr", Group, grid_of, rectilinear_grid),
+    planned(".vti", Variable, even_grid_of, image_data, _size_of, streams_values=True),
+    planned(".vti", Group, even_grid_of, image_data, _size_of),
+    planned(".vtr", Variable, grid_of, rectilinear_grid, _size_of, streams_values=True),
+    planned(".vtr", Group, grid_of, rectilinear_grid, _size_of),
     planned(".vtp", Group, particles_of, poly_data, holds="a group of particles"),
     planned(".pvd", Variable, series_of, collection, names_its_neighbours=True),
     planned(".pvd", Group, series_of, collection, names_its_neighbours=True),

@@ -89,6 +89,11 @@ def align(operands: Sequence[Operand], scope: Scope) -> "Alignment":
     `scope` gives what a result of `@by` is looked up by, if that is no coordinate.
     """
     operands = [each._replace(variable=_plain(each.variable)) for each in operands]
+    if operands[0].name == SUBJECT and not has_trains(operands[0].variable):
+        for name, variable, *_ in operands:
+            if has_trains(variable):
+                remedy = "put this step before the one that takes them away"
+                raise StepError(f"{name} has trains, and {SUBJECT} has none; {remedy}")
     labels: dict[str, Operand] = {}
     for at, operand in enumerate(operands):
         if _is_looked_up(operand.variable, operands):

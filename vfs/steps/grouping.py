@@ -143,7 +143,7 @@ def _grouped(statistic: type[Statistic], groups: _Groups, variable: Variable) ->
         dims = (grouping.dim, *variable.dims[1:])
         coords = dict(variable.axes.along(dims[1:]).coords)
         coords[grouping.dim] = _label_coordinate(made, groups)
-        for name in fields.keys() - {VALUE}:
+        for name in (name for name in fields if name != VALUE):
             spec = ArraySpec((UNKNOWN,), fields[name].dtype_for(variable.spec.dtype))
             coords[name] = made.companion(name, spec, Once(partial(column, name)), dims[:1])
         return Axes(dims, coords)

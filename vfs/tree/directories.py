@@ -54,6 +54,8 @@ def node_of(member: Member, reading: Reading, view: View, scope: Scope) -> Node:
                 variable = _after(steps, load(), scope)
                 if ending or variable.kind is not Kind.KEY:
                     return _variable_node(variable, reading, view, scope)
+                # Which trains it lists can tell of the keys that its steps name.
+                origin = Origin.of_all([origin, variable.origin])
                 return KeyDirectory(origin, lambda: _after(steps, load(), scope), view, scope)
             return KeyDirectory(origin, load, view, scope, find_train)
         case Link():
