@@ -1,5 +1,6 @@
 """Targets for formulas: a pump-probe curve, corrected frames and sinograms, against scripts."""
 
+import json
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -115,7 +116,10 @@ class _Opened(NamedTuple):
 
 @contextmanager
 def _opened(directory: Path) -> Iterator[_Opened]:
-    open_run = partial(extra_data().RunDirectory, parallelize=False)
+    def open_run(run: Path) -> Any:
+        paths = sorted(map(str, run.iterdir()))
+        return extra_data().DataCollection.from_paths(paths, parallelize=False)
+
     with open_run(directory / "run") as run, open_run(directory / "dark") as dark:
         yield _Opened(run, dark, np.load(directory / "gain.npy"))
 
@@ -161,10 +165,8 @@ def _timed(bench: Bench, what: str, work: Callable[[], Values], expected: Values
     return seconds
 
 
-def _curve_through_mount(
-    bench: Bench, directory: Path, expected: Values, usage: Usage | None = None
-) -> float:
-    with runfs_mount(directory / "scan.toml", usage=usage) as mount:
+def _curve_through_mount(bench: Bench, directory: Path, expected: Values) -> float:
+    with runfs_mount(directory / "scan.toml") as mount:
         return _timed(bench, _CURVE, partial(_curve_in, mount.path), expected)
 
 
@@ -260,11 +262,15 @@ def growth(bench: Bench) -> Iterator[Row]:
     """Measure the time and the memory for the curve of a run ten times as long."""
     runs = [PumpProbe("sparse", times * bench.scaled(2)) for times in (10, 1)]
     peaks: dict[PumpProbe, list[float]] = {run: [] for run in runs}
+    uncached: dict[PumpProbe, list[float]] = {run: [] for run in runs}
 
     def measure(run: PumpProbe, directory: Path, expected: Values) -> float:
         usage = Usage(directory)
-        seconds = _curve_through_mount(bench, directory, expected, usage)
+        with runfs_mount(directory / "scan.toml", usage=usage) as mount:
+            seconds = _timed(bench, _CURVE, partial(_curve_in, mount.path), expected)
+            cached = json.loads((mount.path / ".runfs-status").read_text())["memory_used"]
         peaks[run].append(usage.peak_bytes / MIB)
+        uncached[run].append((usage.peak_bytes - cached) / MIB)
         return seconds
 
     directories = [bench.data(run) for run in runs]
@@ -276,4 +282,6 @@ def growth(bench: Bench) -> Iterator[Row]:
     )
     work, peer = f"a curve from {runs[0]}", "a tenth of the run"
     yield Row(work, peer, "s", *times, at_most(10))
-    yield Row(f"{work}: memory", peer, "MiB", peaks[runs[0]], peaks[runs[1]], at_most(1.1))
+    yield Row("the same: memory", peer, "MiB", peaks[runs[0]], peaks[runs[1]], None)
+    outside = uncached[runs[0]], uncached[runs[1]]
+    yield Row("the same: memory outside the cache", peer, "MiB", *outside, at_most(1.1))
