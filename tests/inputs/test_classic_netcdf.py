@@ -55,7 +55,8 @@ def assert_means_the_same(tree, name, expected):
     group = tree.tree.folder.index.container(name).group
     heat = group.variable("heat")
     assert (heat.dims, heat.units) == (("time", "y", "x"), "K")
-    assert {*heat.coords} - {"entry"} == {*expected["heat"].coords} == {"time", "y", "lon"}
+    stored = {name for name in heat.coords if name != "entry" and not name.startswith("time.")}
+    assert stored == {*expected["heat"].coords} == {"time", "y", "lon"}
     assert heat.coords["lon"].dims == ("y", "x") and group.variable("wind").dims == ("time",)
     assert "scale_factor" not in tree.json(f"{name}.d/heat.json")["attributes"]
     assert tree.array(f"{name}.d/heat@stored")[0, 1, 2] == 7

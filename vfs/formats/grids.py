@@ -23,6 +23,7 @@ from vfs.model.directions import (
     direction_of,
     is_time,
     labels_along,
+    part_of_date,
 )
 from vfs.model.group import Group
 from vfs.model.variable import ENTRY, Kind, Variable, type_name
@@ -205,6 +206,8 @@ def _single_points(datasets: Mapping[str, Variable]) -> dict[str, float]:
         coords |= {name: each for name, each in dataset.coords.items() if name not in coords}
     points: dict[str, float] = {}
     for name, coordinate in coords.items():
+        if part_of_date(name):
+            continue
         if name != ENTRY and prod(coordinate.shape) == 1 and coordinate.spec.dtype.kind in "iuf":
             direction = direction_of(name, coordinate)
             value = float(decoded(coordinate).array().read_all().item())

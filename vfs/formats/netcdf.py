@@ -22,6 +22,7 @@ from vfs.formats.format import Format, is_whole
 from vfs.formats.tables import column_of, has_columns, recorded_entries, table_keys, table_trains
 from vfs.hdf5.conventions import PACKING_ATTRIBUTES
 from vfs.hdf5.skeleton import NewDataset, NewDimension, NewObject
+from vfs.model.directions import part_of_date
 from vfs.model.encoding import Encoding
 from vfs.model.group import Group
 from vfs.model.trains import TrainIndex
@@ -113,7 +114,9 @@ def _file(
 def _axes_of(variable: Variable) -> tuple[tuple[str, ...], dict[str, Variable]]:
     """Return the file's dimensions and coordinates. It has `entry` only where that tells much."""
     dims, found = variable.axes
-    coords = {name: each for name, each in found.items() if fits_netcdf(each)}
+    coords = {
+        name: each for name, each in found.items() if fits_netcdf(each) and not part_of_date(name)
+    }
     if not variable.computations and variable.name in coords and coords[variable.name].dims == dims:
         del coords[variable.name]  # it is its own coordinate
     if variable.kind is Kind.KEY:

@@ -23,6 +23,7 @@ from vfs.formats.text.table import (
     fits_column,
     fits_table,
 )
+from vfs.model.directions import TIME, direction_of, labels_along
 from vfs.model.group import Group
 from vfs.model.trains import TrainIndex
 from vfs.model.variable import ENTRY, TRAIN_ID, Kind, Variable
@@ -36,7 +37,9 @@ _POWERS_OF_TEN = 10 ** np.arange(1, 20, dtype=np.uint64)
 def variable_table(dialect: Dialect, variable: Variable) -> Table:
     """Return a table with a row for each entry. That of a key starts with the entry's train."""
     array, (before, name, after) = variable.array(), _column_names(variable)
-    labels, trailing = ({n: variable.coords[n].array() for n in each} for each in (before, after))
+    labels, trailing = (
+        {n: physical(variable.coords[n]).array() for n in each} for each in (before, after)
+    )
     cache, missing = variable.context.cache, missing_mask(variable)
     return array_table(
         dialect, array, cache, labels, missing, key=variable.identity, name=name, trailing=trailing
@@ -50,9 +53,22 @@ def _column_names(variable: Variable) -> tuple[Sequence[str], str, Sequence[str]
         if dims and names[0] in coords and coords[names[0]].dims == dims[:1]:
             at = next(at for at, name in enumerate(names) if name not in coords)
             return names[:at], names[at], names[at + 1 :]
+    if variable.kind is Kind.DATASET:
+        return _row_label(variable), "value", []
     if variable.kind is not Kind.KEY:
         return [], "value", []
     return [TRAIN_ID] if variable.train_index.has_one_entry_each else [TRAIN_ID, ENTRY], "value", []
+
+
+def _row_label(dataset: Variable) -> list[str]:
+    """Return the name of any coordinate that tells a dataset's rows apart, as time does."""
+    axes = dataset.axes
+    for name, each in labels_along(axes, axes.dims[0]).items() if axes.dims else ():
+        is_label = name == axes.dims[0] or direction_of(name, each) == TIME
+        is_stored_with_it = {*each.origin.files} <= {*dataset.origin.files}
+        if is_label and is_stored_with_it and name not in (dataset.name, "value"):
+            return [name]
+    return []
 
 
 def frames_table(key: Variable) -> Table:

@@ -9,6 +9,7 @@ from vfs.base.names import SECOND_NAME, safe_name
 from vfs.hdf5.conventions import Dimension
 from vfs.model.group import Group, Link, Member, Section
 from vfs.model.variable import Axes, Description, Metadata, Variable, entry_coordinates
+from vfs.steps.dates import has_dates, parts_of_dates
 from vfs.steps.masked import check_mask
 from vfs.storage.input_file import Origin
 
@@ -85,6 +86,9 @@ def axes_by_scales(
     def names_of(path: str) -> list[str | None]:
         return [dimension.name for dimension in dimensions_of(path)]
 
+    def beside(path: str, name: str) -> str:
+        return posixpath.normpath(posixpath.join(posixpath.dirname(path), name))
+
     def coordinate(path: str) -> Variable | None:
         # It gets no coordinates of its own, which could lead in a circle.
         found = variable_at(top(), path)
@@ -93,8 +97,14 @@ def axes_by_scales(
     paths = [dimension.scale for dimension in dimensions_of(path) if dimension.scale]
     named = variable.attrs.get("coordinates")
     for name in named.split() if isinstance(named, str) else ():
-        paths.append(posixpath.normpath(posixpath.join(posixpath.dirname(path), name)))
+        paths.append(beside(path, name))
     candidates = {posixpath.basename(each): coordinate(each) for each in paths}
+    for each in paths:
+        name = posixpath.basename(each)
+        if (time := candidates[name]) and has_dates(time):
+            stated = time.attrs.get("bounds")
+            bounds = variable_at(top(), beside(each, stated)) if isinstance(stated, str) else None
+            candidates = candidates | parts_of_dates(variable, name, time, bounds)
     return dataset_axes(variable, names_of(path), candidates)
 
 

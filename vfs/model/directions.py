@@ -8,6 +8,8 @@ X, Y, Z, TIME = "x", "y", "z", "t"
 SPACE = X, Y, Z
 # The attribute by which a coordinate says that its values are the centres of a simulation's cells.
 POSITION, CELL_CENTRE = "position", "cell centre"
+# A time that counts from a date comes with a coordinate for each of these, such as `time.month`.
+PARTS_OF_A_DATE = "year", "season", "month", "day", "dayofyear", "hour"
 
 _WORDS = {
     **dict.fromkeys(("x", "lon", "longitude"), X),
@@ -35,12 +37,19 @@ def direction_of(name: str, coordinate: Variable | None) -> str | None:
     return found.pop() if len(found) == 1 else None
 
 
+def part_of_date(name: str) -> str | None:
+    """Return "month" for the coordinate `time.month`, and None for one that the input has."""
+    time, _, part = name.rpartition(".")
+    return part if time and part in PARTS_OF_A_DATE else None
+
+
 def labels_along(axes: Axes, dim: str) -> dict[str, Variable]:
     """Return the input's numeric coordinates along one axis, that of its own name first."""
     found = {
         name: each
         for name, each in axes.coords.items()
         if name != ENTRY and each.dims == (dim,) and each.spec.dtype.kind in "iuf"
+        if not part_of_date(name)
     }
     return dict(sorted(found.items(), key=lambda item: item[0] != dim))
 

@@ -201,6 +201,15 @@ def _train(formula: Formula, alignment: Alignment, train_id: int, copy: int) -> 
 
 def _axes(entries: Variable, alignment: Alignment) -> Axes:
     axes, shape = entries.axes, alignment.shape
+    # The difference of two levels lies at neither of them.
+    others = [each.variable.coords for each in alignment.operands if each.is_read]
+    disputed = {
+        name
+        for name, own in axes.coords.items()
+        for theirs in (coords.get(name) for coords in others)
+        if theirs and not own.dims and not theirs.dims and theirs.identity != own.identity
+    }
+    axes = Axes(axes.dims, {n: each for n, each in axes.coords.items() if n not in disputed})
     if entries.spec.shape[1:] == shape[1:]:
         return axes
     if has_trains(entries) or len(axes.dims) != len(shape):

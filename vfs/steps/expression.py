@@ -113,8 +113,8 @@ class Formula:
 
     @property
     def is_sum(self) -> bool:
-        """Whether it only adds and subtracts, which leaves units as they are."""
-        plain = ast.Name | ast.Load | ast.Constant | ast.BinOp | ast.UnaryOp
+        """Whether it only adds and subtracts names. A number may change units, as 273.15 does."""
+        plain = ast.Name | ast.Load | ast.BinOp | ast.UnaryOp
         return all(
             isinstance(n, plain | ast.Add | ast.Sub | ast.USub) for n in ast.walk(self._tree)
         )

@@ -16,6 +16,7 @@ from vfs.arrays.generated import Generated
 from vfs.arrays.rows import read_rows
 from vfs.base.errors import InputError
 from vfs.base.spec import ArraySpec
+from vfs.model.directions import part_of_date
 from vfs.model.variable import UNKNOWN, Axes, Grouping, Region, Variable, type_name
 from vfs.steps.align import Alignment, Operand, align, one_value_each, subject_of
 from vfs.steps.derivation import (
@@ -53,7 +54,8 @@ def plan_by(text: str, statistic: type[Statistic], names: Callable[[Variable], S
         if not _WIDTH.fullmatch(match[2].strip()) or not 0 < float(match[2]) < 2**62:
             raise StepError("the width of the bins must be a number above 0")
         width = Fraction(match[2].strip())
-    grouping = Grouping(name, width, f"by_{name}" if name in (VALUE, COUNT, SEM) else name)
+    dim = f"by_{name}" if name in (VALUE, COUNT, SEM) else part_of_date(name) or name
+    grouping = Grouping(name, width, dim)
 
     def operation(variable: Variable) -> Variable:
         need_numbers(variable, statistic.kinds)

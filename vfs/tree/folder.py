@@ -130,7 +130,12 @@ def _made_files(origin: Origin, folder: FolderIndex) -> Directory:
             return None
         return GeneratedFile(made.group.origin, made.content, name)
 
-    return Layer(origin, names, lookup)
+    def why_not(name: str) -> str:
+        stem = name if name in folder.made else name.removesuffix(".d")
+        is_refused = stem in folder.made and folder.made[stem].is_broken()
+        return f"{stem} can't be made of its parts, and runfs check says why" if is_refused else ""
+
+    return Layer(origin, names, lookup, why_not)
 
 
 def _contents(origin: Origin, folder: FolderIndex, view: View) -> Directory:

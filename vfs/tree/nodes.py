@@ -108,10 +108,15 @@ class Layer(Directory):
         origin: Origin,
         names: Callable[[], Sequence[str]],
         lookup: Callable[[str], Node | None],
+        why_not: Callable[[str], str] = lambda name: "",
     ) -> None:
         self.origin = origin
         self._names = names
         self._lookup = lookup
+        self._why_not = why_not
+
+    def why_not(self, name: str) -> str:
+        return self._why_not(name)
 
     def names(self) -> Sequence[str]:
         return self._names()

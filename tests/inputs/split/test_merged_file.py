@@ -213,7 +213,10 @@ def test_through_a_mount(tmp_path, mount):
 
     check = runfs("check", simulation, "--deep")
     assert check.returncode == 1
-    assert "4.h5.1: part 1 is missing" in check.stdout and "ARES, 4 parts, whole" in check.stdout
+    assert (
+        "4.h5.1: part 1 is missing" in check.stdout
+        and "/restart.h5: ARES, 4 parts, whole" in check.stdout
+    )
     shutil.rmtree(simulation)
     with h5py.File(tmp_path / "3.h5") as copy:
         np.testing.assert_array_equal(copy["density"], density)

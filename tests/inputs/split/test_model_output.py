@@ -406,3 +406,11 @@ def test_the_options_that_a_refusal_prints_place_the_axes_of_a_field(see, tmp_pa
         given[flag] += values
     tree = see(tmp_path, **given)
     assert tree.array("out.h5.d/x").tolist() == tree.array("out.h5.d/y").tolist() == [*range(12)]
+
+
+def test_one_file_is_not_offered_for_a_series_that_is_refused(see, tmp_path):
+    write_records(tmp_path / "out.1.nc", [0], [1])
+    (tmp_path / "out.2.nc").touch()
+    with pytest.raises(FileNotFoundError) as missing:
+        see(tmp_path, series="out.{}.nc").tree.resolve("out.nc.d/heat@mean.txt")
+    assert missing.value.hint().startswith("; out.nc can't be made of its parts")
