@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from vfs.base.errors import UsageError
-from vfs.steps.expression import Formula, Values, split_formulas
+from vfs.steps.expression import Formula, Values
+from vfs.steps.quoting import split_formulas
 
 X = np.array([0.25, 1.5, 2.5, 9.0])
 NAMES = {"x": Values(X), "n": Values(7), "offset": Values(np.array([3, 40, 500])), "a-b": Values(2)}

@@ -1,4 +1,4 @@
-"""Arrays whose values come from no file: a constant, or what a function gives."""
+"""Arrays whose values come from no file: a constant, or what a function or numpy gives."""
 
 from collections.abc import Callable
 from typing import Any
@@ -43,3 +43,9 @@ class Generated(Computed):
         if stop - start > self._quick:
             require_worker_thread()
         return np.ascontiguousarray(self._make(start, stop), self.dtype)
+
+
+def in_memory(values: NDArray[Any]) -> Generated:
+    """Return an array of these values."""
+    flat = values.reshape(-1)
+    return Generated(values.shape, values.dtype, lambda start, stop: flat[start:stop])

@@ -150,7 +150,7 @@ class Option:
 
     @property
     def attribute(self) -> str:
-        """Its name in `Options` and as a Python argument."""
+        """The option's name in `Options` and as a Python argument."""
         return f"{self.name}_" if keyword.iskeyword(self.name) else self.name
 
     def anchored(self, text: str, directory: str) -> str:

@@ -28,6 +28,7 @@ from vfs.model.group import Group
 from vfs.model.trains import TrainIndex
 from vfs.model.variable import ENTRY, TRAIN_ID, Kind, Variable
 from vfs.steps.decoding import can_be_missing, physical
+from vfs.steps.masked import Masked
 from vfs.storage.input_file import Origin
 
 _BYTES_PER_VARIABLE = 4000
@@ -197,17 +198,8 @@ def _numbers(
     # h5py marks the dtype of an enumeration, and a cast drops the mark.
     array = Cast(array, dtype) if array.dtype.metadata else cast(array, dtype)
     if absent:
-        array = _filled(array, absent, missing[0])
+        array = Masked(array, absent, dtype, missing[0])
     return array, _packing(encoding, missing, dtype) | ({"dtype": "bool"} if is_boolean else {})
-
-
-def _filled(array: Array, absent: Array, fill: Any) -> Array:
-    def read(start: int, stop: int) -> NDArray[Any]:
-        values = np.array(array.read_elements(start, stop))
-        values[absent.read_elements(start, stop)] = fill
-        return values
-
-    return Generated(array.shape, array.dtype, read)
 
 
 def _packing(encoding: Encoding, missing: list[Any], dtype: DType) -> dict[str, Any]:

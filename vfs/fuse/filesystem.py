@@ -96,7 +96,7 @@ class Filesystem:
     """A tree as a filesystem. Its calls name files by inode number, and open ones by handle."""
 
     def __init__(self, tree: LiveTree, access: "Access | None", kernel: Kernel) -> None:
-        """With no `access`, the kernel lets in only the user who mounted."""
+        """Serve a tree. With no `access`, the kernel lets in only the user who mounted."""
         options = tree.current.context.options
         self.tree = tree
         self.nodes = Nodes(tree.current, WeakValueDictionary() if options.watch else None)

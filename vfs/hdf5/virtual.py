@@ -166,7 +166,7 @@ def long_axes(shape: Sequence[int]) -> list[int]:
 
 
 def is_consecutive(box: Sequence[int], shape: Shape) -> bool:
-    """Whether a box's elements follow each other in the flattened array."""
+    """Return whether a box's elements follow each other in the flattened array."""
     inner = 1 + next(iter(long_axes(box)), len(box))
     return tuple(box[inner:]) == shape[inner:]
 

@@ -116,7 +116,7 @@ def _plain(variable: Variable) -> Variable:
 def _is_looked_up(variable: Variable, operands: Sequence[Operand]) -> bool:
     return is_grouped(variable) and any(
         has_trains(other) or (not is_grouped(other) and len(other.dims) >= len(variable.dims))
-        for _, other, *_ in operands
+        for other in (each.variable for each in operands)
     )
 
 
@@ -271,8 +271,8 @@ class Alignment:
         """Return the shape of the result, once it is sure that the operands can be paired."""
         if self.incomplete:
             raise self.incomplete.copy()
-        for operand in self.operands:
-            if not has_trains(self.lead.variable):
+        if not has_trains(self.lead.variable):
+            for operand in self.operands:
                 _check_coordinates(self.lead, operand)
         rows = self.rows_of(self.lead.name)
         return self.shape if rows is None else (len(rows), *self.shape[1:])
@@ -420,6 +420,7 @@ def _empty(key: Variable, train_id: int) -> Variable:
 
 
 def _claim_to_lead(operand: Operand) -> tuple[int, ...]:
+    """Rank an operand: the subject of a step first, then keys, each by how fine its entries are."""
     variable = operand.variable
     if operand.name == SUBJECT:
         return (3,)
@@ -466,10 +467,7 @@ def _axes_in(lead: Operand, operand: Operand) -> Shape:
         )
     last = tuple(range(rank - len(dims), rank)) if len(dims) <= rank else None
     first = (0,) if len(dims) == 1 and rank else None
-    is_akin = len(stored_behind(ours).dims) == len(stored_behind(theirs).dims) and is_numbered(
-        theirs
-    )
-    is_akin = is_akin or stored_behind(ours).identity == stored_behind(theirs).identity
+    is_akin = _are_akin(ours, theirs)
     choices = [by_name, last, first] if is_akin else [last, first, by_name]
     fitting = [axes for axes in choices if axes is not None and _fits(ours, theirs, axes)]
     if not fitting:
@@ -480,6 +478,13 @@ def _axes_in(lead: Operand, operand: Operand) -> Shape:
             f"`{operand.name}@:{',None' * (rank - 1)}` for the first, or `{operand.name}@None`"
         )
     return fitting[0]
+
+
+def _are_akin(lead: Variable, other: Variable) -> bool:
+    """Return whether axes that the file doesn't name have the same numbers in both."""
+    ours, theirs = stored_behind(lead), stored_behind(other)
+    is_of_same_rank = len(ours.dims) == len(theirs.dims)
+    return ours.identity == theirs.identity or (is_of_same_rank and is_numbered(other))
 
 
 def _fits(lead: Variable, other: Variable, axes: Shape) -> bool:
@@ -518,10 +523,8 @@ def _match_of_dataset(lead: Operand, operand: Operand) -> Match | None:
         if _has_same_labels(ours, theirs, dim):
             return SAME_ENTRIES
         first, second = ours.coords[dim], theirs.coords[dim]
-        if (
-            first.units != second.units
-            or len({x.spec.dtype.kind == "S" for x in (first, second)}) > 1
-        ):
+        is_only_one_text = (first.spec.dtype.kind == "S") != (second.spec.dtype.kind == "S")
+        if first.units != second.units or is_only_one_text:
             raise StepError(f"{lead.name} and {operand.name} count {dim} in different units")
         return ByLabel(ours, theirs, dim)
     if not _fits(ours, theirs, (0,)):

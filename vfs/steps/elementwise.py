@@ -48,15 +48,16 @@ def aligned(formula: Formula, scope: Scope, subject: Variable | None = None) -> 
     found = _variables(formula, scope)
     operands = [subject_of(subject)] if subject else []
     for name, variable in found.items():
-        uses = {each.is_compared for each in formula.names if each.text == name}
-        if True not in uses:
+        uses = [each.is_compared for each in formula.names if each.text == name]
+        is_read, is_in_has = any(uses), not all(uses)
+        if not is_read:
             variable = coordinate_of(numbered(variable), ENTRY)
         elif variable.spec.dtype.kind not in "biufS":
             raise StepError(f"{name} holds {type_name(variable.spec)}, and not numbers or text")
         elif subject and prod(variable.spec.shape[1:]) != 1:
             raise too_many_values(name, variable.spec.shape[1:])
         variable = one_value_each(variable) if subject else variable
-        operands.append(Operand(name, variable, True in uses, is_optional=False in uses))
+        operands.append(Operand(name, variable, is_read, is_optional=is_in_has))
     if not operands:
         raise StepError(f"{formula.text} names no key or dataset")
     return align(operands, scope)
@@ -272,9 +273,16 @@ class Elementwise(Boxed):
         self._single = _single(program.images)
         self._work = program.formula.operations * (1 if self._single else _WORK_IN_WIDE_TYPES)
         self._inputs = [
-            _Input(name, variable.array(), alignment.axes[name], alignment.rows_of(name), *flags)
-            for name, variable, *flags in (each[:4] for each in operands)
-            if any(flags)
+            _Input(
+                each.name,
+                each.variable.array(),
+                alignment.axes[each.name],
+                alignment.rows_of(each.name),
+                each.is_read,
+                each.is_optional,
+            )
+            for each in operands
+            if each.is_read or each.is_optional
         ]
         # What serves many entries, such as a dark, mustn't leave the cache while they stream past.
         shared = [

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from vfs.base.errors import UsageError, counted
 from vfs.base.spelling import did_you_mean
+from vfs.steps.quoting import QUOTED
 
 MAX_CHARACTERS = 4000
 MAX_DEPTH = 100
@@ -58,7 +59,7 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Any], tuple[str, ...]]] = {
     "where": (np.where, ("CONDITION", "A", "B")),
 }
 _ALLOWED = f"use comparisons, arithmetic, and, or, not, or the functions {' '.join(_FUNCTIONS)}"
-_QUOTED = re.compile(rb"""`[^`]*`|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'""", re.DOTALL)
+_QUOTED = re.compile(QUOTED.pattern.encode(), re.DOTALL)  # Python counts columns in bytes
 # What other languages have, or Python would read in a way that nobody means here.
 _STRAY = re.compile(rb"&|\||!(?!=)|~|\^|(?<![=!<>])=(?!=)|[#`\"'@\\\0]|\xe2\x80[\x98\x99\x9c\x9d]")
 _REMEDIES = {
@@ -151,7 +152,7 @@ class Formula:
         return self._bytes[node.col_offset : node.end_col_offset].decode(errors="surrogateescape")
 
     def _parse(self) -> ast.expr:
-        stray = _STRAY.search(_without_quoted(self._bytes))
+        stray = _STRAY.search(_QUOTED.sub(lambda quoted: b"_" * len(quoted[0]), self._bytes))
         if stray:
             raise self.fault(stray.start(), _REMEDIES.get(stray[0].decode(), _ALLOWED))
         source = _QUOTED.sub(lambda m: b"_" * len(m[0]) if m[0][:1] == b"`" else m[0], self._bytes)
@@ -261,35 +262,6 @@ class Condition(VariableFormula):
         ]
         is_true = np.not_equal(number, 0) & known & _is_not_nan(number)
         return np.asarray(reduce(np.logical_and, needed, is_true))
-
-
-def split_formulas(text: str) -> list[str]:
-    """Cut a list of formulas at the commas that stand outside brackets and quotes."""
-    raw = text.encode(errors="surrogateescape")
-    pieces, start, depth = [], 0, 0
-    for at, byte in enumerate(_without_quoted(raw)):
-        if byte in b"([":
-            depth += 1
-        elif byte in b")]":
-            depth -= 1
-        elif byte == ord(",") and depth == 0:
-            pieces.append(raw[start:at])
-            start = at + 1
-    return [piece.decode(errors="surrogateescape") for piece in (*pieces, raw[start:])]
-
-
-def split_outside_quotes(text: str, separator: str) -> list[str]:
-    """Cut a text at each separator that stands outside quotes."""
-    raw, start, pieces = text.encode(errors="surrogateescape"), 0, []
-    for blanked in _without_quoted(raw).split(separator.encode()):
-        pieces.append(raw[start : start + len(blanked)].decode(errors="surrogateescape"))
-        start += len(blanked) + len(separator)
-    return pieces
-
-
-def _without_quoted(text: bytes) -> bytes:
-    """Replace what is quoted by stand-ins of the same length, which keep every offset true."""
-    return _QUOTED.sub(lambda match: b"_" * len(match[0]), text)
 
 
 class _Evaluation(NamedTuple):

@@ -19,7 +19,7 @@ _ENTRIES_AT_ONCE = 2**16
 
 
 def plan_where(text: str, names: Callable[[Variable], Scope]) -> Operation:
-    """`names` gives the names that the condition may use of a variable, or of one of its trains."""
+    """Plan `@where`. `names` gives the names that it may use of a variable, or of a train."""
     if not text.startswith("=") or not text[1:].strip():
         raise StepError("give a condition, as in @where=trainId%2==0")
     condition = parsed(Condition, text[1:])

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vfs.arrays.array import Array
-from vfs.arrays.generated import Generated
+from vfs.arrays.generated import in_memory
 from vfs.arrays.rows import read_rows
 from vfs.base.errors import InputError
 from vfs.base.spec import ArraySpec
@@ -45,7 +45,7 @@ _WIDTH = re.compile(r"(?:[0-9]{1,18}\.?[0-9]{0,18}|\.[0-9]{1,18})(?:[eE][+-]?[0-
 
 
 def plan_by(text: str, statistic: type[Statistic], names: Callable[[Variable], Scope]) -> Operation:
-    """`text` is what follows `@by`, and `names` gives the names that it may use of a variable."""
+    """Plan `@by` from the text after it. `names` gives the names that the text may use."""
     match = _ARGUMENT.fullmatch(text)
     if not match:
         raise StepError("write @by=NAME@mean, or @by=NAME,WIDTH@mean for bins")
@@ -166,8 +166,7 @@ def _label_coordinate(made: Variable, groups: _Groups) -> Variable:
     label, (_, width, dim) = groups.label, groups.grouping
 
     def array() -> Array:
-        labels = groups.labels()
-        return Generated(labels.shape, labels.dtype, lambda start, stop: labels[start:stop])
+        return in_memory(groups.labels())
 
     spec = label.spec._replace(shape=(UNKNOWN,), dtype=binned_dtype(label.spec.dtype, width))
     coordinate = made.companion(dim, spec, array, (dim,))

@@ -120,8 +120,9 @@ def own_names(variable: Variable, scope: Scope) -> Scope:
 def binned_dtype(dtype: DType, width: Fraction | None) -> DType:
     if width is None:
         return dtype.newbyteorder("=")
-    is_whole = dtype.kind in "biu" and width.denominator == 1
-    return np.dtype("f8" if not is_whole else "u8" if dtype.kind == "u" else "i8")
+    if dtype.kind not in "biu" or width.denominator != 1:
+        return np.dtype("f8")
+    return np.dtype("u8" if dtype.kind == "u" else "i8")
 
 
 def binned(labels: NDArray[Any], width: Fraction | None) -> NDArray[Any]:

@@ -151,7 +151,7 @@ class Reduction(Computed):
         *,
         is_over_entries: bool = True,
     ) -> None:
-        """All `statistics` come from the same pass, and this array is the one named `shown`."""
+        """Make the array of the statistic named `shown`. All `statistics` come from one pass."""
         super().__init__(spec)
         self._rows, self._length, self._columns = rows, length, columns = extents
         self._values = base.array()
@@ -173,9 +173,8 @@ class Reduction(Computed):
         state_bytes = sum(kind.state_bytes for kind in statistics.values())
         self._result_bytes = state_bytes * min(len(self.ranges), 2) + self.dtype.itemsize
         # Earlier steps do their work within this one's, so late in a chain it gets less.
-        self._affordable = (
-            cache.budget // 4 >> max(base.computations - 1, 0)
-        ) // self._result_bytes
+        room = cache.budget // 4 // 2 ** max(base.computations - 1, 0)
+        self._affordable = room // self._result_bytes
         self._block_shape = rows, columns
 
     def _cut(self) -> list[range]:

@@ -14,13 +14,13 @@ from vfs.steps import statistics
 from vfs.steps.assembled import assembled
 from vfs.steps.decoding import decoded, stored
 from vfs.steps.derivation import Operation, Scope, StepError, applied, check_size, empty_scope
-from vfs.steps.expression import split_outside_quotes
 from vfs.steps.filters import plan_where
 from vfs.steps.grouping import plan_by
 from vfs.steps.histogram import plan_histogram
 from vfs.steps.index import is_index, plan_index
 from vfs.steps.labels import own_names
 from vfs.steps.masked import masked
+from vfs.steps.quoting import split_steps
 from vfs.steps.reductions import reduce, total
 from vfs.steps.selection import flat
 from vfs.steps.swap import plan_swap
@@ -117,11 +117,6 @@ def apply_steps(variable: Variable, chain: str, scope: Scope = empty_scope) -> V
         except StepError as error:
             raise StepError(f"@{text}: {error}") from None
     return variable
-
-
-def split_steps(chain: str) -> list[str]:
-    """Cut a chain at each `@` that stands outside quotes."""
-    return split_outside_quotes(chain, "@")
 
 
 def with_steps(scope: Scope) -> Scope:

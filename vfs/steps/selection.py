@@ -93,7 +93,10 @@ def _region_around(variable: Variable, picks: Sequence[Pick]) -> Region:
 
 
 def _within(pick: Pick, part: range | None) -> Pick:
-    return pick if part is None else 0 if isinstance(pick, int) else range(len(part))
+    """Return what a pick takes of an axis that has been cut down to the pick's own `part`."""
+    if part is None:
+        return pick
+    return 0 if isinstance(pick, int) else range(len(part))
 
 
 def region_of(variable: Variable, region: Region) -> Variable:
@@ -136,11 +139,13 @@ def _picked_exposure(
 
 
 def _shape_of(picks: Sequence[Pick]) -> Shape:
-    return tuple(
-        1 if pick is None else UNKNOWN if isinstance(pick, LazyPositions) else len(pick)
-        for pick in picks
-        if not isinstance(pick, int)
-    )
+    return tuple(_length_of(pick) for pick in picks if not isinstance(pick, int))
+
+
+def _length_of(pick: Positions | None) -> int:
+    if pick is None:
+        return 1
+    return UNKNOWN if isinstance(pick, LazyPositions) else len(pick)
 
 
 def _picked_axes(variable: Variable, step: Hashable, picks: Sequence[Pick]) -> Axes:

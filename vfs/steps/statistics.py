@@ -231,14 +231,14 @@ class Maximum(Statistic):
         return dtype.newbyteorder("=")
 
     def _start(self) -> None:
-        dtype = self.dtype_for(self._dtype)
+        """Start from the value that any other replaces."""
+        dtype, is_minimum = self.dtype_for(self._dtype), self._choose is np.fmin
         if dtype.kind == "f":
             first = np.nan
-        else:  # the value that any other replaces
-            limits = (
-                (False, True) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-            )
-            first = limits[self._choose is np.fmin]
+        elif dtype.kind == "b":
+            first = is_minimum
+        else:
+            first = np.iinfo(dtype).max if is_minimum else np.iinfo(dtype).min
         self._extremes = np.full(self._shape, first, dtype)
 
     def add(self, where: Where, piece: Values) -> None:

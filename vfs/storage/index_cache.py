@@ -83,7 +83,7 @@ class IndexCache:
     def __init__(
         self, directory: str | None, watchdog: Watchdog, memory: MemoryCache | None = None
     ) -> None:
-        """Where there is no directory, indexes are kept in `memory`, if that is given."""
+        """Keep indexes in a directory or, where there is none, in `memory` if that is given."""
         self._memory = memory
         self.directory = directory
         self._watchdog = watchdog

@@ -7,12 +7,11 @@ from difflib import SequenceMatcher
 
 from vfs.base.errors import some_of
 from vfs.base.spelling import closest, did_you_mean
-from vfs.tree.names import ENDINGS, parse
+from vfs.tree.names import ENDINGS, MOST_DOTS, parse
 from vfs.tree.nodes import Directory, File, Node
 
 _MAX_NAMES = 5000
 _MAX_PARTS_OF_KEY = 5
-_MAX_DOTS_IN_ENDING = 3
 _ENDING_AFTER_STEPS = re.compile(r"(.*@[^@]*?)(\.[A-Za-z][^@]{0,40})", re.DOTALL)
 
 
@@ -90,7 +89,7 @@ def _mended(rest: list[str], names: list[str]) -> Iterator[list[str]]:
     for count in range(1, min(len(rest), _MAX_PARTS_OF_KEY) + 1):
         typed = ".".join(rest[:count])
         name = typed.partition("@")[0]
-        stems = {name.rsplit(".", dots)[0] for dots in range(_MAX_DOTS_IN_ENDING + 1)}
+        stems = {name.rsplit(".", dots)[0] for dots in range(MOST_DOTS + 1)}
         for stem in sorted(stems):
             for listed in closest(stem, names):
                 for start in (listed, listed.rpartition(".")[0]):  # it may have its own ending

@@ -9,7 +9,7 @@ from vfs.steps.registry import MAX_STEPS
 FRAMES = ".frames"
 ENDINGS = frozenset({"", FRAMES, *FILE_ENDINGS})
 
-_MOST_DOTS = max(ending.count(".") for ending in ENDINGS)
+MOST_DOTS = max(ending.count(".") for ending in ENDINGS)
 
 
 class Reading(NamedTuple):
@@ -29,7 +29,7 @@ def parse(name: str) -> tuple[Reading, ...]:
     """
     readings = [Reading(name)]
     stem = name
-    for _ in range(_MOST_DOTS):
+    for _ in range(MOST_DOTS):
         stem = stem.rpartition(".")[0]
         if stem and name[len(stem) :] in ENDINGS:
             readings.append(Reading(stem, "", name[len(stem) :]))

@@ -9,7 +9,9 @@ from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
-from vfs.arrays.generated import Generated
+import numpy as np
+
+from vfs.arrays.generated import in_memory
 from vfs.base.errors import InputError, RunfsError, UsageError
 from vfs.base.names import normalised_alias
 from vfs.base.problems import Problem
@@ -27,7 +29,7 @@ from vfs.tree.directories import GroupDirectory, Unfit, node_of
 from vfs.tree.hints import path_hint, target_hint
 from vfs.tree.names import Reading, parse
 from vfs.tree.nodes import Directory, Node, fixed_directory, trail_to
-from vfs.tree.targets import Located, Subject, locate, split_formula, split_steps
+from vfs.tree.targets import Located, Subject, locate, paths_and_steps, split_formula
 from vfs.tree.union import Union
 from vfs.tree.view import View
 
@@ -219,7 +221,7 @@ class Resolver:
         return target
 
     def _constant(self, name: str, number: float) -> Variable:
-        array = Generated((), "f8", lambda start, stop: [number][start:stop])
+        array = in_memory(np.array(number))
         origin, recipe = self._site.group.origin, (ALIAS, name, number)
         return Variable(array.spec, lambda: array, origin, recipe, self.context, name=name)
 
@@ -232,7 +234,7 @@ class Resolver:
         # In EXtra-data's files a target is always a path.
         names = {} if asker and asker.is_from_list else self.written().by_name
         own_name = normalised_alias(asker.name) if asker else None
-        for path, steps in split_steps(text):
+        for path, steps in paths_and_steps(text):
             first, _, below = path.removeprefix(f"{ALIAS}/").partition("/")
             name, wants_key = normalised_alias(first), bool(steps or (asker and asker.is_key))
             if name in names and name != own_name and not below:

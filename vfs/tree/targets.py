@@ -1,7 +1,6 @@
 """The two kinds of target that an alias can have: a path of the tree, or a formula."""
 
 import posixpath
-import re
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
@@ -9,13 +8,12 @@ from typing import NamedTuple
 from vfs.base.names import SECOND_NAME, safe_name
 from vfs.model.group import Export, Group, LazyKey, Link, Member
 from vfs.model.variable import Variable
+from vfs.steps.quoting import without_quoted
 from vfs.steps.registry import MAX_STEPS
 from vfs.tree.directories import GroupDirectory
 from vfs.tree.nodes import MAX_LINKS, Directory, Named, Node, trail_to
 
 Subject = Variable | LazyKey | Group
-
-_QUOTED_OR_BRACKET = re.compile(r"""`[^`]*`|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[()]""")
 
 
 class Located(NamedTuple):
@@ -32,17 +30,17 @@ def split_formula(target: str) -> tuple[str, str] | None:
     if not target.startswith("("):
         return None
     depth = 0
-    for token in _QUOTED_OR_BRACKET.finditer(target):
-        depth += {"(": 1, ")": -1}.get(token[0], 0)
+    for at, character in enumerate(without_quoted(target)):
+        depth += {"(": 1, ")": -1}.get(character, 0)
         if depth == 0:
-            rest = target[token.end() :].lstrip()
+            rest = target[at + 1 :].lstrip()
             if not rest or rest.startswith("@"):
-                return target[1 : token.start()], rest
+                return target[1:at], rest
             break
     return target, ""  # such as (a - b) / c, which can be nothing else
 
 
-def split_steps(target: str) -> Iterator[tuple[str, str]]:
+def paths_and_steps(target: str) -> Iterator[tuple[str, str]]:
     """Yield each way to cut a target into a path and steps. A real name may hold an `@`."""
     yield target, ""
     marks = [at for at, character in enumerate(target) if character == "@"]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vfs.arrays.generated import Generated
+from vfs.arrays.generated import Generated, in_memory
 from vfs.inputs.euxfel.run import Run
 from vfs.inputs.filenames import directory_facts, file_facts
 from vfs.model.group import Export, Group, Section, section_of
@@ -90,10 +90,18 @@ def _train_columns(run: Run) -> Mapping[str, Variable]:
         return np.where(stamps == 0, "NaN", texts)
 
     def key(name: str, values: Generated) -> Variable:
-        facts = values.spec, lambda: values, run.origin, name, run.context
-        return Variable(*facts, Kind.KEY, name, trains=trains)
+        return Variable(
+            values.spec,
+            lambda: values,
+            run.origin,
+            name,
+            run.context,
+            Kind.KEY,
+            name,
+            trains=trains,
+        )
 
     return {
         "time": key("time", Generated(ids.shape, _TIME, time_texts)),
-        "suspect": key("suspect", Generated(ids.shape, bool, lambda *span: suspect[slice(*span)])),
+        "suspect": key("suspect", in_memory(suspect)),
     }

@@ -126,9 +126,6 @@ class Run:
     def source(self, name: str) -> Source:
         return self.scanned(name, self.sources[name])
 
-    def has_source(self, name: str) -> bool:
-        return name in self.sources or name in self.detectors
-
     def origin_of(self, source: str) -> Origin:
         return (self.sources.get(source) or self.detectors[source]).origin
 

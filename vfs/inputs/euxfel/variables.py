@@ -33,12 +33,6 @@ class Keys(NamedTuple):
     # Gives a key's train if the one file that holds it can tell, or else None.
     find_train: Callable[[str, int], Variable | None] = lambda name, train_id: None
 
-    def full_name(self, name: str) -> str | None:
-        """Return the key that a name means."""
-        if name in self.names:
-            return name
-        return f"{name}.value" if self.has_short_names and f"{name}.value" in self.names else None
-
 
 def keys_of(run: Run, name: str) -> Keys:
     """Return the keys of one of `run.sources` or `run.detectors`. Using them scans it."""

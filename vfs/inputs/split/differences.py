@@ -21,7 +21,8 @@ from vfs.inputs.split.dimensions import is_bookkeeping, is_scale
 from vfs.inputs.split.parts import Part, label, odd_one_out, shown
 from vfs.inputs.split.plan import MergePlan, refuse_if_elsewhere
 from vfs.inputs.split.rules import DROP, FIRST, SUM, Rule, action_for
-from vfs.steps.expression import Formula, split_formulas
+from vfs.steps.expression import Formula
+from vfs.steps.quoting import split_formulas
 
 _MOST_NAMED = 200
 # A part that lacks one of these attributes means something else by the same numbers.

@@ -12,7 +12,8 @@ from typing import NamedTuple
 from vfs.base.errors import UsageError
 from vfs.base.options import Options
 from vfs.hdf5.inventory import Item
-from vfs.steps.expression import Formula, split_formulas
+from vfs.steps.expression import Formula
+from vfs.steps.quoting import split_formulas
 
 SUM, FIRST, DROP = "sum", "first", "drop"
 
