@@ -122,6 +122,7 @@ def test_axes_with_no_names_are_told_by_their_lengths(input):
             "(data - narrow)": r"narrow is \(12, 3, 5\), which doesn't fit data",
             "data@where=short>1": r"short is \(7,\), which doesn't fit",
             "scale@where=value>1": "no entries",
+            "data@mean@stored": "put @stored first",
         }.items():
             with pytest.raises(StepError, match=said):
                 names(target)

@@ -16,7 +16,7 @@ from vfs.base.errors import InputError
 from vfs.base.spec import ArraySpec
 from vfs.model.encoding import PLAIN, Bounds, Encoding
 from vfs.model.variable import Metadata, Variable
-from vfs.steps.derivation import derived
+from vfs.steps.derivation import StepError, derived
 
 FLOAT32 = np.dtype("<f4")
 
@@ -25,6 +25,8 @@ Mask = NDArray[np.bool_]
 
 def stored(variable: Variable) -> Variable:
     """Return the numbers on disk, with nothing taken for missing. This is `@stored`."""
+    if variable.computations or "@masked" in variable.steps:
+        raise StepError("what earlier steps have computed is not on disk; put @stored first")
     if variable.stored:
         return variable.stored()
     return derived(
