@@ -25,22 +25,26 @@ from vfs.arrays.generated import Constant, Generated
 from vfs.arrays.joined import Joined
 from vfs.arrays.picked import Picked
 from vfs.arrays.retyped import Retyped
+from vfs.arrays.strided import Strided
 from vfs.base.options import Options
 from vfs.base.spec import ArraySpec
 from vfs.detectors.geometry import Geometry, Tile
 from vfs.formats import cxi
 from vfs.inputs.euxfel.stacked import Gaps
-from vfs.inputs.split import entry
-from vfs.inputs.split.codes import cholla, swift
+from vfs.inputs.nexus import master
+from vfs.inputs.split.arrays import Converted, InMemory, Sum
+from vfs.inputs.split.codes import swift
 from vfs.model.encoding import Encoding
 from vfs.model.variable import Variable
-from vfs.steps import selection
+from vfs.steps import selection, swap
 from vfs.steps.assembled import Assembled
 from vfs.steps.decoding import Decoded
+from vfs.steps.formula import evaluate
 from vfs.steps.masked import Masked
 from vfs.steps.registry import apply_steps
 from vfs.storage.cache import OwnedCache
 from vfs.storage.input_file import Origin
+from vfs.storage.spill import Spilled
 from vfs.tree.snapshot import open_tree
 
 VALUES = pattern("d", (7, 6, 5), ">i4")
@@ -70,11 +74,29 @@ def tiled(stored, *boxes, values=VALUES, **options):
     ), values
 
 
-def reduced(stored):
-    array = stored(VALUES)
+def variable_of(array):
     origin, cache = Origin.of([array.file]), OwnedCache(array._storage.cache, array)
-    variable = Variable(array.spec, lambda: array, origin, "d", SimpleNamespace(cache=cache))
-    return apply_steps(variable, "sum1").array(), VALUES.sum(1, "i8")
+    context = SimpleNamespace(cache=cache, storage=array._storage)
+    return Variable(array.spec, lambda: array, origin, "d", context)
+
+
+def after(steps, expected):
+    """Return the case of a chain of steps."""
+    return lambda stored: (apply_steps(variable_of(stored(VALUES)), steps).array(), expected)
+
+
+def formula(stored):
+    names = {"a": variable_of(stored(VALUES)), "b": variable_of(stored(VALUES[0] / 4))}
+    return evaluate("a - b", names.get).array(), VALUES - VALUES[0] / 4
+
+
+def spilled(stored):
+    return swap._Copy(stored(VALUES), Spilled(VALUES.reshape(7, -1), VALUES.dtype)), VALUES
+
+
+def strided(stored):
+    records = stored(np.frombuffer(VALUES.tobytes(), "u1"))
+    return Strided(records, 120, ArraySpec((7, 4, 5), VALUES.dtype)), VALUES[:, :4]
 
 
 def decoded(stored):
@@ -108,7 +130,7 @@ def summed(stored):
     terms = [((0, 0), stored(plane)), ((2, 1), stored(plane[2:5, 1:3]))]
     expected = plane.copy()
     expected[2:5, 1:3] *= 2
-    return cholla._Sum(ArraySpec(plane.shape, plane.dtype), terms), expected
+    return Sum(ArraySpec(plane.shape, plane.dtype), terms), expected
 
 
 def of_a_detector(stored, pick):
@@ -169,7 +191,19 @@ CASES = {
         Masked(stored(VALUES), stored(VALUES % 3)),
         np.where(VALUES % 3, np.float32("nan"), VALUES.astype("f4")),
     ),
-    "reduced": reduced,
+    "reduced": after("sum1", VALUES.sum(1, "i8")),
+    "grouped": after("by=entry,3@sum", np.add.reduceat(VALUES, [0, 2, 5], dtype="i8")),
+    "histogram": after("hist=-2e9:2e9:9", np.histogram(VALUES, 9, (-2e9, 2e9))[0]),
+    "swapped": after("swap1,2", VALUES.swapaxes(1, 2).copy()),
+    "swapped in bands": after("swap0,2", VALUES.swapaxes(0, 2).copy()),
+    "spilled": spilled,
+    "formula": formula,
+    "strided": strided,
+    "converted": lambda stored: (Converted(stored(COUNTS), np.dtype("f8"), np.sqrt), COUNTS**0.5),
+    "flagged": lambda stored: (
+        master._Flagged(VALUES.shape, lambda frame: VALUES[frame] % 3 == 0),
+        VALUES % 3 == 0,
+    ),
     "generated": lambda stored: (Generated((9,), COUNTS.dtype, np.arange), COUNTS),
     "retyped": lambda stored: (
         Retyped(stored(TEXT), ArraySpec((2, 3, 6), np.dtype("S1"))),
@@ -199,7 +233,7 @@ CASES = {
         np.full(9, 97, "u1"),
     ),
     "Cholla's sums": summed,
-    "in memory": lambda stored: (entry.InMemory(VALUES), VALUES),
+    "in memory": lambda stored: (InMemory(VALUES), VALUES),
 }
 
 
@@ -263,7 +297,8 @@ def test_every_class_has_a_case(stored, monkeypatch):
     for each in classes:
         classes += each.__subclasses__()
     ours = [each for each in classes if each.__module__.startswith("vfs.")]
-    assert [each for each in ours if each not in made and not is_abstract(each)] == []
+    untested = [each.__name__ for each in ours if each not in made and not is_abstract(each)]
+    assert not untested, untested
 
 
 def is_abstract(kind):

@@ -31,7 +31,7 @@ def slow_content(self):
         work()
     made = content(self)
     if self.format.ending == ".raw":
-        made.read_into = work
+        made.read_into = made.read_view = work
     return made
 
 ArrayFile.content = slow_content

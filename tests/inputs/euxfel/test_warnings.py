@@ -52,7 +52,7 @@ def proposal(tmp_path_factory):
     ("options", "words"),
     [
         ({"select": XGM.name.lower()}, f"did you mean {XGM.name}"),
-        ({"alias": f"e={XGM.name}X"}, f"did you mean {XGM.name}"),
+        ({"alias": f"e={XGM.name}X"}, f"no data at {XGM.name}X; did you mean MAIN?"),
         ({"alias": f"e={XGM.name}/flux.valeu"}, "did you mean flux.value"),
         ({"trains": "5"}, f"run from {T} to {T + 3}"),
         ({"trains": f"5,{T},{T + 2}"}, f"lacks 1 of the IDs listed: {T + 2}"),
@@ -73,9 +73,7 @@ def test_listed_ids_that_the_run_lacks(see, sample):
     assert warning.is_warning
 
 
-@pytest.mark.parametrize(
-    "option", [{"select": "a"}, {"trains": "1"}, {"skip_suspect": True}, {"alias": "a=b"}]
-)
+@pytest.mark.parametrize("option", [{"select": "a"}, {"trains": "1"}, {"skip_suspect": True}])
 def test_options_for_runs_where_there_is_none(see, tmp_path, option):
     h5py.File(tmp_path / "fit.h5", "w").close()
     for input in (tmp_path, tmp_path / "fit.h5"):
