@@ -389,3 +389,10 @@ def test_a_result_without_trains_is_not_paired_with_a_key(names):
 
 def test_the_coordinates_of_groups_have_one_order_in_every_process(names):
     assert [*names("energy@by=entry@mean").coords] == ["entry", "count", "sem"]
+
+
+def test_a_coordinate_of_another_axis_does_not_choose_entries(names):
+    names["square"] = names("pulses@where=trainId<5008@swap0,1")
+    assert names["square"].shape == (8, 8)
+    with pytest.raises(StepError, match=r"trainId has the dimensions \(entry\)"):
+        names("square@where=trainId>5003")

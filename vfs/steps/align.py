@@ -460,7 +460,8 @@ def _axes_in(lead: Operand, operand: Operand) -> Shape:
     named = [[not _UNNAMED_DIM.fullmatch(dim) for dim in each.dims] for each in (ours, theirs)]
     if by_name is not None and all(named[1]):
         return by_name
-    if all(named[0]) and all(named[1]):
+    is_own = lead.name == SUBJECT and stored_behind(ours).identity == stored_behind(theirs).identity
+    if all(named[1]) and (all(named[0]) or is_own):
         raise StepError(
             f"{operand.name} has the dimensions ({', '.join(dims)}), which aren't all among "
             f"those of {lead.name}, ({', '.join(ours.dims)})"
