@@ -396,3 +396,12 @@ def test_a_coordinate_of_another_axis_does_not_choose_entries(names):
     assert names["square"].shape == (8, 8)
     with pytest.raises(StepError, match=r"trainId has the dimensions \(entry\)"):
         names("square@where=trainId>5003")
+
+
+def test_exchanged_axes_keep_each_values_position_in_its_train(names):
+    entries = [
+        names(target).coords["entry"].array().read_all()
+        for target in ("frames@flat", "frames@swap1,2@flat")
+    ]
+    expected = entries[0].reshape(-1, *pump_probe.FRAME).swapaxes(1, 2).ravel()
+    np.testing.assert_array_equal(entries[1], expected)

@@ -69,7 +69,7 @@ def picked(
         partial(_picked_axes, variable, step, picks),
         kind=kind,
         index=index,
-        positions=lambda: take(_positions_of(variable)),
+        positions=lambda: take(positions_of(variable)),
         is_rgb=variable.is_rgb and len(shape) >= 3 and picks[-1] == range(3),
         exposure=_picked_exposure(variable, picks),
     )
@@ -302,7 +302,7 @@ def _flat_axes(variable: Variable, length: int) -> Axes:
     coords[ENTRY] = variable.companion(
         "flat entry",
         ArraySpec((length,), _INT64),
-        lambda: _flattened(_positions_of(variable)),
+        lambda: _flattened(positions_of(variable)),
         dims,
     )
     return Axes(dims, coords)
@@ -317,7 +317,7 @@ def _repeated(values: Array, times: int) -> Array:
     return Generated((values.size * times,), values.dtype, make)
 
 
-def _positions_of(variable: Variable) -> Array:
+def positions_of(variable: Variable) -> Array:
     """Return each value's position in its train as recorded, or in its dataset."""
     if variable.positions:
         return variable.positions()

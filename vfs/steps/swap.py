@@ -17,6 +17,7 @@ from vfs.base.spec import ArraySpec
 from vfs.model.variable import Axes, Kind, Variable
 from vfs.steps.derivation import Once, Operation, StepError, selected
 from vfs.steps.index import shape_text
+from vfs.steps.selection import positions_of
 from vfs.storage.blocking import long_work
 from vfs.storage.cache import OwnedCache
 from vfs.storage.spill import Spilled
@@ -66,7 +67,7 @@ def _swapped(axes: tuple[int, int], variable: Variable) -> Variable:
 
     take = partial(Swapped, axes=axes)
     made = selected(variable, step, _exchanged(shape, axes), take, find_axes, kind=kind)
-    return made._replace(array=Once(array))
+    return made._replace(array=Once(array), positions=lambda: take(positions_of(variable)))
 
 
 class Swapped(Boxed):

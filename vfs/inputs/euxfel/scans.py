@@ -16,6 +16,7 @@ from vfs.inputs.euxfel.jobs import first_word
 from vfs.inputs.euxfel.run import Run
 from vfs.inputs.euxfel.source import Source
 from vfs.model.variable import PULSE_ID
+from vfs.storage.input_file import InputFile
 
 T = TypeVar("T")
 
@@ -44,6 +45,8 @@ class Scans(Collection[str]):
         self._run = run
         self._name = name
         self._entry = run.sources[name]
+        # One lookup asks about each reading of its name, and those share their first word.
+        self._partials: dict[tuple[str, InputFile | None], Source | None] = {}
 
     def __contains__(self, key: object) -> bool:
         assert isinstance(key, str)
@@ -83,7 +86,15 @@ class Scans(Collection[str]):
 
     def _partial(self, key: str, file: RunFile | None = None) -> Source | None:
         """Scan the keys that start with the same word as this one, in one file or in all."""
-        run, entry, word = self._run, self._entry, first_word(key)
+        word = first_word(key)
+        request = word, file.file if file else None
+        if request not in self._partials:
+            self._partials[request] = self._scan(word, file)
+        source = self._partials[request]
+        return None if source is None or source.has_met_problem else source
+
+    def _scan(self, word: str, file: RunFile | None) -> Source | None:
+        run, entry = self._run, self._entry
         if entry.unread or not word or run.is_scanned(self._name, entry):
             return None
         if not _admit(word, run.once(_Requests).words.setdefault(self._name, set()), _MOST_WORDS):
@@ -91,5 +102,4 @@ class Scans(Collection[str]):
         entry = entry._replace(first_words=(word, MASK, PULSE_ID, CELL_ID))
         if file:
             entry = entry._replace(files=[file], origin=file.origin)
-        source = run.scanned(self._name, entry)
-        return None if source.has_met_problem else source
+        return run.scanned(self._name, entry)
