@@ -117,3 +117,15 @@ def test_without_a_wavelength_the_values_stay_as_they_are(tmp_path, see):
         del master["entry/instrument/beam"]
     image = fabio.open(see(tmp_path).file(f"{DATA}.frames/00000004.cbf"))
     assert_array_equal(image.data, frames[3], strict=True)
+
+
+def test_the_readme_and_browse_lead_to_the_whole_series(tmp_path, see):
+    frames = write_series(tmp_path)
+    tree = see(tmp_path)
+    paths = re.findall(r"(?m)^  (\S+)$", tree.text("README.txt"))
+    assert paths == [f"{DATA}.frames/00000001.tif", f"{DATA}@total.csv", f"{DATA}@sum.f32.tif"]
+    assert all(map(tree.read, paths))
+    group = os.path.dirname(DATA)
+    assert "data.tif" in tree.names(f"browse/images/{group}")
+    assert "data.frames" in tree.names(f"browse/frames/{group}")
+    assert len(tree.names(f"browse/frames/{DATA}.frames")) == len(frames)

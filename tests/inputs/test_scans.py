@@ -271,3 +271,11 @@ def test_any_group_gives_a_whole_file_or_a_reason(tmp_path):
                 else:
                     assert " no ." in tree.why_not(path)
     assert opened >= {"csv", "tsv", "vti", "vtr", "nc"}
+
+
+def test_the_readme_leads_to_the_default_plot(tmp_path, see):
+    with h5py.File(tmp_path / "scan.nxs", "w") as file:
+        entry = nx_group(file, "entry", "NXentry")
+        nx_group(entry, "data", "NXdata", {"signal": "n", "axes": "x"}, n=COUNTS, x=ANGLE)
+    assert "\n  scan.nxs.d/plot.csv\n" in see(tmp_path).text("README.txt")
+    assert see(tmp_path).text("scan.nxs.d/plot.csv").startswith("x,n\n10.0,5\n")

@@ -157,7 +157,9 @@ class Expected:
             index += () if ... in index else (...,)
             if self.is_key and index[0] is not ...:
                 is_choice = index[0] not in (slice(None), slice(0, 1))
-                if is_choice and max(map(len, self.parts.values())) == 1:
+                most = max(map(len, self.parts.values()))
+                is_past_all = 0 < most <= (index[0].start or 0) and len(terms) > 1
+                if is_choice and (most == 1 or is_past_all):
                     return  # which is refused
                 self.entries = {at: each[index[0]] for at, each in self.entries.items()}
             self.apply(",".join(map(spelt, terms)), lambda part: part[index], selects=True)
@@ -173,6 +175,8 @@ class Expected:
             self.apply("masked", lambda v: np.where(next(masks), np.float32("nan"), v.astype("f4")))
         elif kind == "total":
             first = 0 if self.is_frame else 1
+            if 0 in whole.shape[first:]:
+                return  # which is refused
             self.apply("total", lambda v: summed(v, tuple(range(first, v.ndim))))
             self.is_frame = False
         elif kind == "statistic" and whole.size and whole.ndim:

@@ -17,6 +17,7 @@ NAMES = {"x": Values(X), "n": Values(7), "offset": Values(np.array([3, 40, 500])
         ("(n - 1) // 4 * `a-b`", 2),
         ("offset[1] * n - offset[0]", 277),
         ("n[0]", 7),
+        ("log10(x)", np.log10(X)),
         ("sqrt(x) + log(x) * exp(-x)", np.sqrt(X) + np.log(X) * np.exp(-X)),
         ("floor(x) + 10 * round(x)", np.floor(X) + 10 * np.round(X)),
         ("clip(x, 1, n)", np.clip(X, 1, 7)),

@@ -338,6 +338,12 @@ def test_a_statistic_merged_from_its_ranges_has_the_same_bits(names, target):
         ("frames@hist=0:inf:5", "LOW below HIGH"),
         ("frames@hist=0:1:9999999", "1,000,000 bins"),
         ("frames@swap0,3", "no axis 3"),
+        ("frames@:,600:610,0:2@total", "is the region outside the image?"),
+        ("frames@100:110,0:2@total", "start a region of each frame with a colon"),
+        ("(`pixel@by=delay,0.1@mean` / `pixel@by=delay,0.2@mean`)", "bins of different widths"),
+        ("(pixel / mean(pixel))", "write `NAME@mean`"),
+        ("pixel@median", "there is no median"),
+        ("frames@per=cellId", "use @by"),
     ],
 )
 def test_a_mistake_is_refused_before_anything_is_read(runs, target, said, monkeypatch):

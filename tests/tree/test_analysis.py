@@ -385,3 +385,32 @@ def test_a_filtered_keys_directory_rests_on_the_files_of_its_condition(shared, s
     tree = see(shared)
     directory = tree.tree.resolve(f"{DETECTOR.name}/image.data@where=flux>0")
     assert {*tree.tree.resolve("alias/flux.npy").origin.files} <= {*directory.origin.files}
+
+
+@pytest.mark.parametrize(
+    "line",
+    ['pulses = "0"', "min-modules = 2", 'where = "(roi > 5)"', 'trains = "1-3"', "distance = 0.1"],
+)
+def test_an_option_below_the_aliases_is_refused(toml, line):
+    toml.write_text(f"{TOML}{line}\n")
+    assert f"{line.split()[0]} is an option, but stands in [alias]" in refusal(toml)
+
+
+def test_an_alias_may_have_the_name_of_an_option(toml, see):
+    toml.write_text(f'{TOML}distance = 0.5\ntime = "x"\nfar = "(2 * distance)"\n')
+    assert see(toml).array("alias/far") == 1
+
+
+def test_constants_for_each_cell_are_looked_up(toml, see):
+    gains = np.arange(1, 49, dtype="f4").reshape(2, 4, 6)  # cell 2 has none
+    np.save(toml.parent / "flat.npy", gains)
+    assert "write `gain@per=cellId`" in refusal(toml)
+    toml.write_text(TOML.replace('"with/flat"', '"with/flat@per=cellId"'))
+    tree, cells = see(toml), analysis.cells_of(TRAINS)
+    wanted = (analysis.signal() * FLAT)[cells < 2] / gains[cells[cells < 2]]
+    assert_allclose(tree.array("alias/signal"), wanted, 1e-6)
+    assert_allclose(tree.array("alias/roi"), wanted[:, 1:3, 2:5].sum((1, 2)), 1e-6)
+    assert "gain has no group for the cellId" in tree.text("problems.txt")
+    assert_array_equal(tree.array("alias/gain@1:@where=cellId==1"), gains[1:])
+    tree = see(toml, alias="both=(pedestal / gain)")
+    assert_allclose(tree.array("alias/both"), analysis.pedestal()[:2] / gains, 1e-6)

@@ -1,6 +1,7 @@
 """A TOML file as INPUT: it names the real input, and holds options, aliases and other inputs."""
 
 import os
+import re
 import stat
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -9,6 +10,7 @@ from vfs.base.errors import RunfsError, UsageError, cause_of
 from vfs.base.mounts import within
 from vfs.base.names import normalised_alias
 from vfs.base.options import (
+    OPTIONS,
     Options,
     OptionsFile,
     Setting,
@@ -22,6 +24,7 @@ MAX_BYTES = 256 * 1024
 
 # The options that may be tables. The command line replaces their entries one by one.
 _TABLES = ("alias", "with")
+_NUMBERS = re.compile(r"[-0-9.:, ]+[KMGT]?")  # such as 0:64:2 or 2G
 
 
 def is_options_file(input: str) -> bool:
@@ -74,6 +77,8 @@ def _parse(data: bytes, directory: str) -> tuple[str, list[Setting]]:
     try:
         document = tomllib.loads(text)
         input = document.pop("input", None)
+        if isinstance(document.get("alias"), dict):
+            _check_no_option_among(document["alias"])
         for name in _TABLES:
             if isinstance(document.get(name), dict):
                 document[name] = list(_entries(name, document[name]))
@@ -91,6 +96,18 @@ def _parse(data: bytes, directory: str) -> tuple[str, list[Setting]]:
         for _, each in settings_from_keywords({name: value}):
             settings.append((option.name, option.anchored(each or "", directory)))
     return os.path.abspath(os.path.join(directory, os.path.expanduser(input))), settings
+
+
+def _check_no_option_among(aliases: dict[str, object]) -> None:
+    """Refuse an option that was added at the end of the file, where it would do nothing."""
+    used = set(map(normalised_alias, re.findall(r"\w+", str([*aliases.values()]))))
+    for name, value in aliases.items():
+        if name.replace("-", "_") not in OPTIONS or normalised_alias(name) in used:
+            continue
+        if name == "where" or isinstance(value, int | float) or _NUMBERS.fullmatch(str(value)):
+            raise ValueError(
+                f"{name} is an option, but stands in [alias]; move it above the first [table]"
+            )
 
 
 def _entries(table: str, values: dict[str, object], prefix: str = "") -> Iterator[str]:

@@ -174,11 +174,23 @@ class Alignment:
             if operand.is_read:
                 shape = operand.variable.spec.shape[1:] if match else operand.variable.shape
                 entry = self._broadcast(entry, shape, operand)
+        self._check_stacks()
         for name, variable, *_ in self.operands:
             rank = len(variable.spec.shape) - (name in self.matches)
             inner = tuple(range(1 + len(entry) - rank, 1 + len(entry)))
             self.axes[name] = (0, *inner) if name in self.matches else inner
         return entry
+
+    def _check_stacks(self) -> None:
+        """Refuse a stack of images, such as each cell's gain, that would make a frame a stack."""
+        read = {each.name: each.variable for each in self.operands if each.is_read}
+        rank = max((len(v.spec.shape) - 1 for n, v in read.items() if n in self.matches), default=0)
+        for name, variable in read.items():
+            if rank >= 2 and name not in self.matches and prod(variable.shape[:-rank]) > 1:
+                raise StepError(
+                    f"{name} has the shape {variable.shape}, with more axes than a frame; "
+                    f"if its first axis is the memory cells, write `{name}@per=cellId`"
+                )
 
     def _match_in_trains(self, operand: Operand) -> Match | None:
         lead, variable = self.lead.variable, operand.variable
@@ -523,6 +535,9 @@ def _match_of_dataset(lead: Operand, operand: Operand) -> Match | None:
         dim = ours.dims[0]
         if _has_same_labels(ours, theirs, dim):
             return SAME_ENTRIES
+        widths = {v.grouping.width or 1 for v in (ours, theirs) if v.grouping and is_grouped(v)}
+        if len(widths) > 1:
+            raise StepError(f"{lead.name} and {operand.name} have bins of different widths")
         first, second = ours.coords[dim], theirs.coords[dim]
         is_only_one_text = (first.spec.dtype.kind == "S") != (second.spec.dtype.kind == "S")
         if first.units != second.units or is_only_one_text:

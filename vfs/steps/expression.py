@@ -50,6 +50,7 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Any], tuple[str, ...]]] = {
     "abs": (np.abs, ("X",)),
     "sqrt": (np.sqrt, ("X",)),
     "log": (np.log, ("X",)),
+    "log10": (np.log10, ("X",)),
     "exp": (np.exp, ("X",)),
     "floor": (np.floor, ("X",)),
     "round": (np.rint, ("X",)),
@@ -204,6 +205,8 @@ class Formula:
                 if keywords or len(arguments) != len(expected):
                     raise self.fault(node.col_offset, f"write {function}({', '.join(expected)})")
                 parts = arguments
+            case ast.Call(ast.Name("mean" | "std" | "sum" as statistic)):
+                raise self.fault(node.col_offset, f"write `NAME@{statistic}`, in backquotes")
             case ast.Call(ast.Name(function)):
                 known = [*_FUNCTIONS, "has", *(["shift"] if self.takes_shifts else [])]
                 hint = did_you_mean(function, known) or f"; {_ALLOWED}"

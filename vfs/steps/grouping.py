@@ -17,7 +17,16 @@ from vfs.arrays.rows import read_rows
 from vfs.base.errors import InputError
 from vfs.base.spec import ArraySpec
 from vfs.model.directions import part_of_date
-from vfs.model.variable import UNKNOWN, Axes, Grouping, Region, Variable, type_name
+from vfs.model.variable import (
+    ENTRY,
+    UNKNOWN,
+    Axes,
+    Grouping,
+    Region,
+    Variable,
+    entry_coordinates,
+    type_name,
+)
 from vfs.steps.align import Alignment, Operand, align, one_value_each, subject_of
 from vfs.steps.derivation import (
     Once,
@@ -26,10 +35,11 @@ from vfs.steps.derivation import (
     StepError,
     check_affordable,
     computed,
+    derived,
     need_numbers,
 )
 from vfs.steps.elementwise import too_many_values
-from vfs.steps.labels import VALUE, binned, binned_dtype, numbered
+from vfs.steps.labels import VALUE, binned, binned_dtype, has_trains, is_grouped, numbered
 from vfs.steps.matching import places_in
 from vfs.steps.reductions import Block, Reduction, check_result_size, without_units
 from vfs.steps.selection import picked_region, region_of
@@ -65,6 +75,28 @@ def plan_by(text: str, statistic: type[Statistic], names: Callable[[Variable], S
         variable = numbered(variable)
         alignment = _aligned(variable, grouping, names(variable))
         return _grouped(statistic, _Groups(grouping, alignment), variable)
+
+    return operation
+
+
+def plan_per(text: str) -> Operation:
+    """Plan `@per=NAME`, which takes the first axis for the groups 0, 1, 2, ... of NAME."""
+    match = _ARGUMENT.fullmatch(text)
+    if not match or match[2] is not None:
+        raise StepError("write @per=NAME, as in @per=cellId")
+    name = match[1].strip("`")
+
+    def operation(variable: Variable) -> Variable:
+        if has_trains(variable) or not variable.spec.shape or is_grouped(variable):
+            raise StepError("this is for a stack of constants; to make groups, use @by")
+        if name in variable.dims[1:]:
+            raise StepError(f"{name} is the name of a further axis")
+        made = derived(variable, ("per", name), variable.spec, variable.array)
+        dims = (name, *variable.dims[1:])
+        numbers = entry_coordinates(made, name)[ENTRY]._replace(name=name)
+        coords = {**variable.axes.along(dims[1:]).coords, name: numbers}
+        made = made._replace(grouping=Grouping(name, None, name), columns=())
+        return made.with_axes(Axes(dims, coords))
 
     return operation
 

@@ -56,6 +56,13 @@ def _for_each_train(key: Variable, given: Index) -> list[Term]:
             "this chooses among the entries of each train, and each has only one; "
             "choose trains with @where, as in @where=trainId%2==0, or with --trains"
         )
+    has_region = any(term != _ALL for term in rest)
+    most = key.train_index.counts.max(initial=0) if is_choice and has_region else 0
+    if 0 < most <= (entries.start or 0):
+        raise StepError(
+            f"the first axis is a train's entries, and no train has over {most}; "
+            "start a region of each frame with a colon, as in @:,0:20,0:20"
+        )
     return [entries, *rest]
 
 

@@ -50,7 +50,10 @@ def reduce(statistic: type[Statistic], axis: int, variable: Variable) -> Variabl
 def total(variable: Variable) -> Variable:
     """Return the sum of each entry. A frame is one entry, and so is a lone value."""
     rank = len(variable.spec.shape)
-    return _reduced(Sum, variable, 0 if variable.kind is Kind.FRAME else min(1, rank), rank)
+    start = 0 if variable.kind is Kind.FRAME else min(1, rank)
+    if 0 in (entry := variable.spec.shape[start:]):
+        raise StepError(f"an entry has the shape {entry}; is the region outside the image?")
+    return _reduced(Sum, variable, start, rank)
 
 
 def _reduced(statistic: type[Statistic], variable: Variable, start: int, stop: int) -> Variable:

@@ -15,7 +15,7 @@ from vfs.steps.assembled import assembled
 from vfs.steps.decoding import decoded, stored
 from vfs.steps.derivation import Operation, Scope, StepError, applied, check_size, empty_scope
 from vfs.steps.filters import plan_where
-from vfs.steps.grouping import plan_by
+from vfs.steps.grouping import plan_by, plan_per
 from vfs.steps.histogram import plan_histogram
 from vfs.steps.index import is_index, plan_index
 from vfs.steps.labels import own_names
@@ -91,6 +91,7 @@ STEPS: dict[str, Step] = {
     "assembled": _without_argument(assembled, computes=True),
     "where": Step(_plan_where, computes=False),
     "by": Step(_plan_by, computes=True),
+    "per": Step(lambda variable, text, scope: plan_per(text), computes=True),
     "hist": Step(lambda variable, text, scope: plan_histogram(text), computes=True),
     "swap": Step(lambda variable, text, scope: plan_swap(text), computes=False),
 }
@@ -158,6 +159,8 @@ def _step_for(text: str) -> tuple[Step, str]:
     name, argument = match.groups()
     if name in STEPS:
         return STEPS[name], argument
+    if name == "median":  # which is spelt like @mean, but is no misspelling of it
+        raise StepError("there is no median; @hist shows how the values are spread")
     if close := closest(_OTHER_WORDS.get(name.lower(), name), STEPS):
         raise StepError(f"no such step; did you mean @{close[0]}{argument}?")
     raise StepError(f"no such step; give an index such as @:,0 or one of {', '.join(STEPS)}")

@@ -21,8 +21,8 @@ from vfs.steps.selection import picked
 from vfs.storage.input_file import InputFile, Origin
 
 DATA_GROUP = "/entry/data"
+FRAMES = "data"
 
-_FRAMES = "data"
 _PART_NAME = re.compile(r"data_[0-9]{6}")
 
 # Each `data_NNNNNN` of a master, or why it can't be read.
@@ -33,7 +33,7 @@ class DataGroup:
     """The members of `/entry/data`, whose frames get what the file says of them.
 
     With `--format cbf` it lists each frame once, in a series that has the detector's header. With
-    other formats it lists what is stored.
+    other formats it lists what is stored, and `browse/` has the series too.
     """
 
     def __init__(
@@ -48,7 +48,7 @@ class DataGroup:
         self._names = names
         self._faults = faults
         self._stored = member
-        self._has_own_frames = _FRAMES in names or _FRAMES in faults
+        self._has_own_frames = FRAMES in names or FRAMES in faults
 
     def sections(self) -> Sequence[Section]:
         stored = stored_section(self._names, self._member)
@@ -63,12 +63,12 @@ class DataGroup:
         return [
             section(lambda name: not self._is_repeated(name)),
             section(self._is_repeated, "other formats"),
-            Section(self._made, self._made_names, ("cbf",)),
+            Section(self._made, self._made_names, ("cbf", "images")),
         ]
 
     def _is_repeated(self, name: str) -> bool:
         """Return whether a stored member's frames are also in a series that suits CBF better."""
-        if name == _FRAMES:
+        if name == FRAMES:
             return self._master.is_data_file or bool(self._channels())
         return _PART_NAME.fullmatch(name) is not None
 
@@ -76,7 +76,7 @@ class DataGroup:
         member = self._stored(name)
         if not (isinstance(member, Variable) and holds_frames(member.spec)):
             return member
-        if name == _FRAMES:
+        if name == FRAMES:
             return self._master.frames(member)
         if _PART_NAME.fullmatch(name):
             # A virtual dataset may take a file's frames in any order.
@@ -87,18 +87,18 @@ class DataGroup:
     def _made_names(self) -> list[str]:
         if self._has_own_frames:
             return list(self._channels())
-        return [_FRAMES] if self._series() else []
+        return [FRAMES] if self._series() else []
 
     def _made(self, name: str) -> Variable | None:
         """Return the data files as one series, or one channel of the frames."""
         if not self._has_own_frames:
-            series = self._series() if name == _FRAMES else None
+            series = self._series() if name == FRAMES else None
             return series.variable() if series else None
-        is_possible = name.startswith(f"{_FRAMES}_") and name not in self._names
+        is_possible = name.startswith(f"{FRAMES}_") and name not in self._names
         channel = self._channels().get(name) if is_possible else None
         if channel is None:
             return None
-        frames = self._member(_FRAMES)
+        frames = self._member(FRAMES)
         assert isinstance(frames, Variable)
         count, _, rows, columns = map(range, frames.spec.shape)
         picks: list[Pick] = [count, channel, rows, columns]
@@ -106,13 +106,13 @@ class DataGroup:
 
     def _channels(self) -> dict[str, int]:
         """Return the index of each channel by the name of its series, if there are several."""
-        frames = self._stored(_FRAMES) if _FRAMES in self._names else None
+        frames = self._stored(FRAMES) if FRAMES in self._names else None
         if not (isinstance(frames, Variable) and holds_frames(frames.spec)):
             return {}
         if len(frames.spec.shape) == 3 or frames.spec.shape[1] == 1:
             return {}
         names = self._master.marking(frames.spec).channels
-        return {safe_name(f"{_FRAMES}_{name}"): at for at, name in enumerate(names) if name}
+        return {safe_name(f"{FRAMES}_{name}"): at for at, name in enumerate(names) if name}
 
     def _first_frame(self, name: str) -> int:
         series = self._series()
@@ -160,7 +160,7 @@ class FrameSeries:
             self._origin,
             (DATA_GROUP, tuple(self._counts)),
             master.context,
-            name=_FRAMES,
+            name=FRAMES,
             find_boundaries=self._boundaries,
         )
         return master.frames(series) if holds_frames(spec) else series

@@ -16,7 +16,7 @@ from vfs.model.variable import Axes, Variable
 from vfs.steps.decoding import physical
 from vfs.steps.derivation import StepError, derived
 
-_PLOT = "plot"
+PLOT = "plot"
 _IMAGE_NAMES = ("plot.tif", "plot.f32.tif")
 
 
@@ -106,18 +106,18 @@ def plot_sections(
         return found.plot()
 
     def table(name: str) -> Group | None:
-        if name != _PLOT:
+        if name != PLOT:
             return None
         group = holder()
         return Group(group.origin, (group.recipe, name), group.context, name=name, scan=scan)
 
     def image(name: str) -> Export | None:
-        found = find() if name in _IMAGE_NAMES and not holder().variable(_PLOT) else None
+        found = find() if name in _IMAGE_NAMES and not holder().variable(PLOT) else None
         signal = found.signal() if found else None
         is_image = signal and sum(length > 1 for length in signal.spec.shape) > 1
-        return Export(signal, name.removeprefix(_PLOT)) if signal and is_image else None
+        return Export(signal, name.removeprefix(PLOT)) if signal and is_image else None
 
     return [
-        Section(table, lambda: [_PLOT], ("tables", "large-tables"), is_repeat=True),
+        Section(table, lambda: [PLOT], ("tables", "large-tables"), is_repeat=True),
         Section(image, lambda: _IMAGE_NAMES[:1], ("images",), is_repeat=True),
     ]

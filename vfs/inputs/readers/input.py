@@ -1,11 +1,13 @@
 """Lone files as an input type. Each HDF5 or netCDF file is a container, listed if unclaimed."""
 
+import contextlib
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from vfs.base.errors import InputError, one_line
 from vfs.inputs.filenames import is_named_as_hdf5, may_be_hdf5
 from vfs.inputs.found import MOST_EXAMPLES, Container, Found, Site, taken_names
+from vfs.inputs.nexus.readme import example_lines, is_named_as_nexus
 from vfs.inputs.readers.classic import ClassicFile
 from vfs.inputs.readers.hdf5 import Hdf5Group
 from vfs.inputs.readers.netcdf3 import header_of
@@ -67,9 +69,14 @@ class _LoneFiles:
     def readme_lines(self) -> Iterator[str]:
         """Name a few files as examples, and open only those whose names leave little doubt."""
         names = (name for name in self._site.entries if name not in self._taken)
-        sure = (name for name in names if is_named_as_hdf5(name) or name.endswith(".nc"))
-        for name in map(one_line, islice(filter(self._file, sure), MOST_EXAMPLES)):
-            yield f"{name}.d/ has the datasets of {name} as plain files."
+        sure = [name for name in names if is_named_as_hdf5(name) or name.endswith(".nc")]
+        sure.sort(key=is_named_as_nexus, reverse=True)  # a master comes before its data files
+        for at, name in enumerate(islice(filter(self._file, sure), MOST_EXAMPLES)):
+            shown = one_line(name)
+            yield f"{shown}.d/ has the datasets of {shown} as plain files."
+            with contextlib.suppress(InputError):
+                if at == 0 and is_named_as_nexus(name) and (found := self.container(name)):
+                    yield from example_lines(found.group, f"{shown}.d")
 
     def _file(self, name: str) -> InputFile | None:
         file, context = self._site.entries.get(name), self._site.context
