@@ -16,6 +16,7 @@ from tests.support.runs import Key, Source, expected_whole, write_run
 from tests.support.trees import Reader, reading
 from tests.support.writers import age
 from vfs.base.errors import RunfsError, UsageError
+from vfs.cli.copying import find_paths
 from vfs.tree.snapshot import LiveTree
 
 
@@ -185,6 +186,7 @@ DOUBLING = "".join(f'a{n + 1} = "(a{n} + b{n})"\nb{n + 1} = "(a{n} - b{n})"\n' f
         ('a = "with/drak/alias/frames"', "did you mean dark/alias/frames?"),
         ('a = "with/dark/alias/flux"', "alias flux: in with/dark, there is no data at SA1/XGM"),
         ('g = "SA1/XGM/MAIN"\na = "g/flx"', "no data at g/flx; did you mean flux.value?"),
+        ('a = "roi/flux"', "put a formula in parentheses"),
         ('a = "roi * 2"', "put a formula in parentheses"),
         ('a = "(roi * 2"', "alias a: "),
         ('a = "(__import__(roi))"', "no function __import__"),
@@ -414,3 +416,16 @@ def test_constants_for_each_cell_are_looked_up(toml, see):
     assert_array_equal(tree.array("alias/gain@1:@where=cellId==1"), gains[1:])
     tree = see(toml, alias="both=(pedestal / gain)")
     assert_allclose(tree.array("alias/both"), analysis.pedestal()[:2] / gains, 1e-6)
+
+
+def test_a_table_of_chosen_frames_says_which_they_are(tomography, see):
+    totals = (np.arange(60).reshape(5, 12) ** 2).sum(1)
+    table = see(tomography).text("tomo.h5.d/entry/data@where=image_key==1@total.csv")
+    assert table == f"entry,value\n1,{totals[1]}\n4,{totals[4]}\n"
+    assert see(tomography).text("tomo.h5.d/entry/data@4:@total.csv") == f"value\n{totals[4]}\n"
+
+
+def test_near_misses_in_a_plain_file_get_their_remedy(tomography, see):
+    assert "write DATASET@where=" in refusal(tomography / "tomo.h5", where="image_key == 0")
+    with pytest.raises(RunfsError, match=r"did you mean tomo\.h5\.d/entry/data\.npy"):
+        find_paths(see(tomography).tree, "tomo.h5/entry/data.npy")

@@ -4,6 +4,7 @@ import fnmatch
 import glob
 import os
 import posixpath
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -26,6 +27,11 @@ def find_paths(tree: Snapshot, pattern: str) -> list[tuple[str, Node]]:
             return matches
         hint = missing.hint() or "; runfs ls shows what is there"
         raise RunfsError(f"{pattern}: not in the tree of {tree.input}{hint}") from None
+    except NotADirectoryError:
+        inside = re.sub(r"(\.(?:h5|hdf5|nxs|cxi|nc))/", r"\1.d/", pattern, count=1)
+        if inside == pattern:
+            raise
+        raise RunfsError(f"{pattern}: Not a directory; did you mean {inside}?") from None
 
 
 def _expand(tree: Snapshot, path: str, parts: list[str]) -> Iterator[tuple[str, Node]]:

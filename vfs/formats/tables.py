@@ -28,6 +28,7 @@ from vfs.model.group import Group
 from vfs.model.trains import TrainIndex
 from vfs.model.variable import ENTRY, TRAIN_ID, Kind, Variable
 from vfs.steps.decoding import missing_mask, physical
+from vfs.steps.labels import is_numbered
 from vfs.storage.blocking import require_worker_thread
 
 _QUICK_LINES = 16_384
@@ -68,7 +69,14 @@ def _row_label(dataset: Variable) -> list[str]:
         is_stored_with_it = {*each.origin.files} <= {*dataset.origin.files}
         if is_label and is_stored_with_it and name not in (dataset.name, "value"):
             return [name]
-    return []
+    # Once `@where` has chosen among the entries, a row's position no longer tells its entry.
+    return [ENTRY] if is_numbered(dataset) and _is_chosen_by_value(dataset) else []
+
+
+def _is_chosen_by_value(variable: Variable) -> bool:
+    while variable.operands and not variable.deciders:
+        variable = variable.operands[0]
+    return bool(variable.deciders)
 
 
 def frames_table(key: Variable) -> Table:

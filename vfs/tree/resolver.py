@@ -359,9 +359,11 @@ class Resolver:
         return not (parent.subject.columns or parent.subject.describe)
 
     def _hint(self, path: str) -> str:
-        if any(sign in path for sign in " *+<>"):
+        names = self.written().by_name
+        is_ratio = "/" in path and all(normalised_alias(each) in names for each in path.split("/"))
+        if is_ratio or any(sign in path for sign in " *+<>"):
             return "; put a formula in parentheses"
-        if normalised_alias(path.partition("/")[0]) in self.written().by_name:
+        if normalised_alias(path.partition("/")[0]) in names:
             path = path if self._top().lookup(path.partition("/")[0]) else f"{ALIAS}/{path}"
         if "/" in path:
             return target_hint(self._node_at, path)

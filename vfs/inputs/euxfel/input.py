@@ -51,8 +51,9 @@ def find_run(site: Site, earlier: Sequence[Found]) -> Found:
         has_lost_run = any(is_named_as_run_file(file.name) for file in unreadable)
         flags = _flags_for_runs(context.options)
         if flags and not (run or may_hold_more or has_lost_run):
+            remedy = "write DATASET@where=CONDITION" if flags[0] == "--where" else "leave it out"
             raise UsageError(
-                f"{flags[0]} applies to European XFEL runs, and {input} holds none; leave it out"
+                f"{flags[0]} applies to European XFEL runs, and {input} holds none; {remedy}"
             )
         check_selection(context, run)
         check_detector_options(context, run)
