@@ -126,6 +126,8 @@ def test_every_path_opens(samples):
 @pytest.mark.slow
 def test_every_step_opens(samples):
     steps = set(itertools.chain(*rows_headed("step")))
+    dataset = {"SOURCE": f"{restart.NAME}.d/scalars", "KEY": "s_field"}  # @per takes no key
+    samples = [*samples, (samples[0][0], dataset)]
     assert "@mean" in steps
     assert [step for step in steps if not opens(samples, f"SOURCE/KEY{step}.npy")] == []
 
