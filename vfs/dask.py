@@ -1,8 +1,9 @@
 """A key or a dataset as a Dask array."""
 
 import copy
+import os
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from itertools import accumulate, pairwise, product, starmap
 from math import prod
 from typing import Any
@@ -18,6 +19,7 @@ from vfs.api.tasks import Pinned, as_task, bounded_cuts, lengths, pin
 from vfs.api.tree import Tree
 from vfs.arrays.array import DType, Shape
 from vfs.base.errors import UsageError
+from vfs.base.linux import M_MMAP_THRESHOLD, M_TRIM_THRESHOLD, libc
 from vfs.model.variable import Variable
 from vfs.steps.reductions import Reduction, reduction_of
 from vfs.steps.statistics import State
@@ -171,6 +173,17 @@ def _is_statistic_of_each_entry(variable: Variable) -> bool:
     return is_one_number and isinstance(variable.array(), Reduction)
 
 
+@cache
+def _reuse_small_buffers() -> None:
+    """Let glibc keep a few buffers in a Dask worker, which otherwise frees all above 64 KiB.
+
+    A statistic works in pieces of a megabyte, and new pages for each would make it 60 % slower.
+    """
+    if "MALLOC_TRIM_THRESHOLD_" in os.environ and hasattr(libc, "mallopt"):
+        libc.mallopt(M_MMAP_THRESHOLD, 4 * 2**20)
+        libc.mallopt(M_TRIM_THRESHOLD, 16 * 2**20)
+
+
 def _work_with_results(
     pinned: Pinned[ArrayPlan],
     work: Callable[..., Any],
@@ -179,6 +192,7 @@ def _work_with_results(
     results: list[NDArray[Any]],
     *arguments: object,
 ) -> Any:
+    _reuse_small_buffers()
     snapshot, plan = pinned.find()
     with as_task(snapshot):
         holds = [

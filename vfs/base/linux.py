@@ -11,6 +11,7 @@ import time
 from collections.abc import Iterator, Sequence
 
 RWF_NOWAIT = 8
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD, M_ARENA_MAX = -1, -3, -8  # parameters of mallopt(3)
 _MFD_CLOEXEC = 1
 _PIDFD_OPEN, _OPENAT2, _PROCESS_MRELEASE = 434, 437, 448
 _AT_FDCWD = -100

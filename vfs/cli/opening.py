@@ -11,7 +11,14 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-from vfs.base.linux import libc, resident_bytes, sleep_for_cpu_time
+from vfs.base.linux import (
+    M_ARENA_MAX,
+    M_MMAP_THRESHOLD,
+    M_TRIM_THRESHOLD,
+    libc,
+    resident_bytes,
+    sleep_for_cpu_time,
+)
 from vfs.base.options import Options
 from vfs.cli.flags import add_options, input_with_options
 from vfs.cli.logs import log_to_stderr
@@ -19,11 +26,6 @@ from vfs.storage.storage import Storage
 
 if TYPE_CHECKING:
     from vfs.tree.snapshot import Snapshot
-
-# Parameters of mallopt(3).
-_M_TRIM_THRESHOLD = -1
-_M_MMAP_THRESHOLD = -3
-_M_ARENA_MAX = -8
 
 _BESIDES_THE_CACHE = 64 * 2**20  # memory allowed beyond the cache before the heap is trimmed
 _SWITCH_SECONDS = 1e-4
@@ -77,9 +79,9 @@ def _manage_heap(cache_budget: int) -> None:
     decoding. So chunks come from one heap, which a thread trims when it grows too large.
     """
     if hasattr(libc, "mallopt") and hasattr(libc, "malloc_trim"):
-        libc.mallopt(_M_MMAP_THRESHOLD, 32 * 2**20)
-        libc.mallopt(_M_TRIM_THRESHOLD, 32 * 2**20)
-        libc.mallopt(_M_ARENA_MAX, 1)
+        libc.mallopt(M_MMAP_THRESHOLD, 32 * 2**20)
+        libc.mallopt(M_TRIM_THRESHOLD, 32 * 2**20)
+        libc.mallopt(M_ARENA_MAX, 1)
         arguments = (libc.malloc_trim, cache_budget + _BESIDES_THE_CACHE)
         threading.Thread(target=_trim_above, args=arguments, name="runfs-heap", daemon=True).start()
 
