@@ -76,6 +76,7 @@ STEP_CASES = {
     "assembled": ("@assembled", None),
     "where": ("@where=season==1", lambda data: data.sst[data.season == 1]),
     "by": ("@by=season@mean", lambda data: data.sst.groupby(data.season).mean()),
+    "per": ("@per=cell", lambda data: data.sst),
     "hist": ("@hist=260:290:7", lambda data: np.histogram(data.sst, 7, (260, 290))[0]),
     "swap": ("@swap0,2", lambda data: data.sst.transpose()),
     "an index": ("@::2,1:,2", lambda data: data.sst[::2, 1:, 2]),
