@@ -51,7 +51,7 @@ class SampledFile:
 
 
 class Place(NamedTuple):
-    """Where one train of a key lies."""
+    """The place of one train of a key in its file."""
 
     file: Path
     first: int

@@ -12,7 +12,7 @@ _WIDEST_SEAM = 8  # cells
 
 
 class Span(NamedTuple):
-    """Where a part's cells go on one axis, once its ghost cells are cut from both ends."""
+    """The place of a part's cells on one axis, once its ghost cells are cut from both ends."""
 
     start: int = 0
     ghosts: tuple[int, int] = (0, 0)

@@ -116,7 +116,7 @@ def _rows(part: Part, path: str, axis: int) -> int:
 
 
 def _check_absent_rows(plan: MergePlan, axes: Mapping[str, int]) -> None:
-    """A part may lack a dataset, unless it has rows in another that is as long in all the rest."""
+    """Refuse a part that lacks a dataset, though it has rows in another of the same table."""
     lacking: dict[str, None] = {}
     lackers: dict[int, Part] = {}
     for path in (path for path in axes if len(plan.holders(path)) < len(plan.parts)):

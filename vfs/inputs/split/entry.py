@@ -25,7 +25,7 @@ Convert: TypeAlias = Callable[[Array], Array]
 
 
 class Layout(NamedTuple):
-    """Where the blocks of a dataset come from. Datasets that are split alike share one.
+    """The parts that a dataset's blocks come from. Datasets that are split alike share one.
 
     A block's `source` is its position in both lists.
     """

@@ -78,7 +78,7 @@ class FoundSets:
         entries: Entries,
         only: re.Pattern[str] | None = None,
     ) -> None:
-        """With `only`, just the merges of such names are looked for, and no series."""
+        """Look for all merges and series or, with `only`, just for the merges of such names."""
         self.sets: dict[str, SplitSet] = {}
         self.unlisted: set[str] = set()  # parts, and directories that hold only parts
         self.likely_hdf5: set[str] = set()  # named as parts, and still listed

@@ -35,7 +35,7 @@ Times = dict[int, NDArray[Any]]  # each file's, by its number
 
 
 class Time(NamedTuple):
-    """Where the files of a series have their time: in a dataset, or in an object's attribute."""
+    """The place of the time in the files of a series: a dataset, or an object's attribute."""
 
     path: str
     attribute: str = ""
