@@ -72,6 +72,7 @@ def test_the_table_of_a_time_series_or_a_profile_has_its_coordinate(tmp_path):
             "value": sst[::2, 1, 1].values.tolist(),
         }
         assert tree.read("out.nc.d/sst@1,:,0.csv").startswith(b"depth,value\n5.0,")
+        assert tree.read("out.nc.d/sst@1.csv").startswith(b"0,1,")
         assert tree.read("out.nc.d/depth.csv") == b"value\n5.0\n15.0\n"
 
 

@@ -62,9 +62,13 @@ def _column_names(variable: Variable) -> tuple[Sequence[str], str, Sequence[str]
 
 
 def _row_label(dataset: Variable) -> list[str]:
-    """Return the name of any coordinate that tells a dataset's rows apart, as time does."""
+    """Return the name of any coordinate against which a dataset is a curve, such as time.
+
+    Rows of several values get none, since programs load such a table as a matrix.
+    """
     axes = dataset.axes
-    for name, each in labels_along(axes, axes.dims[0]).items() if axes.dims else ():
+    is_curve = bool(axes.dims) and prod(dataset.spec.shape[1:]) == 1
+    for name, each in labels_along(axes, axes.dims[0]).items() if is_curve else ():
         is_label = name == axes.dims[0] or direction_of(name, each) == TIME
         is_stored_with_it = {*each.origin.files} <= {*dataset.origin.files}
         if is_label and is_stored_with_it and name not in (dataset.name, "value"):
