@@ -126,13 +126,17 @@ def test_netcdf_characters_are_a_string_for_each_row(tmp_path, see):
 def test_matlab_text_is_a_string_for_each_row(tmp_path, see):
     codes = np.array([[ord(letter) for letter in word] for word in ("salt", "5 µm")], "u2")
     write_hdf5(tmp_path / "a.mat", codes.T, MATLAB_class=np.bytes_("char"))
-    assert see(tmp_path).text("a.mat.d/v.txt") == "salt\n5 µm\n"
+    tree = see(tmp_path)
+    assert tree.text("a.mat.d/v.txt") == "salt\n5 µm\n"
+    assert tree.array("a.mat.d/v@where=entry==1").tolist() == ["5 µm".encode()]
 
 
 def test_an_empty_matlab_array_has_no_values(tmp_path, see):
     marks = {"MATLAB_class": np.bytes_("single"), "MATLAB_empty": np.uint8(1)}
     write_hdf5(tmp_path / "a.mat", np.array([0, 3], "u8"), **marks)
-    np.testing.assert_array_equal(see(tmp_path).array("a.mat.d/v"), np.zeros(0, "f4"), strict=True)
+    for steps in ("", "@where=value>0", "@where=entry%2==0"):
+        found = see(tmp_path).array(f"a.mat.d/v{steps}")
+        np.testing.assert_array_equal(found, np.zeros(0, "f4"), strict=True)
 
 
 def test_the_description_of_an_enum_has_its_names(tmp_path, see):

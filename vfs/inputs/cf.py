@@ -15,7 +15,7 @@ from vfs.arrays.retyped import Retyped
 from vfs.base.spec import ArraySpec
 from vfs.hdf5.conventions import NETCDF_FLOAT_FILL, PACKING_ATTRIBUTES
 from vfs.model.encoding import PLAIN, Bounds, Encoding
-from vfs.model.variable import Variable
+from vfs.model.variable import Axes, Variable, entry_coordinates
 from vfs.steps.derivation import derived
 
 # Each is text, or a flat array in the attribute's own type.
@@ -183,9 +183,13 @@ def _unpacked_type(dtype: DType, scale: Any, offset: Any) -> DType:
 def _in_other_shape(variable: Variable, spec: ArraySpec, array: Any, dims: slice) -> Variable:
     """Return other values for the stored ones, along some of their axes."""
     made = derived(variable, "interpreted", spec, array)
-    return made._replace(
-        stored=lambda: variable, find_axes=lambda _: variable.axes.along(variable.dims[dims])
-    )
+
+    def axes(_: Variable) -> Axes:
+        names, coords = variable.axes.along(variable.dims[dims])
+        # The stored entries are other ones, so they are numbered anew.
+        return Axes(names, {**coords, **entry_coordinates(made, names[0])} if names else coords)
+
+    return made._replace(stored=lambda: variable, find_axes=axes)
 
 
 def _netcdf_text(variable: Variable) -> Variable:
