@@ -20,7 +20,7 @@ from vfs.base.names import SECOND_NAME
 from vfs.base.spec import ArraySpec
 from vfs.formats.format import Format, is_whole
 from vfs.formats.tables import column_of, has_columns, recorded_entries, table_keys, table_trains
-from vfs.hdf5.conventions import PACKING_ATTRIBUTES
+from vfs.hdf5.conventions import PACKING_ATTRIBUTES, netcdf_default_fill
 from vfs.hdf5.skeleton import NewDataset, NewDimension, NewObject
 from vfs.model.directions import part_of_date
 from vfs.model.encoding import Encoding
@@ -32,7 +32,6 @@ from vfs.steps.masked import Masked
 from vfs.storage.input_file import Origin
 
 _BYTES_PER_VARIABLE = 4000
-_DEFAULT_FILL_VALUES = {"i4": 1 - 2**31, "u4": 2**32 - 1, "i8": 2 - 2**63, "u8": 2**64 - 2}
 # Bytes have no default fill value, and no type is wider than 64 bits.
 _WIDER_TYPES = {"i2": "i4", "u2": "u4", "i4": "i8", "u4": "u8"}
 _UNFIT_IN_NAME = re.compile(r"^[^\w\x80-\ud7ff]|[\0-\x1f\x7f/\ud800-\udfff]| $")
@@ -193,7 +192,7 @@ def _numbers(
         if code.startswith("f"):
             missing = [np.nan]
         elif absent:
-            missing = [_DEFAULT_FILL_VALUES[code]]
+            missing = [netcdf_default_fill(np.dtype(code))]
     dtype = np.dtype(array.dtype.str if code == array.dtype.str[1:] else code)
     # h5py marks the dtype of an enumeration, and a cast drops the mark.
     array = Cast(array, dtype) if array.dtype.metadata else cast(array, dtype)
@@ -233,7 +232,7 @@ def _column(key: Variable, rows: TrainIndex, dims: tuple[str, ...]) -> _Values:
     if (key.shape[0] < entries or can_be_missing(key)) and dtype.kind != "S":
         filler = np.nan
         if dtype.kind in "iu" and dtype.itemsize == 8:
-            filler = _DEFAULT_FILL_VALUES[dtype.str[1:]]
+            filler = netcdf_default_fill(dtype)
             encoding = Encoding(missing=(filler,))
         elif dtype.kind != "f":
             dtype = np.dtype("f8")

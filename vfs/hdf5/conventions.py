@@ -45,6 +45,14 @@ class Conventions(NamedTuple):
         return {**dict(self.texts), **arrays}
 
 
+def netcdf_default_fill(dtype: np.dtype[Any]) -> float:
+    """Return the value that netCDF leaves wherever no number of this type was written."""
+    if dtype.kind == "f":
+        return NETCDF_FLOAT_FILL
+    limits, margin = np.iinfo(dtype), 1 if dtype.itemsize == 8 else 0
+    return int(limits.max) - margin if dtype.kind == "u" else int(limits.min) + 1 + margin
+
+
 def is_netcdf_file(file: H5) -> bool:
     return any(h5py.h5a.exists(file.id, mark) for mark in (b"_NCProperties", b"_nc3_strict"))
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from vfs.arrays.array import Array, DType
 from vfs.base.errors import BadData
-from vfs.hdf5.conventions import MEANINGFUL, NETCDF_FLOAT_FILL, PACKING_ATTRIBUTES
+from vfs.hdf5.conventions import MEANINGFUL, PACKING_ATTRIBUTES, netcdf_default_fill
 from vfs.hdf5.inventory import Item
 from vfs.hdf5.transcribe import Edit
 from vfs.inputs.cf import Attributes, encoding_of
@@ -223,7 +223,4 @@ def _declared_fill(item: Item, dtype: DType) -> Any:
 
 def _default_fill(dtype: DType, is_netcdf: bool) -> float:
     """Return netCDF's value for what was never written, or NaN for a float of another format."""
-    if dtype.kind == "f":
-        return NETCDF_FLOAT_FILL if is_netcdf else np.nan
-    limits, margin = np.iinfo(dtype), 1 if dtype.itemsize == 8 else 0
-    return int(limits.max) - margin if dtype.kind == "u" else int(limits.min) + 1 + margin
+    return np.nan if dtype.kind == "f" and not is_netcdf else netcdf_default_fill(dtype)
