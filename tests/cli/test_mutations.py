@@ -9,10 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support.core import storage_with
+from tests.support.core import options_from_keywords, storage_with
 from tests.support.runs import TEXT, Key, Source, write_run
 from vfs.base.errors import InputError, RunfsError, UsageError
-from vfs.base.options import OPTIONS, Options, options_from_keywords, parse_options, settings_of
+from vfs.base.options import OPTIONS, Options, parse_options, settings_of
 from vfs.cli.flags import split_option_list
 from vfs.tree.nodes import Directory, File
 from vfs.tree.snapshot import open_tree

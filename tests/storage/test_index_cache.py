@@ -10,10 +10,9 @@ import h5py
 import numpy as np
 import pytest
 
-from tests.support.core import storage_with
+from tests.support.core import options_from_keywords, storage_with
 from tests.support.mounts import runfs
 from tests.support.runs import TEXT, Key, Source, expected, write_run
-from vfs.base.options import options_from_keywords
 from vfs.base.spec import ArraySpec
 from vfs.storage import index_cache
 from vfs.storage.index_codec import decode, encode

@@ -5,10 +5,14 @@ from pathlib import Path
 
 from vfs.arrays.array import entries_of
 from vfs.arrays.dataset import Dataset
-from vfs.base.options import options_from_keywords
+from vfs.base.options import parse_options, settings_from_keywords
 from vfs.hdf5.links import LinkPolicy
 from vfs.hdf5.walk import datasets_below
 from vfs.storage.storage import Storage
+
+
+def options_from_keywords(keywords):
+    return parse_options(settings_from_keywords(keywords))
 
 
 def storage_with(in_process=True, **options):

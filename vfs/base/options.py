@@ -381,10 +381,6 @@ def _as_text(value: object) -> str:
     return os.fsdecode(value) if isinstance(value, os.PathLike) else str(value)
 
 
-def options_from_keywords(keywords: Mapping[str, object]) -> Options:
-    return parse_options(settings_from_keywords(keywords))
-
-
 def settings_from_keywords(keywords: Mapping[str, object]) -> list[Setting]:
     """Spell out Python's or TOML's values: text, numbers, paths, ranges, or lists of these."""
     settings: list[tuple[str, str]] = []
