@@ -21,7 +21,7 @@ from tests.support.detectors import small
 from tests.support.values import pattern
 from vfs.arrays.array import Array, Window, bytes_of, cast, entries_of, opaque
 from vfs.arrays.blocks import Block, BlockArray, Tiling
-from vfs.arrays.generated import Constant, Generated
+from vfs.arrays.generated import Constant, Generated, InMemory
 from vfs.arrays.joined import Joined
 from vfs.arrays.picked import Picked
 from vfs.arrays.retyped import Retyped
@@ -32,7 +32,7 @@ from vfs.detectors.geometry import Geometry, Tile
 from vfs.formats import cxi
 from vfs.inputs.euxfel.stacked import Gaps
 from vfs.inputs.nexus import master
-from vfs.inputs.split.arrays import Converted, InMemory, Sum
+from vfs.inputs.split.arrays import Converted, Sum
 from vfs.inputs.split.codes import swift
 from vfs.model.encoding import Encoding
 from vfs.model.variable import Variable

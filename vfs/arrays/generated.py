@@ -45,7 +45,9 @@ class Generated(Computed):
         return np.ascontiguousarray(self._make(start, stop), self.dtype)
 
 
-def in_memory(values: NDArray[Any]) -> Generated:
-    """Return an array of these values."""
-    flat = values.reshape(-1)
-    return Generated(values.shape, values.dtype, lambda start, stop: flat[start:stop])
+class InMemory(Generated):
+    """An array of values that are at hand, such as the times of a series."""
+
+    def __init__(self, values: NDArray[Any]) -> None:
+        flat = values.reshape(-1)
+        super().__init__(values.shape, values.dtype, lambda start, stop: flat[start:stop])

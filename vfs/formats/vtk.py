@@ -10,7 +10,7 @@ import numpy as np
 
 from vfs.arrays.array import Array, DType, cast
 from vfs.arrays.content import Concatenation, Content, Literal
-from vfs.arrays.generated import Generated, in_memory
+from vfs.arrays.generated import Generated, InMemory
 from vfs.formats.format import Format, planned
 from vfs.formats.grids import Floats, Grid, GridAxis, Particles, grid_of, particles_of
 from vfs.model.directions import SPACE, direction_of, time_of
@@ -183,7 +183,7 @@ def rectilinear_grid(grid: Grid) -> Content:
     document = _Document("RectilinearGrid", grid.fields.values())
     arrays = {name: _in_order(field, grid, order) for name, field in grid.fields.items()}
     fields = _grid_fields(document, grid, arrays)
-    coordinates = [document.array(n, in_memory(e)) for n, e in zip("xyz", edges, strict=True)]
+    coordinates = [document.array(n, InMemory(e)) for n, e in zip("xyz", edges, strict=True)]
     extent = _extent([len(each) for each in edges])
     piece = _element("Piece", fields, _element("Coordinates", *coordinates), Extent=extent)
     return document.content(grid.time, piece, WholeExtent=extent)

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vfs.arrays.array import Array
-from vfs.arrays.generated import in_memory
+from vfs.arrays.generated import InMemory
 from vfs.arrays.rows import read_rows
 from vfs.base.errors import InputError
 from vfs.base.spec import ArraySpec
@@ -198,7 +198,7 @@ def _label_coordinate(made: Variable, groups: _Groups) -> Variable:
     label, (_, width, dim) = groups.label, groups.grouping
 
     def array() -> Array:
-        return in_memory(groups.labels())
+        return InMemory(groups.labels())
 
     spec = label.spec._replace(shape=(UNKNOWN,), dtype=binned_dtype(label.spec.dtype, width))
     coordinate = made.companion(dim, spec, array, (dim,))

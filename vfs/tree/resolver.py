@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vfs.arrays.generated import in_memory
+from vfs.arrays.generated import InMemory
 from vfs.base.errors import InputError, RunfsError, UsageError
 from vfs.base.names import normalised_alias
 from vfs.base.problems import Problem
@@ -221,7 +221,7 @@ class Resolver:
         return target
 
     def _constant(self, name: str, number: float) -> Variable:
-        array = in_memory(np.array(number))
+        array = InMemory(np.array(number))
         origin, recipe = self._site.group.origin, (ALIAS, name, number)
         return Variable(array.spec, lambda: array, origin, recipe, self.context, name=name)
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vfs.arrays.generated import Generated, in_memory
+from vfs.arrays.generated import Generated, InMemory
 from vfs.inputs.euxfel.run import Run
 from vfs.inputs.filenames import directory_facts, file_facts
 from vfs.model.group import Export, Group, Section, section_of
@@ -103,5 +103,5 @@ def _train_columns(run: Run) -> Mapping[str, Variable]:
 
     return {
         "time": key("time", Generated(ids.shape, _TIME, time_texts)),
-        "suspect": key("suspect", in_memory(suspect)),
+        "suspect": key("suspect", InMemory(suspect)),
     }

@@ -6,19 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vfs.arrays.array import Array, Boxed, Cast, Computed, DType, Shape
+from vfs.arrays.array import Array, Boxed, Cast, DType, Shape
 from vfs.base.spec import ArraySpec
-
-
-class InMemory(Computed):
-    """An array of a few values that are at hand, such as the times of a series."""
-
-    def __init__(self, values: NDArray[Any]) -> None:
-        super().__init__(ArraySpec(values.shape, values.dtype))
-        self._flat = values.ravel()
-
-    def elements(self, start: int, stop: int) -> NDArray[Any]:
-        return self._flat[start:stop]
 
 
 class Converted(Cast):

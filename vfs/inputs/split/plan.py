@@ -9,12 +9,12 @@ import numpy as np
 
 from vfs.arrays.array import Array, Shape
 from vfs.arrays.blocks import Block, Hole, Overlap, Tiling
+from vfs.arrays.generated import InMemory
 from vfs.base.errors import BadData, InputError
 from vfs.base.limits import MAX_ARRAY_BYTES
 from vfs.hdf5.conventions import PACKING_ATTRIBUTES
 from vfs.hdf5.inventory import DATASET, EXTERNAL_LINK, HARD_LINK, Item, Value
 from vfs.hdf5.transcribe import Edit
-from vfs.inputs.split.arrays import InMemory
 from vfs.inputs.split.conversion import Conversion, conversion_of, with_fill_value
 from vfs.inputs.split.entry import Layout, MergedObject, Placement
 from vfs.inputs.split.parts import Part, Parts, odd_one_out

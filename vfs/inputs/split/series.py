@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from vfs.arrays.generated import InMemory
 from vfs.hdf5.inventory import DATASET, Item
-from vfs.inputs.split.arrays import InMemory
 from vfs.inputs.split.custom import columns_beside, why_unused
 from vfs.inputs.split.dimensions import add_bare_dimension, axes_along, is_scale, make_scale
 from vfs.inputs.split.family import Family

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vfs.arrays.array import cast
+from vfs.arrays.generated import InMemory
 from vfs.base.spelling import did_you_mean
 from vfs.hdf5.conventions import NETCDF_FLOAT_FILL
-from vfs.inputs.split.arrays import InMemory
 from vfs.inputs.split.conversion import Conversion, conversion_of, is_number
 from vfs.inputs.split.dimensions import is_scale
 from vfs.inputs.split.parts import Part, Parts

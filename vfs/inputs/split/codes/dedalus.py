@@ -6,9 +6,9 @@ from math import prod
 
 import numpy as np
 
+from vfs.arrays.generated import InMemory
 from vfs.base.errors import InputError
 from vfs.hdf5.inventory import DATASET
-from vfs.inputs.split.arrays import InMemory
 from vfs.inputs.split.dimensions import axes_along
 from vfs.inputs.split.family import NUMBER, Family
 from vfs.inputs.split.parts import Part, Parts, require_agreement
