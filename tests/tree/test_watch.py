@@ -183,10 +183,10 @@ def test_a_known_file_that_is_rewritten_leaves_no_silent_gap(watch, tmp_path):
 def test_a_rewritten_last_file_is_missed_whatever_the_cache_has_dropped(watch, tmp_path):
     paths = [sequence(tmp_path, number) for number in range(3)]
     live = watch()
-    for _ in range(2):
+    for change in range(2):
         live.current.context.storage.cache.drop(str(tmp_path))
         age(paths[2], seconds=MOVING)
-        live.refresh()
+        (tmp_path / f"{change}.txt").touch()  # so that each look makes a new snapshot
         with pytest.raises(InputError, match="being written"):
             live.now().array(SUM)
 
@@ -320,6 +320,19 @@ def test_the_manuals_live_plot_follows_a_writer_through_a_mount(tmp_path):
         assert (key / "latest.raw").read_bytes() == expected(xgm, xgm.keys[0], 17).tobytes()
         assert "last check" in status() and "waiting for" not in status()
         assert (mount.path / "problems.txt").read_text() == ""
+
+
+@pytest.mark.slow
+def test_mounting_and_refreshing_show_what_was_finished_just_before(tmp_path):
+    def trains():
+        return set(np.loadtxt(f"{mount.path / SUM}.csv", delimiter=",", skiprows=1)[:, 0])
+
+    sequence(tmp_path / "r0001", 0, MOVING)
+    with mounted(tmp_path / "r0001", tmp_path / "mnt", "--watch", "3600") as mount:
+        assert trains() == {10, 11}
+        sequence(tmp_path / "r0001", 1, MOVING)
+        assert runfs("refresh", mount.path).returncode == 0
+        assert trains() == {10, 11, 12, 13}
 
 
 def test_a_file_that_comes_to_rest_does_not_wait_for_the_next_look(tmp_path):

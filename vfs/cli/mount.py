@@ -151,8 +151,10 @@ def _open_with_retries(
     input: str, mountpoint: str, options: Options, storage: Storage, terminal: logging.Handler
 ) -> "Snapshot":
     """Index the input. With --wait, keep trying until it has data or the time is up."""
+    from vfs.inputs.waiting import let_finished_files_rest
     from vfs.tree.snapshot import open_tree
 
+    let_finished_files_rest(options)
     if not options.wait:
         return open_tree(input, options, storage, mountpoint)
     deadline = time.monotonic() + options.wait

@@ -22,6 +22,15 @@ STILL_SECONDS = 1.0
 PATIENCE_SECONDS = 60.0
 
 
+def let_finished_files_rest(options: Options) -> None:
+    """Under --watch, sleep until no file that is finished by now can look as if it were changing.
+
+    Mounting and `runfs refresh` do this first, so that they show all that was written before.
+    """
+    if options.watch:
+        time.sleep(STILL_SECONDS)
+
+
 class Waiting:
     """The unfinished files that one snapshot waits for. Without --watch, there are none."""
 

@@ -22,6 +22,7 @@ from vfs.inputs.context import Context
 from vfs.inputs.folder import Folder
 from vfs.inputs.listings import Listings
 from vfs.inputs.options_file import input_and_options
+from vfs.inputs.waiting import let_finished_files_rest
 from vfs.storage.input_file import InputFile
 from vfs.storage.storage import Storage
 from vfs.tree.folder import top_aliases
@@ -142,9 +143,10 @@ class LiveTree:
         """
         self._listeners.append(listener)
 
-    def refresh(self, *, tries_failures_again: bool = True) -> Snapshot:
+    def refresh(self) -> Snapshot:
         """Take the input in as it is now. Blocks. After a `RunfsError`, all stays as it was."""
-        return self._take_in(self._wanted, tries_failures_again)
+        let_finished_files_rest(self.current.context.options)
+        return self._take_in(self._wanted, tries_failures_again=True)
 
     def _take_in(
         self, wanted: Callable[[], tuple[str, Options]], tries_failures_again: bool = False
@@ -172,7 +174,7 @@ class LiveTree:
         try:
             is_edited = self._wanted() != self._in_force()
             if is_edited or not self.current.is_current():
-                self.refresh(tries_failures_again=False)
+                self._take_in(self._wanted)
         except RunfsError as error:
             if is_edited:  # a faulty edit must not hold up new data
                 with contextlib.suppress(RunfsError):
