@@ -1,19 +1,25 @@
 """The filesystem and its overlay with no mount: the test plays the kernel."""
 
+import contextlib
 import errno
 import os
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.masters import counts, older_fields, write_master
+from tests.support.mounts import wait_until
 from tests.support.sharing import COUNT, TRAINS, add_sequence
 from tests.support.trees import reading
 from vfs.fuse.filesystem import CallFailed, Filesystem
 from vfs.fuse.inodes import ROOT, Inodes, Reply
 from vfs.fuse.overlay.directory import Scratch
 from vfs.fuse.overlay.lookup import Overlay
+from vfs.storage.blocking import try_without_blocking
+from vfs.storage.queues import Stage
 from vfs.tree.snapshot import LiveTree
 from vfs.tree.union import Union
 
@@ -34,6 +40,43 @@ def number_of(calls, path):
         calls.inodes.remember(inode, reply)
         number = inode.number
     return number
+
+
+def test_cbf_frames_are_packed_ahead_once_two_were_read_in_order(tmp_path, monkeypatch):
+    write_master(tmp_path, counts(12), older_fields(12))
+    frames, requested = "x_master.h5.d/entry/data/data.frames", []
+    with reading(tmp_path, threads=1) as reader:
+        filesystem = filesystem_of(reader)
+
+        def finish_reading(*names):
+            for name in names:
+                inode = filesystem.inodes.records[number_of(filesystem, f"{frames}/{name}")]
+                filesystem.prepare_successors(inode)
+
+        decoders = reader.tree.context.storage.decoders
+        monkeypatch.setattr(decoders, "request", lambda _, load: requested.append(load))
+        finish_reading("00000001.tif", "00000002.tif", "00000007.cbf", "00000003.cbf")
+        assert not requested
+        finish_reading("00000004.cbf")
+        for load in requested.copy():
+            load()
+        sizes = [
+            try_without_blocking(reader.tree.resolve(f"{frames}/{n:08}.cbf").size)
+            for n in (5, 6, 7)
+        ]
+        assert sizes == [*(len(reader.read(f"{frames}/{n:08}.cbf")) for n in (5, 6)), None]
+
+
+def test_a_cbf_waits_for_the_memory_that_packing_it_takes(tmp_path):
+    write_master(tmp_path, counts(1), older_fields(1))
+    with reading(tmp_path, memory="64M") as reader, ThreadPoolExecutor(1) as pool:
+        queues = reader.tree.context.cache.queues
+        with contextlib.ExitStack() as others:
+            for _ in range(4):
+                others.enter_context(queues.room(Stage.RENDERING, 2**22))
+            packed = pool.submit(reader.read, "x_master.h5.d/entry/data/data.frames/00000001.cbf")
+            wait_until(lambda: queues.waiting, "the frame to wait")
+        assert packed.result(20).startswith(b"###CBF")
 
 
 def test_an_open_succeeds_at_its_one_retry_however_many_refreshes_overtake_it(run):

@@ -17,9 +17,10 @@ from vfs.formats.cbf_header import count_cutoff, header_lines
 from vfs.formats.content import Rendered
 from vfs.formats.format import Format, image_shape
 from vfs.model.variable import Variable
+from vfs.storage.queues import Stage
 
 _MAX_PIXELS = 2**25  # twice the largest detector's; an image is packed in one piece
-_PIXELS_AT_ONCE = 2**16  # so that the temporaries stay in the CPU's cache
+_PIXELS_AT_ONCE = 2**18  # so that the temporaries stay in the CPU's cache
 _BOUNDARY = "--CIF-BINARY-FORMAT-SECTION--"
 _START_OF_DATA = b"\x0c\x1a\x04\xd5"
 _PADDING = 4095  # XDS reads past the end of the data
@@ -93,7 +94,14 @@ def _pieces(pixels: NDArray[Any], exposure: Exposure | None) -> Iterator[NDArray
         yield _as_detector_counts(piece, start, exposure) if exposure else piece
 
 
-def _render(variable: Variable, _block: int) -> bytes:
+def _render_in_turn(variable: Variable, _block: int) -> bytes:
+    """Wait for the memory that the image takes as it is stored and as it is packed."""
+    nbytes = prod(variable.spec.shape) * (variable.spec.dtype.itemsize + 3)
+    with variable.context.cache.working_room(variable.identity, nbytes, Stage.RENDERING):
+        return _render(variable)
+
+
+def _render(variable: Variable) -> bytes:
     height, width = image_shape(variable) or (0, 0)
     exposure = variable.exposure(0) if variable.exposure else None
     try:
@@ -144,9 +152,8 @@ def _accepts(variable: Variable) -> bool:
 
 
 def _build(variable: Variable) -> Content:
-    return Rendered(
-        variable.context.cache, 1, partial(_render, variable), key=(variable.identity, "cbf")
-    )
+    render = partial(_render_in_turn, variable)
+    return Rendered(variable.context.cache, 1, render, key=(variable.identity, "cbf"))
 
 
 CBF = Format(

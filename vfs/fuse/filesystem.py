@@ -11,6 +11,7 @@ import os
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 from weakref import WeakValueDictionary
 
@@ -38,6 +39,7 @@ _RETRY_SECONDS = 30  # the retry may have to index a source
 _REPLY_SECONDS = 0.1  # for the kernel to take in a reply
 _PRELOADED_BYTES = 4096
 _NUMBERED_NAME = re.compile(rb"([0-9]{1,20})([.@].*)")  # of a train or a frame
+_MOST_FILES_AHEAD = 8
 
 
 class CallFailed(OSError):
@@ -118,6 +120,7 @@ class Filesystem:
         # The scratch directory may be written directly too.
         self._miss_seconds = 0 if access or options.scratch else BRIEF_SECONDS
         self._last_miss = -float("inf")
+        self._expected_next: Name | None = None  # after the numbered file that was last read
         self._retries: dict[int, _Retry] = {}  # by the caller's thread
         tree.on_change(self._switch_snapshot)
 
@@ -213,15 +216,37 @@ class Filesystem:
     def release(self, handle: int) -> None:
         self.files.pop(handle, None)
 
-    def prepare_successor(self, inode: Inode) -> None:
-        """Look up the file whose name has the next number, so that its `open` will be quick."""
-        numbered = _NUMBERED_NAME.fullmatch(inode.name)
-        if numbered and inode.parent:
-            digits, rest = numbered.groups()
-            name = b"%0*d" % (len(digits), int(digits) + 1) + rest
-            node = self.nodes.find(inode.parent, name)
-            if isinstance(node, File) and not node.is_volatile:
-                node.content()
+    def prepare_successors(self, inode: Inode) -> None:
+        """Prepare the files whose names have the next numbers, after this one has been read.
+
+        The next is looked up, so that its `open` will be quick. Files that are rendered whole, as a
+        CBF is, are rendered on the decoding threads once a program has read two in a row.
+        """
+        numbered, parent, nodes = _NUMBERED_NAME.fullmatch(inode.name), inode.parent, self.nodes
+        if not (numbered and parent):
+            return
+        digits, rest = numbered.groups()
+        storage = nodes.snapshot.context.storage
+
+        def name_after(files: int) -> bytes:
+            return b"%0*d" % (len(digits), int(digits) + files) + rest
+
+        def measure(name: bytes) -> None:
+            # Each thread decodes its own file's chunks, which spares them a way through the cache.
+            with storage.decoders.paused():
+                if isinstance(later := nodes.find(parent, name), File):
+                    later.size()
+
+        is_in_order = self._expected_next == (parent.number, inode.name)
+        self._expected_next = parent.number, name_after(1)
+        node = nodes.find(parent, name_after(1))
+        if not isinstance(node, File) or node.is_volatile:
+            return
+        if is_in_order and node.listed_size() is None:
+            ahead = min(2 * storage.threads, _MOST_FILES_AHEAD)
+            for name in map(name_after, range(1, 1 + ahead)):
+                storage.decoders.request((parent, name), partial(measure, name))
+        node.content()
 
     def opendir(self, number: int, caller: Caller) -> int:
         listing = Listing(self.inodes.records[number], caller, self.names_in)

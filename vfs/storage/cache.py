@@ -32,6 +32,7 @@ _OVERHEAD_BYTES = 400
 _ABSENT = object()  # since None is a value too
 _QUICK_SECONDS = 0.004
 _NEVER_SPILLED_BYTES = 2**16  # not worth a file descriptor
+_LONG_WORK = Stage.RENDERING, Stage.STATISTIC
 
 
 class _Making:
@@ -196,12 +197,14 @@ class MemoryCache:
             (self._pinned if pinned else self._bulk).add(key, value, charge)
 
     @contextlib.contextmanager
-    def working_room(self, key: CacheKey, nbytes: int) -> Iterator[None]:
-        """Wait in the queue of long work for `nbytes`, for which cached values then make way.
+    def working_room(
+        self, key: CacheKey, nbytes: int, stage: Stage = Stage.STATISTIC
+    ) -> Iterator[None]:
+        """Wait in a queue of long work for `nbytes`, for which cached values then make way.
 
         Use it around the `get` of the same key. Threads that want one key share their room.
         """
-        with self.queues.room(Stage.STATISTIC, nbytes, key):
+        with self.queues.room(stage, nbytes, key):
             with self._lock:
                 self._make_room(0)
             yield
@@ -263,7 +266,7 @@ class MemoryCache:
     def _make_room(self, nbytes: int) -> None:
         self._end_released_holds()
         bulk, pinned = self._bulk, self._pinned
-        working = min(self.queues.used(Stage.STATISTIC), self.budget // 2)
+        working = min(sum(map(self.queues.used, _LONG_WORK)), self.budget // 2)
         room = max(self.budget - working - self._held.used, self.budget // 4)
         while (bulk.used or pinned.used) and bulk.used + pinned.used + nbytes > room:
             victim = pinned if pinned.used > room // 2 or not bulk.used else bulk
@@ -317,8 +320,10 @@ class OwnedCache:
     def put(self, name: Hashable, value: object, nbytes: int, *, pinned: bool = False) -> None:
         self._cache.put((self._owner, name), value, nbytes, pinned=pinned)
 
-    def working_room(self, name: Hashable, nbytes: int) -> AbstractContextManager[None]:
-        return self._cache.working_room((self._owner, name), nbytes)
+    def working_room(
+        self, name: Hashable, nbytes: int, stage: Stage = Stage.STATISTIC
+    ) -> AbstractContextManager[None]:
+        return self._cache.working_room((self._owner, name), nbytes, stage)
 
     def hold(self, name: Hashable, values: "NDArray[Any] | Spilled") -> Hold:
         return self._cache.hold((self._owner, name), values)

@@ -23,7 +23,7 @@ _LEAST_ROOM_FOR_SMALL = 2**24
 class Stage(IntEnum):
     """What working memory is for. Each stage may need those after it."""
 
-    RENDERING = 0  # a block of a long text
+    RENDERING = 0  # a block of a long text, or a packed image
     STATISTIC = 1  # the sums of a reduction, or any other result of long work
     IMAGE = 2  # an assembled image
     BLOCK = 3  # decoded values on their way into the cache

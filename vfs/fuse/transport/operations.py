@@ -188,7 +188,7 @@ class Operations(pyfuse3.Operations):
         if self._just_read:
             inode, self._just_read = self._just_read, None
             with contextlib.suppress(Exception, WouldBlock):  # a reader would meet a failure itself
-                self._filesystem.prepare_successor(inode)
+                self._filesystem.prepare_successors(inode)
 
     async def _run(self, caller: Caller | None, call: Callable[..., T], *args: Any) -> T:
         try:
