@@ -181,6 +181,7 @@ FORMAT_CASES = {
     ".json": describes_the_result,
     ".nc": holds_sst(by_netcdf4),
     ".vti": holds_sst(first_step_by_vtk, "sst@0", lambda sst: sst[0]),
+    ".vts": holds_sst(first_step_by_vtk, "sst@0", lambda sst: sst[0]),
     ".vtr": holds_sst(first_step_by_vtk, "sst@0", lambda sst: sst[0]),
     ".pvd": names_each_step,
     ".vtp": is_not_for_datasets,

@@ -29,13 +29,13 @@ from vfs.arrays.strided import Strided
 from vfs.base.options import Options
 from vfs.base.spec import ArraySpec
 from vfs.detectors.geometry import Geometry, Tile
-from vfs.formats import cxi
+from vfs.formats import cxi, grids
 from vfs.inputs.euxfel.stacked import Gaps
 from vfs.inputs.nexus import master
 from vfs.inputs.split.arrays import Converted, Sum
 from vfs.inputs.split.codes import swift
 from vfs.model.encoding import Encoding
-from vfs.model.variable import Variable
+from vfs.model.variable import Axes, Variable
 from vfs.steps import selection, swap
 from vfs.steps.assembled import Assembled
 from vfs.steps.decoding import Decoded
@@ -161,6 +161,16 @@ def assembled(stored):
     return Assembled(base, geometry, base._storage, (object(), "images")), values
 
 
+def grid_points(stored):
+    axes = [
+        grids.GridAxis(dim, 2 - at, np.arange(VALUES.shape[at]) / 2) for at, dim in enumerate("zyx")
+    ]
+    lon = variable_of(stored(VALUES[0].T)).with_axes(Axes(("x", "y"), {}))
+    points = grids.GridPoints(grids.Grid(tuple(axes), {0: lon}, (0, 0, 0), None, {}, lon.origin))
+    z, y, _ = np.indices(VALUES.shape) / 2
+    return points, np.stack(np.broadcast_arrays(VALUES[0], y, z), -1)
+
+
 # Each takes `stored(values, **h5py_options)`, which gives a Dataset, and gives (array, values).
 CASES = {
     "contiguous": lambda stored: (stored(VALUES), VALUES),
@@ -198,6 +208,7 @@ CASES = {
     "swapped in bands": after("swap0,2", VALUES.swapaxes(0, 2).copy()),
     "spilled": spilled,
     "formula": formula,
+    "points of a grid": grid_points,
     "strided": strided,
     "converted": lambda stored: (Converted(stored(COUNTS), np.dtype("f8"), np.sqrt), COUNTS**0.5),
     "flagged": lambda stored: (

@@ -51,17 +51,40 @@ def write_grid(path, axes):
         field("flow/surface", ("time", "y", "x"))
 
 
+def write_curvilinear(path):
+    """A sheared grid whose axes have no coordinates, as NEMO's and WRF's have none."""
+    j, i = np.mgrid[:4, :5]
+    lon, lat, depth = 10 + i + j / 2, 50 + j - i * i / 8, np.array([1.0, 5, 20])
+    with netCDF4.Dataset(path, "w") as file:
+        for name, length in {"time": 3, "depth": 3, "level": 3, "j": 4, "i": 5}.items():
+            file.createDimension(name, length)
+        file.createVariable("time", "f8", ("time",))[:] = TIMES
+        file.createVariable("depth", "f4", ("depth",))[:] = depth
+        file.createVariable("nav_lat", "f4", ("j", "i"))[:] = lat
+        file.createVariable("nav_lon", "f4", ("i", "j"))[:] = lon.T
+        height = depth[:, None, None] * (1 + i)
+        file.createVariable("height", "f8", ("level", "j", "i"))[:] = height
+        heat = file.createVariable("heat", "f8", ("time", "depth", "j", "i"))
+        heat[:] = [value_at(lon, lat, depth[:, None, None], time) for time in TIMES]
+        heat.coordinates = "nav_lat nav_lon"
+        air = file.createVariable("air", "f8", ("j", "i", "level"))
+        air[:] = np.moveaxis(value_at(lon, lat, height), 0, -1)
+        air.coordinates = "nav_lat nav_lon height"
+
+
 @pytest.fixture(scope="module")
 def top(tmp_path_factory):
     top = tmp_path_factory.mktemp("vtk")
     write_grid(top / "even.nc", EVEN)
     write_grid(top / "uneven.nc", UNEVEN)
     write_grid(top / "folded.nc", EVEN | {"x": np.array([0.0, 2, 1])})
+    write_curvilinear(top / "curved.nc")
     cube = np.arange(24).reshape(2, 3, 4)
     with h5py.File(top / "plain.h5", "w") as file:
         for dtype in TYPES:
             file[f"types/{dtype}"] = cube.astype(dtype)
         file[f"odd/{ODD_NAME}"] = np.stack([cube, cube + 1]).reshape(2, 2, 2, 6)[..., :3]
+        file["bare/indexes"] = value_at(*np.mgrid[:5, :6, :12][::-1])
         file["link"] = h5py.SoftLink("/odd")
         file["misfits/line"], file["misfits/waves"] = np.arange(5), cube * 1j
         file["apart/pos_x"], file["apart/pos_y"], file["apart/pos_z"] = cube.reshape(3, 8)
@@ -103,17 +126,49 @@ def assert_in_place(file, name, time=0, extra=0):
 
 
 @pytest.mark.parametrize("order", ORDERS)
-@pytest.mark.parametrize("pattern", ["even.nc.d/{}.vti", "even.nc.d/{}.vtr", "uneven.nc.d/{}.vtr"])
+@pytest.mark.parametrize(
+    "pattern", ["even.nc.d/{}.vti", "even.nc.d/{}.vtr", "uneven.nc.d/{}.vtr", "uneven.nc.d/{}.vts"]
+)
 def test_any_order_of_axes_puts_each_value_in_its_place(opened, pattern, order):
     file = opened(pattern.format(f"orders/{order}"))
     assert len(file.places) == np.prod([len(EVEN[axis]) for axis in order])
     assert_in_place(file, order)
 
 
-@pytest.mark.parametrize("ending", [".vti", ".vtr"])
+@pytest.mark.parametrize("ending", [".vti", ".vtr", ".vts"])
 @pytest.mark.parametrize("steps", ["@1", "@:,2", "@...,-1", "@1:,::2,1:2", "@None", "@::2,1:"])
 def test_a_slice_stays_where_it_was(opened, steps, ending):
     assert_in_place(opened(f"even.nc.d/orders/xzy{steps}{ending}"), "xzy")
+
+
+@pytest.mark.parametrize("ending", [".vti", ".vtr", ".vts"])
+@pytest.mark.parametrize(
+    "steps",
+    ["@::2,::2,::4", "@1:,2:5,3:@1:,1:,::2", "@:,1:,2:@swap0,2@1:@swap0,2", "@:,3:,1::2@min"],
+)
+def test_a_slice_with_no_coordinates_lies_at_its_indexes(opened, steps, ending):
+    assert_in_place(opened(f"plain.h5.d/bare/indexes{steps}{ending}"), "indexes")
+
+
+@pytest.mark.parametrize(
+    "steps", ["@1", "@1,2", "@1:2,1:,::2,1:4", "@1,:,2", "@1,...,3", "@1@swap0,2"]
+)
+def test_a_curvilinear_grid_and_its_sections_lie_at_their_coordinates(tree, opened, steps):
+    assert_in_place(opened(f"curved.nc.d/heat{steps}.vts"), "heat", TIMES[1])
+    for ending in (".vti", ".vtr"):
+        assert "its grid is curvilinear" in tree.why_not(f"curved.nc.d/heat{steps}{ending}")
+
+
+def test_a_vts_holds_what_no_other_grid_does(tree, opened):
+    assert_in_place(opened("curved.nc.d/air.vts"), "air")
+    assert_in_place(opened("folded.nc.d/orders/yx.vts"), "yx")
+    assert read_collection(tree.read("curved.nc.d/heat.pvd"))[1] == (TIMES[1], "heat@1.vts")
+
+
+def test_the_points_of_a_vts_can_be_read_from_any_byte(tree):
+    content = tree.tree.resolve("curved.nc.d/air.vts").content()
+    pieces = (content.read_bytes(start, 37) for start in range(0, content.nbytes, 37))
+    assert b"".join(pieces) == content.read_bytes()
 
 
 @pytest.mark.parametrize(("name", "ending"), [("even.nc", ".vti"), ("uneven.nc", ".vtr")])

@@ -73,7 +73,7 @@ def test_a_cbf_waits_for_the_memory_that_packing_it_takes(tmp_path):
         queues = reader.tree.context.cache.queues
         with contextlib.ExitStack() as others:
             for _ in range(4):
-                others.enter_context(queues.room(Stage.RENDERING, 2**22))
+                others.enter_context(queues.room(Stage.IMAGE, 2**22))
             packed = pool.submit(reader.read, "x_master.h5.d/entry/data/data.frames/00000001.cbf")
             wait_until(lambda: queues.waiting, "the frame to wait")
         assert packed.result(20).startswith(b"###CBF")

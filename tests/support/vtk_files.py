@@ -10,6 +10,7 @@ from vtkmodules.util.numpy_support import vtk_to_numpy
 _READERS = {
     ".vti": vtkIOXML.vtkXMLImageDataReader,
     ".vtr": vtkIOXML.vtkXMLRectilinearGridReader,
+    ".vts": vtkIOXML.vtkXMLStructuredGridReader,
     ".vtp": vtkIOXML.vtkXMLPolyDataReader,
 }
 

@@ -69,7 +69,9 @@ def test_an_ending(input, ending, monkeypatch):
     with with_options(input) as tree, with_options(input) as again:
         with monkeypatch.context() as patch:
             # Which of VTK's formats holds a grid depends on the coordinates of its axes.
-            for way in () if ending in (".vti", ".vtr", ".pvd") else ("read_into", "read_box"):
+            for way in (
+                () if ending in (".vti", ".vtr", ".vts", ".pvd") else ("read_into", "read_box")
+            ):
                 patch.setattr(Dataset, way, lambda *_: pytest.fail("a lookup read values"))
             found = nodes(tree, ending)
         generator = random.Random(ending)

@@ -97,7 +97,7 @@ def _pieces(pixels: NDArray[Any], exposure: Exposure | None) -> Iterator[NDArray
 def _render_in_turn(variable: Variable, _block: int) -> bytes:
     """Wait for the memory that the image takes as it is stored and as it is packed."""
     nbytes = prod(variable.spec.shape) * (variable.spec.dtype.itemsize + 3)
-    with variable.context.cache.working_room(variable.identity, nbytes, Stage.RENDERING):
+    with variable.context.cache.working_room(variable.identity, nbytes, Stage.IMAGE):
         return _render(variable)
 
 

@@ -4,15 +4,16 @@ Finding that out reads the coordinates of the axes, but none of the values.
 """
 
 import re
-from collections import defaultdict
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from vfs.arrays.generated import Generated
+from vfs.arrays.array import Array, Boxed, Shape
+from vfs.arrays.generated import Generated, InMemory
 from vfs.base.spec import ArraySpec
 from vfs.formats.scan_table import MAX_COMPONENTS
 from vfs.model.directions import (
@@ -21,12 +22,13 @@ from vfs.model.directions import (
     SPACE,
     TIME,
     direction_of,
+    indexes_along,
     is_time,
     labels_along,
-    part_of_date,
+    recorded_coordinates,
 )
 from vfs.model.group import Group
-from vfs.model.variable import ENTRY, Kind, Variable, type_name
+from vfs.model.variable import Axes, Kind, Variable, type_name
 from vfs.steps.decoding import decoded
 from vfs.steps.derivation import StepError
 from vfs.steps.index import shape_text
@@ -49,12 +51,15 @@ class GridAxis(NamedTuple):
     positions: Floats
     precision: float = 0  # by how much rounding may have moved a position
     has_cells: bool = False  # whether the positions are the centres of a simulation's cells
+    coordinate: str = ""  # the one that has the positions; without it, they are indexes
 
 
 class Grid(NamedTuple):
     """Fields on one grid, at one time. Each has the grid's axes, and then any components."""
 
     axes: tuple[GridAxis, ...]  # in the order of the fields' own axes
+    # By their direction, the coordinates that don't run along an axis, such as a tripolar grid's.
+    curvilinear: Mapping[int, Variable]
     corner: tuple[float, ...]  # x, y and z, for a direction that has no axis
     time: float | None
     fields: Mapping[str, Variable]
@@ -87,13 +92,14 @@ def grid_of(subject: Variable | Group) -> Grid:
         datasets = _on_main_grid(subject)
     layouts = {name: _layout(each) for name, each in datasets.items()}
     first, main = next(iter(datasets.items()))
-    axes = _grid_axes(main, layouts[first])
+    curvilinear = _curvilinear_coordinates(main.axes, [dim for dim, _ in layouts[first].spatial])
+    axes = _grid_axes(main, layouts[first], {each.name for each in curvilinear.values()})
     fields: dict[str, Variable] = {}
     for name, dataset in datasets.items():
         fields |= _fields(name, dataset, layouts[name])
     points = _single_points(datasets)
     corner = tuple(points.get(direction, 0.0) for direction in SPACE)
-    return Grid(axes, corner, points.get(TIME), fields, _origin_of(subject, datasets))
+    return Grid(axes, curvilinear, corner, points.get(TIME), fields, _origin_of(subject, datasets))
 
 
 def _origin_of(subject: Variable | Group, datasets: Mapping[str, Variable]) -> Origin:
@@ -172,7 +178,26 @@ def _fields(name: str, dataset: Variable, layout: _Layout) -> dict[str, Variable
     }
 
 
-def _grid_axes(dataset: Variable, layout: _Layout) -> tuple[GridAxis, ...]:
+def _curvilinear_coordinates(axes: Axes, spatial: Sequence[str]) -> dict[int, Variable]:
+    """Return the coordinates that vary along several axes, or that share an axis as a path's do."""
+    found: dict[int, Variable] = {}
+    for name, each in recorded_coordinates(axes).items():
+        is_auxiliary = name not in axes.dims and not {*each.dims}.isdisjoint(spatial)
+        if is_auxiliary and each.spec.dtype.kind in "iuf":
+            direction = direction_of(name, each)
+            if direction in SPACE:
+                found.setdefault(SPACE.index(direction), each)
+    uses = Counter(dim for each in found.values() for dim in each.dims if dim in spatial)
+    return {
+        direction: each
+        for direction, each in found.items()
+        if sum(uses[dim] for dim in each.dims) > 1
+    }
+
+
+def _grid_axes(
+    dataset: Variable, layout: _Layout, curvilinear: Collection[str]
+) -> tuple[GridAxis, ...]:
     """Return the axes. Those of no known direction take the free ones, from the last axis on."""
     known = layout.directions
     told = [each if known.count(each) == 1 else None for each in known]
@@ -181,21 +206,67 @@ def _grid_axes(dataset: Variable, layout: _Layout) -> tuple[GridAxis, ...]:
     axes = []
     for (dim, length), direction in reversed([*zip(layout.spatial, told, strict=True)]):
         axis = GridAxis(dim, SPACE.index(direction or free.pop(0)), np.arange(length, dtype="f8"))
-        if coordinate := next(iter(labels_along(dataset.axes, dim).values()), None):
+        labels = labels_along(dataset.axes, dim).values()
+        if coordinate := next((each for each in labels if each.name not in curvilinear), None):
             values = decoded(coordinate).array().read_all()
             rounding = np.spacing(np.abs(values).max()) if values.dtype.kind == "f" else 0
             axis = axis._replace(
                 positions=values.astype("f8"),
                 precision=float(rounding),
                 has_cells=coordinate.attrs.get(POSITION) == CELL_CENTRE,
+                coordinate=coordinate.name,
             )
-            steps = np.diff(axis.positions)
-            if not (np.isfinite(values).all() and ((steps > 0).all() or (steps < 0).all())):
-                raise StepError(
-                    f"its coordinate {coordinate.name} neither only rises nor only falls"
-                )
+        elif indexes := indexes_along(dataset.axes, dim):
+            axis = axis._replace(positions=indexes.array().read_all().astype("f8"))
         axes.append(axis)
     return tuple(reversed(axes))
+
+
+def rectilinear_grid_of(subject: Variable | Group) -> Grid:
+    """Return the subject's grid, if each of its axes runs straight in one direction."""
+    grid, advice = grid_of(subject), "open it as .vts"
+    for axis in grid.axes:
+        names = [each.name for each in grid.curvilinear.values() if axis.dim in each.dims]
+        if names and not axis.coordinate:
+            raise StepError(f"its grid is curvilinear, by {' and '.join(names)}; {advice}")
+        steps = np.diff(axis.positions)
+        if not (np.isfinite(axis.positions).all() and ((steps > 0).all() or (steps < 0).all())):
+            cause = f"its coordinate {axis.coordinate} neither only rises nor only falls"
+            raise StepError(f"{cause}; {advice}")
+    return grid
+
+
+class GridPoints(Boxed):
+    """The x, y and z of each point of a grid, along a further axis."""
+
+    def __init__(self, grid: Grid) -> None:
+        self._dims = [axis.dim for axis in grid.axes]
+        shape = tuple(len(axis.positions) for axis in grid.axes)
+        super().__init__(ArraySpec((*shape, len(SPACE)), np.dtype("f8")))
+        # For each direction, the positions and the names of their axes.
+        self._sources: dict[int, tuple[Array, tuple[str, ...]]] = {
+            direction: (decoded(each).array(), each.dims)
+            for direction, each in grid.curvilinear.items()
+        }
+        placed = {dim for each in grid.curvilinear.values() for dim in each.dims}
+        # An axis that nothing places yet needs a direction, even if its own is taken.
+        for axis in sorted(grid.axes, key=lambda axis: axis.dim in placed):
+            choices = [axis.direction, *(() if axis.dim in placed else range(len(SPACE)))]
+            for direction in [each for each in choices if each not in self._sources][:1]:
+                self._sources[direction] = InMemory(axis.positions), (axis.dim,)
+        for direction, position in enumerate(grid.corner):
+            self._sources.setdefault(direction, (InMemory(np.array(position)), ()))
+
+    def read_box(self, corner: Shape, out: NDArray[Any]) -> None:
+        box = dict(zip(self._dims, zip(corner, out.shape, strict=True), strict=False))
+        for column in range(out.shape[-1]):
+            array, dims = self._sources[corner[-1] + column]
+            spans = [box.get(dim, (0, 1)) for dim in dims]
+            values = np.empty([length for _, length in spans], array.dtype)
+            array.read_box(tuple(start for start, _ in spans), values)
+            order = sorted(range(len(dims)), key=lambda at: [*self._dims, *dims].index(dims[at]))
+            shape = [box[dim][1] if dim in dims else 1 for dim in self._dims]
+            out[..., column] = values.transpose(order).reshape(shape)
 
 
 def _single_points(datasets: Mapping[str, Variable]) -> dict[str, float]:
@@ -203,12 +274,11 @@ def _single_points(datasets: Mapping[str, Variable]) -> dict[str, float]:
     coords: dict[str, Variable] = {}
     # In one step of a series, the fields that have that step tell its time.
     for dataset in sorted(datasets.values(), key=lambda each: not each.steps):
-        coords |= {name: each for name, each in dataset.coords.items() if name not in coords}
+        recorded = recorded_coordinates(dataset.axes)
+        coords |= {name: each for name, each in recorded.items() if name not in coords}
     points: dict[str, float] = {}
     for name, coordinate in coords.items():
-        if part_of_date(name):
-            continue
-        if name != ENTRY and prod(coordinate.shape) == 1 and coordinate.spec.dtype.kind in "iuf":
+        if prod(coordinate.shape) == 1 and coordinate.spec.dtype.kind in "iuf":
             direction = direction_of(name, coordinate)
             value = float(decoded(coordinate).array().read_all().item())
             if direction and np.isfinite(value):

@@ -22,7 +22,7 @@ from vfs.formats.format import Format, is_whole
 from vfs.formats.tables import column_of, has_columns, recorded_entries, table_keys, table_trains
 from vfs.hdf5.conventions import PACKING_ATTRIBUTES, netcdf_default_fill
 from vfs.hdf5.skeleton import NewDataset, NewDimension, NewObject
-from vfs.model.directions import part_of_date
+from vfs.model.directions import recorded_coordinates
 from vfs.model.encoding import Encoding
 from vfs.model.group import Group
 from vfs.model.trains import TrainIndex
@@ -114,8 +114,11 @@ def _file(
 def _axes_of(variable: Variable) -> tuple[tuple[str, ...], dict[str, Variable]]:
     """Return the file's dimensions and coordinates. It has `entry` only where that tells much."""
     dims, found = variable.axes
+    recorded = recorded_coordinates(variable.axes)
     coords = {
-        name: each for name, each in found.items() if fits_netcdf(each) and not part_of_date(name)
+        name: each
+        for name, each in found.items()
+        if (name in recorded or name == ENTRY) and fits_netcdf(each)
     }
     if not variable.computations and variable.name in coords and coords[variable.name].dims == dims:
         del coords[variable.name]  # it is its own coordinate
@@ -124,7 +127,7 @@ def _axes_of(variable: Variable) -> tuple[tuple[str, ...], dict[str, Variable]]:
         dims = (TRAIN_ID if has_one_each else ENTRY, *dims[1:])
         tells_entry = bool(variable.operands) or not has_one_each
     else:
-        is_labelled = any({*dims[:1]} & {*each.dims} for n, each in found.items() if n != ENTRY)
+        is_labelled = any({*dims[:1]} & {*each.dims} for each in recorded.values())
         has_entries = bool(dims) and ENTRY in coords and coords[ENTRY].dims == dims[:1]
         tells_entry = has_entries and (ENTRY in dims or (bool(variable.steps) and not is_labelled))
     if not tells_entry:

@@ -12,7 +12,16 @@ from vfs.arrays.array import Array, DType, cast
 from vfs.arrays.content import Concatenation, Content, Literal
 from vfs.arrays.generated import Generated, InMemory
 from vfs.formats.format import Format, planned
-from vfs.formats.grids import Floats, Grid, GridAxis, Particles, grid_of, particles_of
+from vfs.formats.grids import (
+    Floats,
+    Grid,
+    GridAxis,
+    GridPoints,
+    Particles,
+    grid_of,
+    particles_of,
+    rectilinear_grid_of,
+)
 from vfs.model.directions import SPACE, direction_of, time_of
 from vfs.model.group import Group
 from vfs.model.variable import Kind, Variable
@@ -140,7 +149,7 @@ def _has_cells(grid: Grid) -> bool:
 
 def even_grid_of(subject: Variable | Group) -> Grid:
     """Return the subject's grid, if its points are evenly spaced."""
-    grid = grid_of(subject)
+    grid = rectilinear_grid_of(subject)
     for axis in grid.axes:
         step, positions = _spacing(axis), axis.positions
         even = positions[0] + step * np.arange(len(positions))
@@ -186,6 +195,19 @@ def rectilinear_grid(grid: Grid) -> Content:
     coordinates = [document.array(n, InMemory(e)) for n, e in zip("xyz", edges, strict=True)]
     extent = _extent([len(each) for each in edges])
     piece = _element("Piece", fields, _element("Coordinates", *coordinates), Extent=extent)
+    return document.content(grid.time, piece, WholeExtent=extent)
+
+
+def structured_grid(grid: Grid) -> Content:
+    """Return a `.vts`, which has the place of each point, and so holds any grid."""
+    points = GridPoints(grid)
+    lengths = points.shape[:-1]
+    document = _Document("StructuredGrid", grid.fields.values())
+    arrays = {name: field.array() for name, field in grid.fields.items()}
+    fields = document.fields("PointData", arrays, prod(lengths))
+    places = _element("Points", document.array("Points", points, len(SPACE)))
+    extent = _extent([*reversed(lengths), 1][: len(SPACE)])
+    piece = _element("Piece", fields, places, Extent=extent)
     return document.content(grid.time, piece, WholeExtent=extent)
 
 
@@ -247,7 +269,11 @@ def series_of(subject: Variable | Group) -> Series:
         raise StepError(f"its first axis, {main.dims[0]}, is no time")
     if main.shape[0] > MAX_TIME_STEPS:
         raise StepError(f"a series has at most {MAX_TIME_STEPS:,} steps")
-    plans: dict[str, Callable[[Any], Grid | Particles]] = {".vti": even_grid_of, ".vtr": grid_of}
+    plans: dict[str, Callable[[Any], Grid | Particles]] = {
+        ".vti": even_grid_of,
+        ".vtr": rectilinear_grid_of,
+        ".vts": grid_of,
+    }
     first: Variable | Group
     if isinstance(subject, Variable):
         first = apply_steps(subject, "0")
@@ -284,8 +310,10 @@ def collection(series: Series) -> Content:
 FORMATS: tuple[Format[Any], ...] = (
     planned(".vti", Variable, even_grid_of, image_data, _size_of, streams_values=True),
     planned(".vti", Group, even_grid_of, image_data, _size_of),
-    planned(".vtr", Variable, grid_of, rectilinear_grid, _size_of, streams_values=True),
-    planned(".vtr", Group, grid_of, rectilinear_grid, _size_of),
+    planned(".vtr", Variable, rectilinear_grid_of, rectilinear_grid, _size_of, streams_values=True),
+    planned(".vtr", Group, rectilinear_grid_of, rectilinear_grid, _size_of),
+    planned(".vts", Variable, grid_of, structured_grid, _size_of, streams_values=True),
+    planned(".vts", Group, grid_of, structured_grid, _size_of),
     planned(".vtp", Group, particles_of, poly_data, holds="a group of particles"),
     planned(".pvd", Variable, series_of, collection, names_its_neighbours=True),
     planned(".pvd", Group, series_of, collection, names_its_neighbours=True),

@@ -43,13 +43,33 @@ def part_of_date(name: str) -> str | None:
     return part if time and part in PARTS_OF_A_DATE else None
 
 
+def index_name(dim: str) -> str:
+    """Return the name of the coordinate that has a slice's indexes in the whole, along an axis."""
+    return f"{dim}.index"
+
+
+def recorded_coordinates(axes: Axes) -> dict[str, Variable]:
+    """Return the coordinates that the input has, and not those that runfs numbers or works out."""
+    indexes = {ENTRY, *map(index_name, axes.dims)}
+    return {
+        name: each
+        for name, each in axes.coords.items()
+        if name not in indexes and not part_of_date(name)
+    }
+
+
+def indexes_along(axes: Axes, dim: str) -> Variable | None:
+    """Return the indexes that an axis's positions had before any selection, if those are known."""
+    found = (axes.coords.get(name) for name in (ENTRY, index_name(dim)))
+    return next((each for each in found if each and each.dims == (dim,)), None)
+
+
 def labels_along(axes: Axes, dim: str) -> dict[str, Variable]:
     """Return the input's numeric coordinates along one axis, that of its own name first."""
     found = {
         name: each
-        for name, each in axes.coords.items()
-        if name != ENTRY and each.dims == (dim,) and each.spec.dtype.kind in "iuf"
-        if not part_of_date(name)
+        for name, each in recorded_coordinates(axes).items()
+        if each.dims == (dim,) and each.spec.dtype.kind in "iuf"
     }
     return dict(sorted(found.items(), key=lambda item: item[0] != dim))
 

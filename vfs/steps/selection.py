@@ -3,7 +3,7 @@
 None of them renumbers. The coordinates of a part are those that its values had in the whole.
 """
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
@@ -18,6 +18,7 @@ from vfs.arrays.generated import Generated
 from vfs.arrays.picked import Pick, Picked, Positions
 from vfs.base.spec import ArraySpec
 from vfs.detectors.exposure import Exposure
+from vfs.model.directions import index_name, indexes_along
 from vfs.model.trains import TrainIndex
 from vfs.model.variable import ENTRY, UNKNOWN, Axes, Kind, Region, Variable
 from vfs.steps.derivation import Once, derived, selected
@@ -162,7 +163,20 @@ def _picked_axes(variable: Variable, step: Hashable, picks: Sequence[Pick]) -> A
         return part.with_axes(Axes(tuple(d for d in dims if not isinstance(by_dim[d], int)), {}))
 
     dims = tuple(dim for dim, pick in named if not isinstance(pick, int))
-    return Axes(dims, {name: take(each) for name, each in before.coords.items()})
+    coords = {**before.coords, **_indexes_of_cut_axes(variable, by_dim)}
+    gone = {index_name(dim) for dim in before.dims if dim not in dims}
+    return Axes(dims, {name: take(each) for name, each in coords.items() if name not in gone})
+
+
+def _indexes_of_cut_axes(variable: Variable, picks: Mapping[str, Pick]) -> dict[str, Variable]:
+    """Number the axes that are about to be cut for the first time, so that a slice has a place."""
+    axes, coords = variable.axes, {}
+    for (dim, pick), length in zip(picks.items(), variable.spec.shape, strict=True):
+        if isinstance(pick, range) and len(pick) < length and not indexes_along(axes, dim):
+            name, spec = index_name(dim), ArraySpec((length,), _INT64)
+            indexes = partial(Generated, spec.shape, spec.dtype, np.arange)
+            coords[name] = variable.companion(name, spec, indexes, (dim,))
+    return coords
 
 
 def _unused_dims(taken: Sequence[str]) -> Iterator[str]:

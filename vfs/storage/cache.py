@@ -32,7 +32,7 @@ _OVERHEAD_BYTES = 400
 _ABSENT = object()  # since None is a value too
 _QUICK_SECONDS = 0.004
 _NEVER_SPILLED_BYTES = 2**16  # not worth a file descriptor
-_LONG_WORK = Stage.RENDERING, Stage.STATISTIC
+_LONG_WORK = Stage.STATISTIC, Stage.IMAGE
 
 
 class _Making:

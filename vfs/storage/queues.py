@@ -23,9 +23,9 @@ _LEAST_ROOM_FOR_SMALL = 2**24
 class Stage(IntEnum):
     """What working memory is for. Each stage may need those after it."""
 
-    RENDERING = 0  # a block of a long text, or a packed image
+    RENDERING = 0  # a block of a long text
     STATISTIC = 1  # the sums of a reduction, or any other result of long work
-    IMAGE = 2  # an assembled image
+    IMAGE = 2  # an image that is assembled or packed
     BLOCK = 3  # decoded values on their way into the cache
     DECODING = 4  # a chunk as it is stored, and between its filters
 

@@ -89,7 +89,7 @@ def _vtk(subject: Subject) -> list[str]:
         is_list_of_vectors = len(shape) == 2 and shape[1] <= MAX_COMPONENTS
         if subject.kind is not Kind.DATASET or is_list_of_vectors:
             return []
-    single = _first_of(subject, ".vtp", ".vti", ".vtr")
+    single = _first_of(subject, ".vtp", ".vti", ".vtr", ".vts")
     return single or _first_of(subject, ".pvd")
 
 
