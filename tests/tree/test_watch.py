@@ -394,3 +394,35 @@ def test_a_module_whose_file_is_being_written_is_never_a_gap(tmp_path, watch, se
                 seen.array(path)
         else:
             np.testing.assert_array_equal(seen.array(path), detector.expected(train))
+
+
+@pytest.mark.parametrize("first_late", [1, 2])
+def test_trains_wait_for_a_module_whose_file_is_late(tmp_path, watch, monkeypatch, first_late):
+    trains, (run, later) = range(10000, 10006), (tmp_path / "run", tmp_path / "later")
+    later.mkdir()
+    detector = small(numbers=(0, 3, 10), lacking=(), counts={}).write(run, trains)
+    age(*run.iterdir())  # so the modules that never recorded have been given up
+    for sequence in range(first_late, 3):
+        age(*run.glob(f"*-S{sequence:05}.h5"), seconds=STILL)
+        shutil.move(detector.file(10, sequence), later)
+    live, key = watch(run), f"{detector.path}/{detector.key}"
+    assert live.now().trains(key) == list(trains[: 2 * first_late])
+    assert live.waits_for() == ["modules"]
+    assert watch(run, min_modules=2).now().trains(key) == list(trains)
+    with monkeypatch.context() as patch:
+        patch.setattr(waiting, "PATIENCE_SECONDS", STILL / 2)
+        assert watch(run).now().trains(key) == list(trains)
+    for file in later.iterdir():
+        shutil.move(file, run)
+    np.testing.assert_array_equal(live.now().array(f"{key}/10005"), detector.expected(10005))
+    assert not live.waits_for()
+
+
+def test_the_first_trains_wait_for_modules_that_have_no_file_yet(tmp_path, watch):
+    detector = small().write(tmp_path)
+    age(*tmp_path.iterdir(), seconds=STILL)
+    live, key = watch(), f"{detector.path}/{detector.key}"
+    assert live.now().trains(key) == []
+    assert [*live.status()["waiting_for"].values()] == ["the next file of module 1"]
+    age(*tmp_path.iterdir())
+    assert live.now().trains(key) == [10000, 10001, 10003]

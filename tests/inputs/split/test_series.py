@@ -421,3 +421,12 @@ def test_dedalus_2_job_that_was_killed(tmp_path):
                 assert (merged.attrs["writes"], merged["scales/sim_time"].shape) == (2, (2,))
         [warning] = tree.problems()
         assert "snap_s1_p1.h5: warning: it has 2 writes but" in warning
+
+
+def test_a_mistyped_split_is_reported(tmp_path):
+    write_job(tmp_path / "out.0.h5", [0, 1])
+    write_job(tmp_path / "out.1.h5", [2, 3])
+    with reading(tmp_path, **SERIES, split=["acros:1", "u:0"]) as tree:
+        assert tree.array("out.h5.d/across").shape == (6, 4)
+        (problem,) = tree.problems()
+    assert "--split acros:1 matches no dataset; did you mean across" in problem

@@ -18,7 +18,7 @@ from vfs.arrays.array import Array, entries_of
 from vfs.base.errors import InputError, is_transient, one_line, some_of
 from vfs.base.problems import Problem
 from vfs.inputs.euxfel.detectors import Detector
-from vfs.inputs.euxfel.files import UnreadFile, between, span_between
+from vfs.inputs.euxfel.files import UnreadFile, between, span_between, vouched_span
 from vfs.inputs.euxfel.key import Key
 from vfs.inputs.euxfel.parallel_gain import LABELS, first_third_repeated, has_parallel_gain
 from vfs.inputs.euxfel.pulses import keeps_only_first
@@ -118,8 +118,10 @@ class Alignment:
             lacks = True if number is None else ~has_module[detector.numbers.index(number)]
             losses[TrainSet(trains).contains(ids) & lacks] = len(self._errors)
             self._errors.append(error)
-        keep = (has_module.sum(axis=0) >= run.context.options.min_modules) | (losses != _ABSENT)
-        keep &= ~is_uneven & ~is_ambiguous
+        keep = has_module.sum(axis=0) >= run.context.options.min_modules
+        if run.context.options.watch and run.context.options.min_modules <= 1:
+            keep &= ids <= _last_complete_train(run, detector, sources)
+        keep = (keep | (losses != _ABSENT)) & ~is_uneven & ~is_ambiguous
         self.disagreeing = ids[is_uneven | is_ambiguous]
         self.trains = TrainIndex(ids[keep], least[keep])
         self.has_module = has_module[:, keep]
@@ -228,6 +230,30 @@ def _unevenness(numbers: list[int], counts: NDArray[np.int64]) -> str:
         f"the modules have different numbers of entries, such as {odd} against {usual} "
         "(--modules or --pulses can leave those out)"
     )
+
+
+def _last_complete_train(run: Run, detector: Detector, sources: dict[int, Source]) -> int:
+    """Under --watch, return the last train for which no module's file may still be on its way.
+
+    A module that lags behind is given up once the others' files past its end are no longer new.
+    """
+    waiting, place = run.context.waiting, f"{run.directory}/{detector.name}"
+    ends = {
+        number: {
+            each.file.path: vouched_span(each.summary)[1]
+            for each in source.files
+            if len(each.summary.train_ids)
+        }
+        for number, source in sources.items()
+    }
+    last_trains = {n: max(ends.get(n, {}).values(), default=0) for n in detector.numbers}
+    for number, last in sorted(last_trains.items(), key=lambda item: item[1]):
+        later = [path for own in ends.values() for path, end in own.items() if end > last]
+        if later and all(map(waiting.is_recent, later)):
+            for path in later:
+                waiting.excuses(place, f"the next file of module {number}", path)
+            return last
+    return LAST_ID
 
 
 def _losses(

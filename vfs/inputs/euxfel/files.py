@@ -171,7 +171,7 @@ def _warn_of_lost_files(
     context: Context, directory: str, files: Sequence[InputFile], readable: Sequence[RunFile]
 ) -> None:
     extents = {
-        file.name: Extent(len(summary.train_ids), _vouched_span(summary)[1])
+        file.name: Extent(len(summary.train_ids), vouched_span(summary)[1])
         for file, _, summary in readable
         if len(summary.train_ids) and not context.options.watch  # or the next may be on its way
     }
@@ -327,8 +327,8 @@ def _account_for(
 def between(file: InputFile, siblings: Sequence[RunFile]) -> tuple[Summary, int, int]:
     """Return a file's neighbour among its sorted series, and the trains on both sides of it."""
     at = bisect_left(siblings, file.name, key=lambda each: each.file.name)
-    after = _vouched_span(siblings[at - 1].summary)[1] if at else 0
-    before = _vouched_span(siblings[at].summary)[0] if at < len(siblings) else LAST_ID
+    after = vouched_span(siblings[at - 1].summary)[1] if at else 0
+    before = vouched_span(siblings[at].summary)[0] if at < len(siblings) else LAST_ID
     return siblings[max(at - 1, 0)].summary, after, before
 
 
@@ -336,7 +336,8 @@ def span_between(after: int, before: int) -> Range:
     return (after + 1, before - 1) if after + 1 < before else (0, LAST_ID)
 
 
-def _vouched_span(summary: Summary) -> Range:
+def vouched_span(summary: Summary) -> Range:
+    """Return a file's first and last train, leaving out suspect ones unless it has no other."""
     listed = summary.train_ids != 0
     vouched = listed & ~summary.suspect
     ids = summary.train_ids[vouched if vouched.any() else listed]

@@ -74,10 +74,19 @@ def plan_series(
         plan = _join_whole_files(found, members, datasets, named)
     else:
         plan = _join_along_time(found, members, datasets, named, time, missing)
+    if not (are_merges or found.context.options.parts):
+        _warn_of_unused_rules(plan, datasets)
     plan.files = {member.number: member.name for member in members}
     if members[0].value("/", "openPMD"):
         plan.edit("/", {"iterationEncoding": "groupBased", "iterationFormat": "/data/%T/"})
     return plan
+
+
+def _warn_of_unused_rules(plan: MergePlan, datasets: Mapping[str, Item]) -> None:
+    for rule in plan.found.rules.splits:
+        if rule.combines and not any(rule.fits(*dataset) for dataset in datasets.items()):
+            cause = why_unused(plan, rule)
+            plan.found.warn(plan.parts[0].file.path, cause, "it has no effect on {}")
 
 
 def _join_along_time(
