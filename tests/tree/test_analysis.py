@@ -57,6 +57,18 @@ def test_a_whole_analysis_equals_numpy(shared, see):
     assert tree.text("problems.txt") == ""
 
 
+@pytest.mark.parametrize("theirs", [[8, 9, 12, 13, 14, 15, 19, 20], [11, 13], [30, 31]])
+def test_where_pairs_a_key_of_another_run_by_train(tmp_path, see, theirs):
+    ours, source = [10, 11, 12, 14, 16], Source("A/MOTOR/X", [Key("x.value")])
+    write_run(tmp_path / "ours", [source], ours)
+    write_run(tmp_path / "theirs", [source], theirs)
+    odd = expected_whole(source, "x.value", theirs)[1::2]
+    where = " or ".join(f"other == {value}" for value in odd)
+    options = {"with_": f"b={tmp_path}/theirs", "alias": f"other=with/b/{source.name}/x"}
+    tree = see(tmp_path / "ours", where=f"not has(other) or {where}", **options)
+    assert tree.trains(f"{source.name}/x.value") == [t for t in ours if t not in theirs[::2]]
+
+
 def test_all_that_is_listed_opens(shared, see):
     tree = see(shared)
     assert {"alias", "with"} < set(tree.names())

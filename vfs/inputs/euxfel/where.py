@@ -14,6 +14,7 @@ from math import prod
 import numpy as np
 from numpy.typing import NDArray
 
+from vfs.arrays.rows import NO_ROW
 from vfs.base.errors import UsageError
 from vfs.inputs.context import Context
 from vfs.inputs.euxfel.companions import CELL_ID
@@ -31,6 +32,7 @@ from vfs.steps.derivation import StepError
 from vfs.steps.expression import Condition, Values
 from vfs.steps.filters import filtered
 from vfs.steps.labels import coordinate_of, is_one_a_train
+from vfs.steps.matching import places_in
 
 
 class _Unusable(Exception):
@@ -191,7 +193,7 @@ def _values(key: Group | Variable, ids: NDArray[np.uint64]) -> Values:
         remedy = "make it one with steps in backquotes, as in `NAME@0@total`"
         raise _Unusable(f"it has {most:,} values in a train; {remedy}")
     found = decoded(key).array().read_all().reshape(-1)
-    values, known = np.zeros(len(ids), found.dtype), np.zeros(len(ids), bool)
-    places = ids.searchsorted(trains.ids)
-    values[places], known[places] = found, True
+    rows = places_in(trains.ids, ids)  # a key of --with has trains of its own
+    values, known = np.zeros(len(ids), found.dtype), rows != NO_ROW
+    values[known] = found[rows[known]]
     return Values(values, known)
