@@ -343,10 +343,17 @@ def value_of(values: NDArray[Any]) -> Value:
     if dtype.hasobject or dtype.names:  # addresses and padding are no part of a value
         with np.printoptions(threshold=sys.maxsize, floatmode="unique"):
             return Value(_digest(repr(values.tolist()).encode()))
-    digest = _digest(values.astype(dtype.newbyteorder("<"), copy=False).tobytes())
+    digest = _digest(comparable_bytes(values))
     if dtype.kind in "iuf" and dtype.itemsize <= 8 and values.size <= MAX_NUMBERS:
         return Value(digest, tuple(values.tolist()), dtype.str[1:])
     return Value(digest)
+
+
+def comparable_bytes(values: NDArray[Any]) -> bytes:
+    """Return bytes that depend on neither the byte order nor the sign and payload of a NaN."""
+    if values.dtype.kind == "f" and (is_nan := np.isnan(values)).any():
+        values = np.where(is_nan, values.dtype.type(np.nan), values)
+    return values.astype(values.dtype.newbyteorder("<"), copy=False).tobytes()
 
 
 def _digest(data: bytes) -> bytes:

@@ -414,3 +414,50 @@ def test_one_file_is_not_offered_for_a_series_that_is_refused(see, tmp_path):
     with pytest.raises(FileNotFoundError) as missing:
         see(tmp_path, series="out.{}.nc").tree.resolve("out.nc.d/heat@mean.txt")
     assert missing.value.hint().startswith("; out.nc can't be made of its parts")
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "start_time nsteps_total tavg_sum tavg_sum_qflux",  # POP
+        "comment comment2 comment3",  # CICE
+        "file_id parent_id config_stop_time config_run_duration",  # MPAS
+        "ini_file frc_file_01",  # ROMS
+    ],
+)
+def test_what_a_model_notes_of_one_file_is_left_out(see, tmp_path, names):
+    for job in 1, 2:
+        notes = dict.fromkeys(names.split(), job)
+        write_netcdf(tmp_path / f"h.{job}.nc", {"t": ("t", np.array([job]))}, title="a", **notes)
+    merged = in_xarray(see(tmp_path, series="h.{}.nc"), "h.nc", tmp_path)
+    assert (merged["t"].values.tolist(), merged.attrs) == ([1, 2], {"title": "a"})
+
+
+@pytest.mark.parametrize("length", [3, 300_000])
+def test_every_nan_is_the_same_nan(see, tmp_path, length):
+    def write(day, nan, format, last=1):
+        with netCDF4.Dataset(tmp_path / f"out.{day}.nc", "w", format=format) as file:
+            file.createDimension("time", None)
+            file.createDimension("x", length)
+            file.createVariable("time", "f8", ("time",))[:] = [day]
+            file.createVariable("heat", "f8", ("time",))[:] = [day]
+            depth = file.createVariable("depth", "f4", ("x",), fill_value=nan)
+            depth[:] = np.append(np.full(length - 1, nan), last)
+
+    write(1, np.nan, CLASSIC)
+    write(2, -np.nan, "NETCDF4")
+    assert see(tmp_path, series="out.{}.nc").array("out.nc.d/depth").shape == (length,)
+    write(3, np.nan, CLASSIC, last=2)
+    assert "/depth" in refusal(see(tmp_path, series="out.{}.nc"), "out.nc")
+
+
+@pytest.mark.parametrize("name", ["XTIME", "Times"])
+def test_wrfs_time_is_found_where_its_length_is_fixed(see, tmp_path, name):
+    for job, days in enumerate(([1, 2, 3], [3, 4, 5])):
+        time = ("Time", days, {"units": "days since 2001-01-01"})
+        if name == "Times":
+            time = ("Time", np.array([f"2001-01-0{day}_00:00:00" for day in days], "S"))
+        data = xarray.Dataset({name: time, "job": ("Time", [job] * 3)})
+        data.to_netcdf(tmp_path / f"wrfout.{job}.nc")
+    tree = see(tmp_path, series="wrfout.{}.nc")
+    assert tree.array("wrfout.nc.d/job").tolist() == [0, 0, 1, 1, 1]

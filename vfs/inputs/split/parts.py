@@ -13,7 +13,7 @@ from vfs.arrays.blocks import Tiling
 from vfs.base.errors import InputError, UsageError
 from vfs.base.problems import Problem
 from vfs.base.spelling import did_you_mean
-from vfs.hdf5.inventory import Item, Value
+from vfs.hdf5.inventory import Item, Value, comparable_bytes
 from vfs.inputs.context import Context
 from vfs.inputs.split.entry import MergedObject, Source
 from vfs.inputs.split.rules import Rules
@@ -190,8 +190,9 @@ class Parts:
     def _digest(self, path: str, part: Part) -> bytes:
         array, digest = part.entry(path).array(self.context), hashlib.blake2b()
         self._bytes_to_compare -= array.nbytes
-        for piece in little_endian(array).pieces():
-            digest.update(piece)
+        is_float = array.dtype.kind == "f"
+        for piece in (array := little_endian(array)).pieces():
+            digest.update(comparable_bytes(np.frombuffer(piece, array.dtype if is_float else "u1")))
         return digest.digest()
 
     def warn(self, path: str, cause: str, consequence: str) -> None:

@@ -40,6 +40,11 @@ _RULES = PROVENANCE + parse_splits(
         *(f"*@{name}:drop" for name in ("actual_range", "checksum", "_ChunkSizes")),
         *("@id:drop", "*@history:first"),
         *("@tiling:first", "ntimes:first", "@build_*:first"),  # of one job of ROMS or MITgcm
+        "@*_file_[0-9]*:drop",  # ROMS's forcing
+        *("@start_time:drop", "@nsteps_total:drop", "@tavg_sum*:drop"),  # POP's
+        "@comment*:drop",  # where CICE notes the date, and the length of the year
+        *("@file_id:drop", "@parent_id:drop"),  # MPAS's, like the next
+        *("@config_do_restart:first", "@config_start_time:first", "@config_stop_time:drop"),
     ]
 )
 

@@ -78,10 +78,12 @@ def find_time(member: Part) -> Time | None:
             *(path for path in dated if path in on_records),
             *(path for path in records[:1] if path in numbers),
             *(path for path in _USUAL_NAMES if path in on_records),
-            *(path for path in _NAMES_OF_DATES if is_text(member, Time(path))),
         ]
     else:
         choices = [p for p in dated if is_scale(p, numbers[p]) or prod(numbers[p].shape) == 1]
+        # A tool that cuts a file down may fix the length of its time, such as WRF's.
+        choices += [p for p in dated for name in _USUAL_NAMES if (name,) in numbers[p].scales]
+    choices += [path for path in _NAMES_OF_DATES if is_text(member, Time(path))]
     return Time(choices[0]) if choices and member.is_netcdf else None
 
 
