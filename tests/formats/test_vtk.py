@@ -7,6 +7,7 @@ import h5py
 import netCDF4
 import numpy as np
 import pytest
+import xarray
 from numpy.testing import assert_allclose, assert_array_equal
 
 from tests.support.trees import reading
@@ -72,6 +73,50 @@ def write_curvilinear(path):
         air.coordinates = "nav_lat nav_lon height"
 
 
+def write_models(top):
+    """Grids as POP and WRF write them, and two whose axes have names that tell nothing."""
+    j, i = np.mgrid[:4, :5]
+    lon, lat = 10 + i + j / 2, 50 + j - i * i / 8
+    east, north = {"units": "degrees_east"}, {"units": "degrees_north"}
+
+    def write(name, **variables):
+        xarray.Dataset(variables).to_netcdf(top / name)
+
+    def field(dims, values, coordinates):
+        return tuple(dims), values, {"coordinates": coordinates}
+
+    tracer = field("ji", value_at(lon, lat), "TLONG TLAT")
+    write(
+        "pop.nc",
+        AREA=(("j", "i"), value_at(lon, lat)),
+        ANGLE=field("ji", value_at(lon + 1, lat + 1), "ULONG ULAT"),
+        SALT=tracer,
+        TEMP=tracer,
+        TLONG=(("j", "i"), lon, east),
+        TLAT=(("j", "i"), lat, north),
+        ULONG=(("j", "i"), lon + 1, east),
+        ULAT=(("j", "i"), lat + 1, north),
+    )
+    dims, nest = ("Time", "j", "i"), np.array([0, 1, 5])[:, None, None]  # it moves to the east
+    write(
+        "wrf.nc",
+        XTIME=("Time", [0, 1, 40], {"units": "days since 2001-01-01"}),
+        XLONG=(dims, lon + nest, east),
+        XLAT=(dims, lat + 0 * nest, north),
+        T2=field(dims, value_at(lon + nest, lat), "XLONG XLAT XTIME"),
+    )
+    write(
+        "unnamed.nc",
+        east=("i", EVEN["x"], east),
+        north=("j", EVEN["y"], north),
+        heat=field("ij", value_at(EVEN["x"][:, None], EVEN["y"]), "east north"),
+        depth=("depth", EVEN["z"]),
+        clon=("cell", lon[0], {"standard_name": "longitude"}),
+        clat=("cell", lat[0], {"standard_name": "latitude"}),
+        salt=field(("depth", "cell"), value_at(lon[0], lat[0], EVEN["z"][:, None]), "clon clat"),
+    )
+
+
 @pytest.fixture(scope="module")
 def top(tmp_path_factory):
     top = tmp_path_factory.mktemp("vtk")
@@ -79,6 +124,7 @@ def top(tmp_path_factory):
     write_grid(top / "uneven.nc", UNEVEN)
     write_grid(top / "folded.nc", EVEN | {"x": np.array([0.0, 2, 1])})
     write_curvilinear(top / "curved.nc")
+    write_models(top)
     cube = np.arange(24).reshape(2, 3, 4)
     with h5py.File(top / "plain.h5", "w") as file:
         for dtype in TYPES:
@@ -163,6 +209,25 @@ def test_a_vts_holds_what_no_other_grid_does(tree, opened):
     assert_in_place(opened("curved.nc.d/air.vts"), "air")
     assert_in_place(opened("folded.nc.d/orders/yx.vts"), "yx")
     assert read_collection(tree.read("curved.nc.d/heat.pvd"))[1] == (TIMES[1], "heat@1.vts")
+
+
+def test_a_group_lies_at_the_coordinates_of_most_of_its_fields(tree, opened):
+    file = opened("pop.nc.d/root.vts")
+    assert "ANGLE" not in file.fields and "curvilinear" in tree.why_not("pop.nc.d/root.vti")
+    for name in ("AREA", "SALT", "TEMP"):
+        assert_in_place(file, name)
+
+
+@pytest.mark.parametrize(
+    "steps", ["@2", "@mean", "@1:,::2@mean@:,1:", "@by=XTIME.month@mean@0", "@by=XTIME.month@max@1"]
+)
+def test_a_statistic_over_time_lies_at_the_mean_place(opened, steps):
+    assert_in_place(opened(f"wrf.nc.d/T2{steps}.vts"), "T2")
+
+
+@pytest.mark.parametrize("path", ["heat.vti", "heat.vtr", "heat.vts", "salt.vts"])
+def test_coordinates_tell_the_direction_where_names_dont(opened, path):
+    assert_in_place(opened(f"unnamed.nc.d/{path}"), path[:4])
 
 
 def test_the_points_of_a_vts_can_be_read_from_any_byte(tree):

@@ -6,6 +6,7 @@ Finding that out reads the coordinates of the axes, but none of the values.
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from itertools import chain
 from math import prod
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ from vfs.model.directions import (
     POSITION,
     SPACE,
     TIME,
+    direction_along,
     direction_of,
     indexes_along,
     is_time,
@@ -39,6 +41,7 @@ from vfs.storage.input_file import Origin
 MAX_AXIS_LENGTH = 2**22
 
 Floats = NDArray[np.float64]
+_Spatial = tuple[tuple[str, int], ...]  # the name and the length of each axis of a grid
 _POSITIONS = re.compile(r"(?i:coordinates|(\w+_)?pos(itions?)?)|\w+Pos")
 _SEPARATE_POSITIONS = ("pos_{}", "position_{}", "{}")
 
@@ -78,7 +81,7 @@ class Particles(NamedTuple):
 class _Layout(NamedTuple):
     """What each axis of a dataset is. Those that aren't named here have the length 1."""
 
-    spatial: tuple[tuple[str, int], ...]  # the name and the length of each
+    spatial: _Spatial
     directions: tuple[str | None, ...]  # as far as the input tells them
     leading_components: int | None  # the number of that axis, if components come first
 
@@ -108,24 +111,43 @@ def _origin_of(subject: Variable | Group, datasets: Mapping[str, Variable]) -> O
 
 
 def _on_main_grid(group: Group) -> dict[str, Variable]:
-    """Return the datasets of the grid that has the most axes, and then the most values."""
+    """Return the datasets of the grid that has the most axes, and then the most values.
+
+    Grids differ by their coordinates too, as POP's for tracers and for velocities do. A dataset
+    that names none, or only some, goes along. The first dataset has them all.
+    """
     datasets = datasets_in(group)
     if _positions_in(datasets):
         raise StepError("it holds particles; open it as .vtp")
-    by_grid: dict[tuple[tuple[str, int], ...], dict[str, Variable]] = defaultdict(dict)
+    by_grid: dict[_Spatial, dict[frozenset[str], list[str]]] = defaultdict(dict)
     for name, dataset in datasets.items():
         try:
-            by_grid[_layout(dataset).spatial][name] = dataset
+            spatial = _layout(dataset).spatial
         except StepError:
             _refuse_a_series(dataset, least_axes=3)
+        else:
+            by_grid[spatial].setdefault(_placed_by(dataset.axes, spatial), []).append(name)
     if not by_grid:
         raise StepError("none of its datasets is a grid of real numbers with two or three axes")
 
-    def size(grid: tuple[tuple[str, int], ...]) -> tuple[bool, int, int]:
-        is_of_series = any(dataset.steps for dataset in by_grid[grid].values())
-        return is_of_series, len(grid), len(by_grid[grid]) * prod(length for _, length in grid)
+    def members(spatial: _Spatial, places: frozenset[str]) -> list[str]:
+        others = (names for each, names in by_grid[spatial].items() if each < places)
+        return list(chain(by_grid[spatial][places], *others))
 
-    return by_grid[max(by_grid, key=size)]
+    def size(grid: tuple[_Spatial, frozenset[str]]) -> tuple[bool, int, int]:
+        spatial, names = grid[0], members(*grid)
+        is_of_series = any(datasets[name].steps for name in names)
+        return is_of_series, len(spatial), len(names) * prod(length for _, length in spatial)
+
+    main = max(((spatial, places) for spatial in by_grid for places in by_grid[spatial]), key=size)
+    return {name: datasets[name] for name in members(*main)}
+
+
+def _placed_by(axes: Axes, spatial: _Spatial) -> frozenset[str]:
+    """Name the coordinates that give a dataset's points their places."""
+    dims = [dim for dim, _ in spatial]
+    curvilinear = (each.name for each in _curvilinear_coordinates(axes, dims).values())
+    return frozenset(chain(curvilinear, *([*labels_along(axes, dim)][:1] for dim in dims)))
 
 
 def _refuse_a_series(dataset: Variable, least_axes: int = 1) -> None:
@@ -143,7 +165,7 @@ def _layout(dataset: Variable) -> _Layout:
         raise StepError(f"it holds {type_name(dataset.spec)}, and VTK takes real numbers")
     _refuse_a_series(dataset)
     axes, shape = dataset.axes, dataset.shape
-    directions = [direction_of(dim, axes.coords.get(dim)) for dim in axes.dims]
+    directions = [direction_along(axes, dim) for dim in axes.dims]
     kept = [axis for axis in range(len(shape)) if directions[axis] != TIME]
     if len(kept) > 3:
         kept = [axis for axis in kept if shape[axis] != 1]

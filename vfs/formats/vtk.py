@@ -22,7 +22,7 @@ from vfs.formats.grids import (
     particles_of,
     rectilinear_grid_of,
 )
-from vfs.model.directions import SPACE, direction_of, time_of
+from vfs.model.directions import SPACE, direction_along, time_of
 from vfs.model.group import Group
 from vfs.model.variable import Kind, Variable
 from vfs.steps.decoding import decoded
@@ -265,7 +265,7 @@ def series_of(subject: Variable | Group) -> Series:
     main = subject if isinstance(subject, Variable) else main_dataset(subject)
     if main.kind is not Kind.DATASET or len(main.shape) < 3 or not main.shape[0]:
         raise StepError("a series is a dataset with an axis of time, and then two or three more")
-    if direction_of(main.dims[0], main.coords.get(main.dims[0])) in SPACE:
+    if direction_along(main.axes, main.dims[0]) in SPACE:
         raise StepError(f"its first axis, {main.dims[0]}, is no time")
     if main.shape[0] > MAX_TIME_STEPS:
         raise StepError(f"a series has at most {MAX_TIME_STEPS:,} steps")

@@ -31,6 +31,10 @@ def direction_of(name: str, coordinate: Variable | None) -> str | None:
             return direction
     if attrs.get("positive") in ("up", "down"):
         return Z
+    return _by_words(name) or _by_words(str(attrs.get("standard_name", "")))
+
+
+def _by_words(name: str) -> str | None:
     if "flight" in name.lower():
         return None  # a neutron's time of flight is an axis of one measurement
     found = {_WORDS[word] for word in re.split(r"[\W_]+", name.lower()) if word in _WORDS}
@@ -82,3 +86,24 @@ def time_of(axes: Axes, dim: str) -> Variable | None:
 
 def is_time(axes: Axes, dim: str) -> bool:
     return direction_of(dim, axes.coords.get(dim)) == TIME
+
+
+def direction_along(axes: Axes, dim: str) -> str | None:
+    """Return an axis's direction. Failing its own name, its labels may tell one in space."""
+    if own := direction_of(dim, axes.coords.get(dim)):
+        return own
+    told = {direction_of(*label) for label in labels_along(axes, dim).items()} & {*SPACE}
+    return told.pop() if len(told) == 1 and dim not in axes.coords else None
+
+
+def places_in_time(axes: Axes) -> list[str]:
+    """Name the coordinates that place the points anew at each time, as WRF's `XLAT` does."""
+    return [
+        name
+        for name, each in recorded_coordinates(axes).items()
+        if len(each.dims) > 1
+        and each.dims[0] == axes.dims[0]
+        and each.spec.dtype.kind in "iuf"
+        and is_time(axes, axes.dims[0])
+        and direction_of(name, each) in SPACE
+    ]

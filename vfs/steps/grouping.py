@@ -41,7 +41,7 @@ from vfs.steps.derivation import (
 from vfs.steps.elementwise import too_many_values
 from vfs.steps.labels import VALUE, binned, binned_dtype, has_trains, is_grouped, numbered
 from vfs.steps.matching import places_in
-from vfs.steps.reductions import Block, Reduction, check_result_size, without_units
+from vfs.steps.reductions import Block, Reduction, check_result_size, mean_places, without_units
 from vfs.steps.selection import picked_region, region_of
 from vfs.steps.statistics import Count, Mean, StandardError, State, Statistic
 from vfs.storage.blocking import Advance, long_work
@@ -176,6 +176,7 @@ def _grouped(statistic: type[Statistic], groups: _Groups, variable: Variable) ->
     def axes() -> Axes:
         dims = (grouping.dim, *variable.dims[1:])
         coords = dict(variable.axes.along(dims[1:]).coords)
+        coords |= mean_places(variable, partial(_grouped, Mean, groups), dims[:1])
         coords[grouping.dim] = _label_coordinate(made, groups)
         for name in (name for name in fields if name != VALUE):
             spec = ArraySpec((UNKNOWN,), fields[name].dtype_for(variable.spec.dtype))

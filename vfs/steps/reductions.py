@@ -18,12 +18,21 @@ from numpy.typing import NDArray
 from vfs.arrays.array import Array, Computed, bytes_of
 from vfs.base.errors import InputError, one_line
 from vfs.base.spec import ArraySpec
+from vfs.model.directions import places_in_time
 from vfs.model.variable import Axes, Kind, Region, Variable
-from vfs.steps.decoding import Decoded
-from vfs.steps.derivation import StepError, computed, lineage, memory_needed, need_numbers
+from vfs.steps.decoding import Decoded, decoded
+from vfs.steps.derivation import (
+    Operation,
+    StepError,
+    computed,
+    lineage,
+    memory_needed,
+    need_numbers,
+)
 from vfs.steps.index import shape_text
+from vfs.steps.labels import coordinate_of
 from vfs.steps.selection import region_of
-from vfs.steps.statistics import Count, State, Statistic, Sum
+from vfs.steps.statistics import Count, Mean, State, Statistic, Sum
 from vfs.storage.blocking import Advance, long_work
 from vfs.storage.cache import Hold
 
@@ -76,7 +85,13 @@ def _reduced(statistic: type[Statistic], variable: Variable, start: int, stop: i
 
     def axes() -> Axes:
         before = variable.axes
-        return before.along(before.dims[:start] + before.dims[stop:])
+        dims, coords = before.along(before.dims[:start] + before.dims[stop:])
+        if (start, stop) == (0, 1):
+            coords = {
+                **coords,
+                **mean_places(variable, lambda each: _reduced(Mean, each, 0, 1), ()),
+            }
+        return Axes(dims, coords)
 
     made = computed(
         variable,
@@ -89,6 +104,18 @@ def _reduced(statistic: type[Statistic], variable: Variable, start: int, stop: i
     if (start, stop) == (0, 1):
         made = made._replace(narrow=narrow)
     return without_units(made) if statistic is Count else made
+
+
+def mean_places(variable: Variable, mean: Operation, first: tuple[str, ...]) -> dict[str, Variable]:
+    """Return the coordinates that keep a statistic over time in its place, as `ncra` does.
+
+    `first` names any axis that `mean` puts in the place of the time.
+    """
+    places = {}
+    for name in places_in_time(variable.axes):
+        place = coordinate_of(variable, name)
+        places[name] = mean(decoded(place)).with_axes(Axes((*first, *place.dims[1:]), {}))
+    return places
 
 
 def check_result_size(variable: Variable, nbytes: int) -> None:
