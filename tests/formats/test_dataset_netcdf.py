@@ -129,3 +129,53 @@ def test_odd_shapes_and_names(saved):
     assert load("plain.h5.d/scaled@2::2")["entry"].values.tolist() == [2, 4]
     assert list(load("ocean.nc.d/lat").variables) == ["lat"]
     assert load("ocean.nc.d/lat@:,None")["lat"].values.tolist() == [-30, 0, 30]
+
+
+@pytest.fixture(scope="module")
+def bounded(tmp_path_factory):
+    """Monthly means that are stamped with their ends, as CESM's are."""
+    top = tmp_path_factory.mktemp("bounded")
+    edges, lon = np.array([0, 31, 59, 90]), np.arange(6.0).reshape(2, 3)
+    since = {"units": "days since 2001-01-01", "calendar": "noleap", "bounds": "time_bnds"}
+    data = xarray.Dataset(
+        {"sst": (("time", "lat", "x"), np.ones((3, 2, 3)), {"cell_methods": "time: mean"})},
+        {
+            "time": ("time", edges[1:], since),
+            "lat": ("lat", [-45.0, 45], {"bounds": "lat_bnds"}),
+            "lon": (("lat", "x"), lon, {"bounds": "corners"}),
+        },
+    )
+    data["time_bnds"] = ("time", "nv"), np.stack([edges[:-1], edges[1:]], 1)
+    data["lat_bnds"] = ("lat", "nv"), [[-90.0, 0], [0, 90]]
+    data["corners"] = ("lat", "x", "corner"), lon[..., None] + np.arange(4) / 8
+    packing = {"lat_bnds": {"dtype": "i2", "scale_factor": 0.5, "_FillValue": -999}}
+    data.to_netcdf(top / "new.nc", encoding=packing)
+    data.to_netcdf(top / "classic.nc", format="NETCDF3_CLASSIC")
+    with reading(top) as tree:
+        yield tree, data
+
+
+@pytest.mark.parametrize("file", ["new.nc", "classic.nc"])
+@pytest.mark.parametrize(
+    ("steps", "by_xarray"),
+    [
+        ("", lambda data: data),
+        ("@::2,1,1:", lambda data: data.isel(time=np.s_[::2], lat=1, x=np.s_[1:])),
+        ("@where=time>31@swap1,2", lambda data: data.isel(time=[1, 2])),
+        ("@mean", lambda data: data.drop_dims("time")),
+    ],
+)
+def test_the_bounds_of_coordinates_go_along(bounded, tmp_path, file, steps, by_xarray):
+    tree, data = bounded
+    (copy := tmp_path / "copy.nc").write_bytes(tree.read(f"{file}.d/sst{steps}.nc"))
+    found, expected = xarray.load_dataset(copy, decode_times=False), by_xarray(data)
+    assert (set(found.variables), list(found)) == ({"sst", *expected.variables}, ["sst"])
+    for name, coordinate in expected.coords.items():
+        assert_array_equal(found[found[name].bounds], expected[coordinate.bounds])
+
+
+def test_seasons_label_their_dimension(bounded, tmp_path):
+    (copy := tmp_path / "copy.nc").write_bytes(
+        bounded[0].read("new.nc.d/sst@by=time.season@sum.nc")
+    )
+    assert xarray.load_dataarray(copy).sel(season=["DJF", "MAM"])[:, 0, 0].values.tolist() == [2, 1]

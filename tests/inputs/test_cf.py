@@ -146,11 +146,16 @@ def test_the_description_of_an_enum_has_its_names(tmp_path, see):
 
 
 @pytest.mark.parametrize("ending", [".tif", ".btf", ".ij.tif", ".frames/00000001.tif"])
-def test_a_true_colour_image_is_one_rgb_page(tmp_path, see, ending):
+@pytest.mark.parametrize("by_planes", [False, True])
+def test_a_true_colour_image_is_one_rgb_page(tmp_path, see, ending, by_planes):
     photo = np.arange(60, dtype="u1").reshape(4, 5, 3)
-    write_hdf5(tmp_path / "a.h5", photo, IMAGE_SUBCLASS=np.bytes_("IMAGE_TRUECOLOR"))
+    stored = np.moveaxis(photo, 2, 0) if by_planes else photo
+    marks = {"INTERLACE_MODE": np.bytes_("INTERLACE_PLANE")} if by_planes else {}
+    write_hdf5(tmp_path / "a.h5", stored, IMAGE_SUBCLASS=np.bytes_("IMAGE_TRUECOLOR"), **marks)
     tree, path = see(tmp_path), f"a.h5.d/v{ending}"
     np.testing.assert_array_equal(tifffile.imread(tree.file(path)), photo, strict=True)
     with Image.open(tree.file(path)) as image:
         assert (image.mode, image.n_frames) == ("RGB", 1)
         np.testing.assert_array_equal(image, photo)
+    part = tifffile.imread(tree.file(f"a.h5.d/v@{':,' * by_planes}1:,::2{ending}"))
+    np.testing.assert_array_equal(part, photo[1:, ::2])

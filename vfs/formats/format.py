@@ -128,7 +128,7 @@ def frame_shape(variable: Variable) -> Shape | None:
     """Return the shape of each frame, which is that of an image and any axis of its colours."""
     if variable.spec.dtype.kind == "S":
         return None
-    if variable.is_rgb:
+    if variable.colour_axis:
         return variable.spec.shape[-3:] if 0 not in variable.spec.shape[-3:] else None
     return image_shape(variable)
 

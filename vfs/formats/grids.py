@@ -172,7 +172,8 @@ def _layout(dataset: Variable) -> _Layout:
 
     def may_be_components(axis: int) -> bool:
         others = [directions[each] for each in kept if each != axis]
-        is_spare = len(others) == 3 or (len(others) == 2 and (all(others) or dataset.is_rgb))
+        is_colour = dataset.colour_axis == axis - len(shape)
+        is_spare = len(others) == 3 or (len(others) == 2 and (all(others) or is_colour))
         is_bare = not (directions[axis] or labels_along(axes, axes.dims[axis]))
         return is_spare and is_bare and shape[axis] <= MAX_COMPONENTS
 

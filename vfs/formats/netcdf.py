@@ -20,9 +20,9 @@ from vfs.base.names import SECOND_NAME
 from vfs.base.spec import ArraySpec
 from vfs.formats.format import Format, is_whole
 from vfs.formats.tables import column_of, has_columns, recorded_entries, table_keys, table_trains
-from vfs.hdf5.conventions import PACKING_ATTRIBUTES, netcdf_default_fill
-from vfs.hdf5.skeleton import NewDataset, NewDimension, NewObject
-from vfs.model.directions import recorded_coordinates
+from vfs.hdf5.conventions import NON_COORDINATE, PACKING_ATTRIBUTES, netcdf_default_fill
+from vfs.hdf5.skeleton import NewDataset, NewDimension, NewGroup, NewObject
+from vfs.model.directions import bounds_name, recorded_coordinates
 from vfs.model.encoding import Encoding
 from vfs.model.group import Group
 from vfs.model.trains import TrainIndex
@@ -39,7 +39,7 @@ _NOT_COPIED = {
     *PACKING_ATTRIBUTES,
     # HDF5's own, and the one by which xarray marks booleans.
     *("CLASS", "NAME", "DIMENSION_LIST", "DIMENSION_LABELS", "REFERENCE_LIST", "dtype"),
-    # These name variables that the file doesn't have.
+    # These name variables that the file doesn't have, or has under other names.
     *("coordinates", "bounds", "climatology", "edges", "grid_mapping", "cell_measures"),
     *("ancillary_variables", "formula_terms"),
 }
@@ -51,6 +51,7 @@ class _Values(NamedTuple):
     array: Array
     dims: tuple[str, ...]
     attributes: Mapping[str, Any]
+    bounds: "tuple[str, _Values] | None" = None  # of a coordinate's cells, and their name
 
 
 def fits_netcdf(variable: Variable) -> bool:
@@ -68,6 +69,10 @@ def variable_netcdf(variable: Variable) -> Content:
         for name, each in coords.items():
             with variable.context.problems.passing_over_damage(f"its .nc lacks {name}"):
                 labels[name] = _described(each, tuple(renamed[dim] for dim in each.dims))
+            bounds = variable.coords.get(bounds_name(name))
+            if bounds and name in labels and bounds.name != variable.name:
+                with variable.context.problems.passing_over_damage(f"its .nc lacks {bounds.name}"):
+                    labels[name] = _with_bounds(labels[name], bounds)
         if variable.kind is Kind.KEY:
             values = values._replace(attributes=_key_attributes(variable) | {**values.attributes})
         return _objects(labels, {variable.name or "value": values})
@@ -158,6 +163,17 @@ def _described(variable: Variable, dims: tuple[str, ...]) -> _Values:
         array, packing = _numbers(array, variable.encoding, absent)
         attributes |= packing
     return _Values(array, dims, attributes)
+
+
+def _with_bounds(coordinate: _Values, bounds: Variable) -> _Values:
+    """Return a coordinate with the bounds of its cells, given as a record for each cell."""
+    records = bounds.array()
+    cell = records.dtype[0]
+    array = Retyped(records, ArraySpec(records.shape + cell.shape, cell.base))
+    dims = (*coordinate.dims, f"bounds{array.shape[-1]}")
+    return coordinate._replace(
+        bounds=(bounds.name, _Values(array, dims, _copied_attributes(bounds)))
+    )
 
 
 def _copied_attributes(variable: Variable) -> dict[str, Any]:
@@ -258,30 +274,40 @@ def _fit_name(name: str) -> str:
 
 def _objects(coords: Mapping[str, _Values], data: Mapping[str, _Values]) -> dict[str, NewObject]:
     """Return the file's objects. A variable with the name of its one dimension labels that."""
-    # The attribute `coordinates` separates names by blanks.
-    named = [(re.sub(r"\s", "_", name), _as_characters(each)) for name, each in coords.items()]
-    named += [(name, _as_characters(each)) for name, each in data.items()]
     objects: dict[str, NewObject] = {}
-    for _, (array, dims, _) in named:
+    all_bounds = [each.bounds[1] for each in coords.values() if each.bounds]
+    for array, dims, *_ in map(_as_characters, [*coords.values(), *data.values(), *all_bounds]):
         for dim, length in zip(dims, array.shape, strict=True):
             objects[_dimension_name(dim)] = NewDimension(length)
 
-    auxiliary: list[str] = []
-    for position, (wanted, (array, dims, attributes)) in enumerate(named):
+    def add(wanted: str, values: _Values, **references: str) -> str:
+        """Add a variable with attributes that name others, and return the name that it got."""
+        array, dims, attributes, _ = _as_characters(values)
         name, scales = _fit_name(wanted), list(map(_dimension_name, dims))
-        is_scale = scales == [name] and isinstance(objects[name], NewDimension)
+        prefix = NON_COORDINATE if len(scales) > len(values.dims) else ""
+        is_scale = scales[: len(values.dims)] == [name] and isinstance(objects[name], NewDimension)
         while name in objects and not is_scale:
             name += SECOND_NAME
-        if position < len(coords):
-            auxiliary += [] if is_scale else [name]
-        elif auxiliary:
-            attributes = {**attributes, "coordinates": " ".join(auxiliary)}
+        attributes = {**attributes, **{each: text for each, text in references.items() if text}}
         # As bytes, text is netCDF's classic kind of attribute, which Fortran reads too.
         encoded = {
             each: value.encode(errors="replace") if isinstance(value, str) else value
             for each, value in attributes.items()
         }
-        objects[name] = NewDataset(array, encoded, scales)
+        objects[prefix + name if is_scale else name] = NewDataset(array, encoded, scales)
+        return name
+
+    # The attribute `coordinates` separates names by blanks, so those in it have none.
+    auxiliary, bounds = [], []
+    for wanted, each in coords.items():
+        own = add(_dimension_name(each.bounds[0]), each.bounds[1]) if each.bounds else ""
+        name = add(_dimension_name(wanted), each, bounds=own)
+        bounds += [own] if own else []
+        auxiliary += [] if [name] == list(map(_dimension_name, each.dims)) else [name]
+    for wanted, each in data.items():
+        add(wanted, each, coordinates=" ".join(auxiliary))
+    if bounds:  # or xarray would take them for data, and `open_dataarray` would refuse the file
+        objects["/"] = NewGroup({"coordinates": " ".join(bounds).encode(errors="replace")})
     return objects
 
 
@@ -291,7 +317,7 @@ def _dimension_name(dim: str) -> str:
 
 def _as_characters(values: _Values) -> _Values:
     """Return text as netCDF's characters, with a further dimension. Numbers stay as they are."""
-    array, dims, attributes = values
+    array, dims, attributes, _ = values
     if array.dtype.kind != "S":
         return values
     width = array.dtype.itemsize

@@ -15,6 +15,7 @@ from vfs.arrays.content import Concatenation, Content, Literal
 from vfs.formats.content import Bytes, Units
 from vfs.formats.format import Format, frame_shape
 from vfs.model.variable import Variable
+from vfs.steps.swap import Swapped
 
 _SAMPLE_FORMATS = {"b": 1, "u": 1, "i": 2, "f": 3}
 _ASCII, _SHORT, _LONG, _LONG8 = 2, 3, 4, 16
@@ -160,6 +161,10 @@ def _accepts(ending: str, variable: Variable) -> bool:
 def _build(ending: str, variable: Variable) -> Content:
     array, image = variable.array(), frame_shape(variable)
     assert image
+    if variable.colour_axis == -3:  # few programs read TIFF's own planes
+        last = len(array.shape) - 1
+        array = Swapped(Swapped(array, (last - 2, last - 1)), (last - 1, last))
+        image = array.shape[-3:]
     array = cast(array, _pixel_type(array.dtype))
     head, *after = _surroundings(ending, array.dtype, image, array.size // prod(image))
     return Concatenation((head, array, *after))

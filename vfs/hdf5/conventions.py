@@ -28,6 +28,8 @@ PACKING_ATTRIBUTES = (
 _OTHER_ATTRIBUTES = ("MATLAB_class", "MATLAB_empty", "IMAGE_SUBCLASS", "INTERLACE_MODE")
 MEANINGFUL = frozenset((*PACKING_ATTRIBUTES, *_OTHER_ATTRIBUTES))
 _WANTED = {name.encode() for name in MEANINGFUL}
+# netCDF-4 stores a variable under this prefix if a dimension has taken its name.
+NON_COORDINATE = "_nc4_non_coord_"
 _NETCDF_MARKS = {b"_Netcdf4Dimid", b"_Netcdf4Coordinates"}
 _BARE_DIMENSION = "This is a netCDF dimension but not a netCDF variable"
 _MOST_VALUES = 256

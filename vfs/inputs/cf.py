@@ -28,6 +28,7 @@ _MATLAB_TYPES |= {
     for sign in ("", "u")
     for bits in (8, 16, 32, 64)
 }
+_COLOUR_AXES = {"INTERLACE_PIXEL": -1, "INTERLACE_PLANE": -3}
 _UTF8_BYTES_PER_CODE = 3  # at most, for one 16-bit code
 
 
@@ -47,13 +48,10 @@ def interpreted(variable: Variable, attributes: Attributes, *, is_netcdf: bool) 
         return _matlab_text(variable)
     if is_netcdf and dtype == "S1" and not has_variable_text and shape and shape[-1]:
         return _netcdf_text(variable)
-    is_rgb = (
-        texts.get("IMAGE_SUBCLASS") == "IMAGE_TRUECOLOR"
-        and texts.get("INTERLACE_MODE", "INTERLACE_PIXEL") == "INTERLACE_PIXEL"
-        and shape[2:] == (3,)
-    )
-    encoding = encoding_of(dtype, attributes, is_netcdf=is_netcdf)
-    return variable._replace(encoding=encoding, is_rgb=is_rgb)
+    axis = _COLOUR_AXES.get(texts.get("INTERLACE_MODE", "INTERLACE_PIXEL"))
+    if axis and texts.get("IMAGE_SUBCLASS") == "IMAGE_TRUECOLOR" and len(shape) == 3:
+        variable = variable._replace(colour_axis=axis if shape[axis] == 3 else None)
+    return variable._replace(encoding=encoding_of(dtype, attributes, is_netcdf=is_netcdf))
 
 
 def encoding_of(dtype: DType, attributes: Attributes, *, is_netcdf: bool) -> Encoding:

@@ -5,11 +5,18 @@ import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
+from vfs.arrays.retyped import Retyped
 from vfs.base.names import SECOND_NAME, safe_name
+from vfs.base.spec import ArraySpec
 from vfs.hdf5.conventions import Dimension
+from vfs.model.directions import bounds_name
 from vfs.model.group import Group, Link, Member, Section
 from vfs.model.variable import Axes, Description, Metadata, Variable, entry_coordinates
 from vfs.steps.dates import has_dates, parts_of_dates
+from vfs.steps.decoding import decoded
+from vfs.steps.derivation import derived
 from vfs.steps.masked import check_mask
 from vfs.storage.input_file import Origin
 
@@ -101,11 +108,24 @@ def axes_by_scales(
     candidates = {posixpath.basename(each): coordinate(each) for each in paths}
     for each in paths:
         name = posixpath.basename(each)
-        if (time := candidates[name]) and has_dates(time):
-            stated = time.attrs.get("bounds")
+        if found := candidates[name]:
+            stated = found.attrs.get("bounds")
             bounds = variable_at(top(), beside(each, stated)) if isinstance(stated, str) else None
-            candidates = candidates | parts_of_dates(variable, name, time, bounds)
+            candidates[bounds_name(name)] = bounds and _as_records(bounds, found)
+            if has_dates(found):
+                candidates |= parts_of_dates(variable, name, found, bounds)
     return dataset_axes(variable, names_of(path), candidates)
+
+
+def _as_records(bounds: Variable, coordinate: Variable) -> Variable | None:
+    """Return a record for each cell's bounds. So steps select them as they do the coordinate."""
+    values = decoded(bounds)
+    shape, dtype, _ = values.spec
+    if not shape or shape[:-1] != coordinate.spec.shape or 0 in shape or dtype.kind not in "iuf":
+        return None
+    spec = ArraySpec(shape[:-1], np.dtype([("bounds", dtype, shape[-1:])]))
+    records = derived(values, "records", spec, lambda: Retyped(values.array(), spec))
+    return records.with_axes(Axes(coordinate.dims, {}))
 
 
 def dataset_axes(

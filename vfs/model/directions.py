@@ -52,13 +52,18 @@ def index_name(dim: str) -> str:
     return f"{dim}.index"
 
 
+def bounds_name(name: str) -> str:
+    """Return the name of the coordinate that has a record of the bounds of each of these cells."""
+    return f"{name}.bounds"
+
+
 def recorded_coordinates(axes: Axes) -> dict[str, Variable]:
     """Return the coordinates that the input has, and not those that runfs numbers or works out."""
     indexes = {ENTRY, *map(index_name, axes.dims)}
     return {
         name: each
         for name, each in axes.coords.items()
-        if name not in indexes and not part_of_date(name)
+        if name not in indexes and not part_of_date(name) and not name.endswith(bounds_name(""))
     }
 
 

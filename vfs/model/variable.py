@@ -171,7 +171,7 @@ class Variable(NamedTuple):
 
     geometry: Geometry | None = None  # of a whole detector
     exposure: Callable[[int], Exposure | None] | None = None  # of each of its images, by number
-    is_rgb: bool = False  # whether the last axis is the red, green and blue of an image
+    colour_axis: int | None = None  # that of red, green and blue: -1, or -3 for planes
 
     @property
     def identity(self) -> Hashable:

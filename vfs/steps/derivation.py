@@ -167,7 +167,7 @@ def computed(
         positions=None,
         computations=variable.computations + 1,
         exposure=None,
-        is_rgb=False,
+        colour_axis=None,
         **changes,
     )
 
@@ -214,7 +214,7 @@ def selected(
             return None
         return derived(whole, step, whole.spec._replace(shape=shape), lambda: take(whole.array()))
 
-    fields: dict[str, Any] = {"positions": None, "exposure": None, "is_rgb": False}
+    fields: dict[str, Any] = {"positions": None, "exposure": None, "colour_axis": None}
     if kind is not Kind.KEY:
         fields |= {"trains": None, "find_boundaries": None}
     elif index is not None:

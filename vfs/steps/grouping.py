@@ -176,7 +176,7 @@ def _grouped(statistic: type[Statistic], groups: _Groups, variable: Variable) ->
     def axes() -> Axes:
         dims = (grouping.dim, *variable.dims[1:])
         coords = dict(variable.axes.along(dims[1:]).coords)
-        coords |= mean_places(variable, partial(_grouped, Mean, groups), dims[:1])
+        coords |= mean_places(variable, partial(_grouped, Mean, groups), grouping.dim)
         coords[grouping.dim] = _label_coordinate(made, groups)
         for name in (name for name in fields if name != VALUE):
             spec = ArraySpec((UNKNOWN,), fields[name].dtype_for(variable.spec.dtype))

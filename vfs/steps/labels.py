@@ -80,7 +80,7 @@ def _coordinate(name: str, variable: Variable) -> Variable:
         bad=None,
         positions=None,
         geometry=None,
-        is_rgb=False,
+        colour_axis=None,
     )
     # Reading it takes none of the work that the variable's own values do.
     return made._replace(operands=(stored_behind(variable),), computations=0)

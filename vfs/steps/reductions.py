@@ -87,10 +87,7 @@ def _reduced(statistic: type[Statistic], variable: Variable, start: int, stop: i
         before = variable.axes
         dims, coords = before.along(before.dims[:start] + before.dims[stop:])
         if (start, stop) == (0, 1):
-            coords = {
-                **coords,
-                **mean_places(variable, lambda each: _reduced(Mean, each, 0, 1), ()),
-            }
+            coords = {**coords, **mean_places(variable, lambda each: _reduced(Mean, each, 0, 1))}
         return Axes(dims, coords)
 
     made = computed(
@@ -106,7 +103,7 @@ def _reduced(statistic: type[Statistic], variable: Variable, start: int, stop: i
     return without_units(made) if statistic is Count else made
 
 
-def mean_places(variable: Variable, mean: Operation, first: tuple[str, ...]) -> dict[str, Variable]:
+def mean_places(variable: Variable, mean: Operation, *first: str) -> dict[str, Variable]:
     """Return the coordinates that keep a statistic over time in its place, as `ncra` does.
 
     `first` names any axis that `mean` puts in the place of the time.

@@ -71,7 +71,7 @@ def picked(
         kind=kind,
         index=index,
         positions=lambda: take(positions_of(variable)),
-        is_rgb=variable.is_rgb and len(shape) >= 3 and picks[-1] == range(3),
+        colour_axis=_picked_colour_axis(variable.colour_axis, picks),
         exposure=_picked_exposure(variable, picks),
     )
     if variable.narrow and (region := _region_around(variable, picks)):
@@ -115,6 +115,13 @@ def picked_region(variable: Variable, region: Region) -> Variable:
     picks = [region.get(axis, each) for axis, each in enumerate(whole)]
     step = repr(sorted(region.items()))
     return picked(variable._replace(narrow=None), step, picks, variable.kind)
+
+
+def _picked_colour_axis(axis: int | None, picks: Sequence[Pick]) -> int | None:
+    """Return the axis of colours, if the picks leave all three and the two axes of an image."""
+    if axis is None or len(_shape_of(picks)) < 3 or picks[axis] != range(3):
+        return None
+    return None if any(pick is None or isinstance(pick, int) for pick in picks[axis:]) else axis
 
 
 def _picked_exposure(
@@ -276,7 +283,7 @@ def frame_of(variable: Variable, number: int, image: Shape) -> Variable:
         kind=Kind.FRAME,
         train_id=train_id,
         exposure=exposure and (lambda _: exposure(number)),
-        is_rgb=variable.is_rgb,
+        colour_axis=variable.colour_axis,
     )
 
 

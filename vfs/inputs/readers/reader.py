@@ -16,6 +16,7 @@ from vfs.arrays.generated import Constant
 from vfs.base.errors import InputError
 from vfs.base.spec import ArraySpec
 from vfs.hdf5 import inventory
+from vfs.hdf5.conventions import NON_COORDINATE
 from vfs.hdf5.inventory import DATASET, GROUP, Item, Marks, Value
 from vfs.hdf5.skeleton import bare_dimension_name
 from vfs.hdf5.types import encoded
@@ -27,9 +28,6 @@ from vfs.storage.input_file import InputFile
 from vfs.storage.storage import Storage
 
 Contents = Mapping[str, Item]  # every object of a file, by its path
-
-# netCDF-4 stores a variable under this prefix if a dimension has taken its name.
-NON_COORDINATE = "_nc4_non_coord_"
 
 
 class Reader(Protocol):
