@@ -2,7 +2,9 @@
 
 import importlib
 import os
+import subprocess
 from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -13,11 +15,12 @@ import hdf5plugin
 import numpy as np
 from numpy.typing import NDArray
 
-from benchmarks.bench import Bench, Row, at_most, verify
+from benchmarks.bench import MIB, MOST_MIB, Bench, Row, at_most, verify
 from benchmarks.processes import runfs_mount
 from benchmarks.registry import target
+from benchmarks.usage import Usage
 from vfs.bench.pages import read_through
-from vfs.bench.processes import Skipped
+from vfs.bench.processes import Skipped, child
 
 _SHAPE = 2162, 2068  # of an EIGER2 4M
 _MASTER, _DATA_FILE = "x_master.h5", "x_data_000001.h5"
@@ -29,6 +32,13 @@ _FIELDS = {
     **{f"detector/{axis}_pixel_size": (75e-6, "m") for axis in "xy"},
     **{f"detector/beam_center_{axis}": (1000.0, "pixel") for axis in "xy"},
 }
+_CROWDED_FILES = {
+    "CBF frames": "@{}.cbf",
+    "TIFF frames": "@{}.tif",
+    "histograms": "@{}@hist=0:10:10.csv",
+    "tables": "@{},:400.csv",
+}
+_CROWD_SECONDS = 300
 
 
 @cache
@@ -102,6 +112,28 @@ def _cbf_row(bench: Bench, scan: Scan, cbf_image: Any) -> Row:
 
     figures = bench.race(ours, lambda: bench.seconds(convert))
     return Row(f"CBF frames of {scan.dtype}", "h5py and FabIO", "s", *figures, at_most(1))
+
+
+@target("crowd")
+def crowd(bench: Bench) -> Iterator[Row]:
+    """Measure the memory while each of an Eiger's frames has a reader of its own."""
+    scan = Scan("uint32", bench.scaled(24))
+    directory = bench.data(scan)
+    for work, name in _CROWDED_FILES.items():
+        usage = Usage(directory)
+        with runfs_mount(directory, usage=usage) as mount, ExitStack() as stack:
+            paths = [
+                f"{mount.path}/{_MASTER}.d/{_DATA}{name.format(n)}" for n in range(scan.frames)
+            ]
+            readers = [
+                stack.enter_context(child(["cat", path], stdout=subprocess.DEVNULL))
+                for path in paths
+            ]
+            verify(work, [reader.wait(_CROWD_SECONDS) for reader in readers], [0] * len(paths))
+        figures = [usage.peak_bytes / MIB], [MOST_MIB]
+        yield Row(
+            f"{len(paths)} readers of {work}: memory", "the bound", "MiB", *figures, at_most(1)
+        )
 
 
 @target("marks")

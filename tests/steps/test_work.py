@@ -16,6 +16,7 @@ from tests.support.values import pattern
 from vfs.base.errors import InputError
 from vfs.storage.blocking import try_without_blocking
 from vfs.storage.cache import MemoryCache
+from vfs.storage.queues import Stage
 
 TRAINS = range(1, 25)
 CAMERA = Source("A/B:c", [Key("d.e", "f8", (128, 128), chunks=(1, 128, 128), compression=1)])
@@ -167,6 +168,16 @@ def test_large_work_waits_for_room_and_small_work_does_not():
         assert entered == ["nested", "first", "small"]
     large.join(20)
     assert entered[-1] == "large"
+
+
+def test_the_cache_makes_way_for_all_blocks_that_are_being_decoded():
+    cache = MemoryCache(2**26)
+    for number in range(15):
+        cache.put(("owner", number), 1, 2**22)
+    decoded, room = ("owner", "decoded"), cache.queues.room
+    with room(Stage.BLOCK, 2**24), room(Stage.BLOCK, 2**23, decoded):
+        cache.put(decoded, 1, 2**23)
+        assert 2**26 - 2**24 - 2**23 < cache.used <= 2**26 - 2**24
 
 
 def test_a_long_one_shows_holds_up_nobody_and_ends_with_its_reader(mount, input):

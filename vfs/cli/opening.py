@@ -22,6 +22,7 @@ from vfs.base.linux import (
 from vfs.base.options import Options
 from vfs.cli.flags import add_options, input_with_options
 from vfs.cli.logs import log_to_stderr
+from vfs.storage.cache import MemoryCache
 from vfs.storage.storage import Storage
 
 if TYPE_CHECKING:
@@ -53,7 +54,7 @@ def started_storage(options: Options) -> Iterator[Storage]:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # its threads would only cost time and memory
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     with contextlib.closing(Storage(options)) as storage:
-        _manage_heap(storage.cache.budget)
+        _manage_heap(storage.cache)
         # pyfuse3 holds the GIL while it replies, so decoding threads must ask for it often.
         sys.setswitchinterval(_SWITCH_SECONDS)
         gc.set_threshold(_OBJECTS_PER_COLLECTION)
@@ -72,17 +73,18 @@ def opened_tree(args: argparse.Namespace) -> Iterator["Snapshot"]:
         yield open_tree(input, options, storage)
 
 
-def _manage_heap(cache_budget: int) -> None:
+def _manage_heap(cache: MemoryCache) -> None:
     """Make glibc reuse its heap for chunks, and return unused memory when there is much of it.
 
     By default glibc maps fresh pages for each chunk, and faulting them in costs more than
     decoding. So chunks come from one heap, which a thread trims when it grows too large.
+    Large ones are still mapped, since a few freed between two trims would pass the bound on memory.
     """
     if hasattr(libc, "mallopt") and hasattr(libc, "malloc_trim"):
-        libc.mallopt(M_MMAP_THRESHOLD, 32 * 2**20)
+        libc.mallopt(M_MMAP_THRESHOLD, min(cache.queues.large_bytes, 32 * 2**20))
         libc.mallopt(M_TRIM_THRESHOLD, 32 * 2**20)
         libc.mallopt(M_ARENA_MAX, 1)
-        arguments = (libc.malloc_trim, cache_budget + _BESIDES_THE_CACHE)
+        arguments = (libc.malloc_trim, cache.budget + _BESIDES_THE_CACHE)
         threading.Thread(target=_trim_above, args=arguments, name="runfs-heap", daemon=True).start()
 
 

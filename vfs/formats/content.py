@@ -4,7 +4,6 @@ from abc import abstractmethod
 from array import array
 from bisect import bisect_right
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 from numpy.typing import NDArray
@@ -104,24 +103,24 @@ class Rendered(Content):
         room = self._cache.budget // 2
         with long_work("Rendering text", self._blocks) as advance:
             for number in range(self._blocks):
-                with self._room():
-                    block = self._block(number) if starts[-1] < room else self._render(number)
+                block = self._block(number) if starts[-1] < room else self._render_in_turn(number)
                 starts.append(starts[-1] + len(block))
                 advance(1)
         return starts
 
-    def _room(self) -> AbstractContextManager[None]:
-        """Wait for a turn to render a block. A short text waits for no long ones."""
+    def _render_in_turn(self, number: int) -> bytes:
+        """Wait for a turn, and render a block. A short text waits for no long ones."""
         if self._blocks == 1:
-            return nullcontext()
-        return self._cache.queues.room(Stage.RENDERING, _RENDERING_BYTES)
+            return self._render(number)
+        with self._cache.queues.room(Stage.RENDERING, _RENDERING_BYTES):
+            return self._render(number)
 
     def _block(self, number: int) -> bytes:
         if self._kept is not None:
             return self._kept
         key = ("rendered", self._key, number)
         if not self._quick:
-            return self._cache.get(key, lambda: self._render(number), len)
+            return self._cache.get(key, lambda: self._render_in_turn(number), len)
         block: bytes | None = self._cache.peek(key)
         if block is None:
             block = self._render(0)

@@ -305,7 +305,7 @@ class Reduction(Computed):
 
     def _results(self, block: Block, advance: Advance) -> NDArray[Any]:
         name, count = (self._key, self._shown, block), prod(map(len, block))
-        room = count * self._result_bytes + min(PIECE, count * self._length) * _WORK_BYTES_PER_VALUE
+        room = count * self._result_bytes + min(PIECE, self._values.size) * _WORK_BYTES_PER_VALUE
         with self._cache.working_room(name, room):
             work = partial(self._work_through, block, advance)
             # Pinned, it isn't driven out by the chunks that stream past.

@@ -193,7 +193,7 @@ class MemoryCache:
         charge = min(nbytes + _OVERHEAD_BYTES, self.budget // (4 if pinned else 2))
         with self._lock:
             self._remove(key)
-            self._make_room(charge)
+            self._make_room(charge, key)
             (self._pinned if pinned else self._bulk).add(key, value, charge)
 
     @contextlib.contextmanager
@@ -205,9 +205,13 @@ class MemoryCache:
         Use it around the `get` of the same key. Threads that want one key share their room.
         """
         with self.queues.room(stage, nbytes, key):
-            with self._lock:
-                self._make_room(0)
+            self.make_way()
             yield
+
+    def make_way(self) -> None:
+        """Evict what has no room beside the working memory that is granted just now."""
+        with self._lock:
+            self._make_room(0)
 
     def hold(self, key: CacheKey, values: "NDArray[Any] | Spilled") -> Hold:
         """Keep the one-dimensional result that `get` or `peek` gave, while the hold lives.
@@ -263,10 +267,16 @@ class MemoryCache:
                 self._remove(key)
                 self._pinned.add(key, item[0], item[1] + _OVERHEAD_BYTES)
 
-    def _make_room(self, nbytes: int) -> None:
+    def _make_room(self, nbytes: int, for_key: Hashable = None) -> None:
+        """Evict until `nbytes` fit beside long work, and the other large blocks being decoded."""
         self._end_released_holds()
         bulk, pinned = self._bulk, self._pinned
-        working = min(sum(map(self.queues.used, _LONG_WORK)), self.budget // 2)
+        decoding = sum(
+            size
+            for key, size in self.queues.large_claims(Stage.BLOCK)
+            if key != for_key and key not in bulk.items
+        )
+        working = min(sum(map(self.queues.used, _LONG_WORK)) + decoding, self.budget // 2)
         room = max(self.budget - working - self._held.used, self.budget // 4)
         while (bulk.used or pinned.used) and bulk.used + pinned.used + nbytes > room:
             victim = pinned if pinned.used > room // 2 or not bulk.used else bulk

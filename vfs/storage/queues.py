@@ -37,7 +37,7 @@ class _Queue:
         self.limit = limit
         self.used = 0
         self.waiting: deque[_Claim] = deque()
-        self.sharers: dict[Hashable, int] = {}  # how many granted claims each key has
+        self.sharers: dict[tuple[Hashable, int], int] = {}  # granted claims by key and size
 
     def has_room(self, nbytes: int) -> bool:
         """Return whether a claim fits. An empty queue takes one of any size."""
@@ -75,6 +75,10 @@ class Queues:
 
     def used(self, stage: Stage) -> int:
         return self._small[stage].used + self._large[stage].used
+
+    def large_claims(self, stage: Stage) -> list[tuple[Hashable, int]]:
+        """Return the key and the size of each large claim that is granted."""
+        return list(self._large[stage].sharers)
 
     @property
     def waiting(self) -> int:

@@ -87,5 +87,4 @@ class Workspace:
                 del large[oldest]
                 cache.discard(oldest)
             large[key] = nbytes
-        cache.put((self, key), True, nbytes)
-        cache.discard((self, key))
+        cache.make_way()
