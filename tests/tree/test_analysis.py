@@ -441,3 +441,9 @@ def test_near_misses_in_a_plain_file_get_their_remedy(tomography, see):
     assert "write DATASET@where=" in refusal(tomography / "tomo.h5", where="image_key == 0")
     with pytest.raises(RunfsError, match=r"did you mean tomo\.h5\.d/entry/data\.npy"):
         find_paths(see(tomography).tree, "tomo.h5/entry/data.npy")
+
+
+def test_pulses_leave_the_dark_all_its_cells(shared, see):
+    tree = see(shared, pulses="0:2")  # which, after a veto, takes cell 2
+    entries = np.concatenate([np.arange(DETECTOR.count(train)) for train in TRAINS])
+    assert_allclose(tree.array("alias/signal"), analysis.signal()[entries < 2], 1e-6)

@@ -44,6 +44,7 @@ class Context:
         # The tree sets this, for --where: it finds an alias or a path in an `AliasSite`.
         self.find_name: Callable[[Any, str], Variable | Group]
         self.options_file: InputFile | None = None  # the TOML file that was given as INPUT
+        self.is_other_input = False  # whether --with names it
         self.waiting = self.listings.waiting
         self.cache = OwnedCache(self.storage.cache, self, self.lineage)
         self._parsed: dict[Callable[[Context], Any], Any] = {}

@@ -64,12 +64,13 @@ class Inputs:
                 raise kind(f"{label} {name}: {error}") from error
         self.view = with_other_inputs(View.of(options), self.others)
 
-    def open_folder(self, path: str, options: Options) -> Folder:
+    def open_folder(self, path: str, options: Options, *, is_other: bool = False) -> Folder:
         """Index the top of a directory, or one file."""
         directory, entries = _look_at(path, self._listings)
         root = os.path.realpath(directory.path)
         self._storage.index_cache.keep_out_of(root)
         context, is_one_file = self._context_for(root, options), path != directory.path
+        context.is_other_input = is_other
         return Folder(Site(context, directory, entries, INPUT_TYPES, True, is_one_file))
 
     def _context_for(self, root: str, options: Options) -> Context:
@@ -89,7 +90,8 @@ class Inputs:
             context = self._context_for(path, self._options)
             return npy_variable(context, self._listings.status(path), name)
         # Another run has other trains, and its aliases may need any source.
-        folder = self.open_folder(path, replace(self._options, trains=(), where=(), select=()))
+        options = replace(self._options, trains=(), where=(), min_modules=1, select=())
+        folder = self.open_folder(path, options, is_other=True)
         check_has_data(path, folder)
         return folder
 

@@ -7,7 +7,7 @@ from extra_data import by_index
 from extra_data.components import LPD1M
 from numpy.testing import assert_array_equal
 
-from tests.support.detectors import AGIPD, Detector
+from tests.support.detectors import AGIPD, Detector, small
 from tests.support.mocks import open_with_extra_data
 from vfs.base.errors import InputError, UsageError
 
@@ -31,8 +31,16 @@ def test_a_module_with_more_frames_can_be_left_out_or_cut(tmp_path, see):
             wanted[:, number] = stored[number]
         found = see(tmp_path, **options).array(f"{made.path}/image.data")
         assert_array_equal(found.reshape(wanted.shape), wanted)
+    with_dark = see(tmp_path, pulses="0", with_=f"dark={tmp_path}")
+    assert_array_equal(with_dark.array(f"with/dark/{made.path}/image.data"), found)
     with pytest.raises(UsageError, match="--modules 3-4: no detector of the run recorded any"):
         see(tmp_path, modules="3-4")
+
+
+def test_min_modules_leaves_a_dark_all_its_trains(tmp_path, see):
+    key = f"{small().write(tmp_path, TRAINS).path}/image.data"
+    tree = see(tmp_path, min_modules=2, with_=f"dark={tmp_path}")
+    assert (tree.trains(key), tree.trains(f"with/dark/{key}")) == (TRAINS[:1], TRAINS)
 
 
 def write_lpd(directory, modules_with_junk):

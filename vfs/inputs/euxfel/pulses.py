@@ -38,7 +38,8 @@ def with_pulses(run: Run, module: str, key: Variable) -> Variable:
         # They were chosen among those that --pulses keeps.
         return applied(partial(_with_frames, frames, run.selection.digest), key)
     pulses = pulses_of(run.context, module, key.name)
-    if not pulses:
+    # After a veto, a chosen frame needs the dark of a cell that lies at another position.
+    if not pulses or run.context.is_other_input:
         return key
     detector = run.recorded_detectors.get(detector_name)
     gains = GAINS if detector and has_parallel_gain(run, detector) else 1
