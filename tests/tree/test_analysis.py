@@ -447,3 +447,10 @@ def test_pulses_leave_the_dark_all_its_cells(shared, see):
     tree = see(shared, pulses="0:2")  # which, after a veto, takes cell 2
     entries = np.concatenate([np.arange(DETECTOR.count(train)) for train in TRAINS])
     assert_allclose(tree.array("alias/signal"), analysis.signal()[entries < 2], 1e-6)
+
+
+def test_steps_on_another_runs_key_name_that_runs_aliases(shared, see):
+    by_cell = [f"cell={DETECTOR.name}/image.cellId", "a=with/dark/alias/frames@by=cell@mean"]
+    assert_array_equal(see(shared, alias=by_cell).array("alias/a"), analysis.pedestal())
+    said = refusal(shared, alias="a=with/dark/alias/frames@where=x==1")
+    assert "there is no data at SPB/MOTOR/X" in said

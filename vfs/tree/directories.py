@@ -223,7 +223,7 @@ class MemberDirectory(Contested[_Claimant]):
         holder = self.group if isinstance(self, GroupDirectory) else None
         for section in self.sections():
             if member := section.find(name):
-                yield Named(member, holder, section.listed_with)
+                yield Named(member, holder, section.listed_with, self.view.aliases)
 
     def _claimants(self, name: str) -> Iterator[tuple[_Claimant, Reading]]:
         readings, sections = self.readings(name), self.sections()

@@ -14,6 +14,7 @@ from typing import NamedTuple, overload
 
 from vfs.arrays.content import Content
 from vfs.model.group import Group, Member
+from vfs.steps.derivation import Scope
 from vfs.storage.input_file import Origin
 
 MAX_LINKS = 40  # followed in one path
@@ -70,6 +71,7 @@ class Named(NamedTuple):
     member: Member
     holder: Group | None
     listed_with: tuple[str, ...]  # as in its `Section`
+    aliases: Scope | None = None  # of the run or the input that it lies in
 
 
 class Link:

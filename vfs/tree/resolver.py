@@ -61,6 +61,7 @@ class Target(NamedTuple):
     holder: Group | None = None  # whose members its steps may name
     located: Located | None = None  # if it is just a path of this site
     depth: int = 0  # how many aliases it rests on, one on another
+    aliases: Scope | None = None  # for its steps: those of the run that it lies in, such as a dark
 
 
 @dataclass
@@ -226,7 +227,7 @@ class Resolver:
         return Variable(array.spec, lambda: array, origin, recipe, self.context, name=name)
 
     def _formula(self, name: str, text: str) -> Variable:
-        with self._scope(None) as scope:
+        with self._scope() as scope:
             made = evaluate(text, scope)
         return made._replace(source=ALIAS, name=name, recipe=(made.recipe, name))
 
@@ -241,7 +242,7 @@ class Resolver:
                 target: Target | None = self._target(name)
             elif located := self._locate(path, wants_key):
                 is_here = located.path.partition("/")[0] not in (ALIAS, WITH)
-                target = Target(located.subject, located.holder, located if is_here else None)
+                target = _target_at(located, is_here=is_here)
             elif name in names and not (name == own_name and below):
                 target = self._below(self._target(name), below, wants_key)
             else:
@@ -254,11 +255,11 @@ class Resolver:
         """Return what lies at a path below an alias of a source or a group."""
         if target.located:
             found = self._locate(f"{target.located.path}/{path}", wants_key)
-            return Target(found.subject, found.holder, found) if found else None
+            return _target_at(found, is_here=True) if found else None
         if isinstance(target.subject, Group):
             top = GroupDirectory(target.subject, self.view)
             found = locate(top, path, prefers_variable=wants_key)
-            return Target(found.subject, found.holder) if found else None
+            return Target(found.subject, found.holder, aliases=target.aliases) if found else None
         return None
 
     def _locate(self, path: str, wants_key: bool) -> Located | None:
@@ -273,16 +274,17 @@ class Resolver:
     def _after_steps(self, target: Target, steps: str) -> Target:
         if not steps:
             return target
-        with self._scope(target.holder) as scope:
-            return Target(apply_steps(variable_of(target), steps[1:], scope), target.holder)
+        with self._scope(target.holder, target.aliases) as scope:
+            made = apply_steps(variable_of(target), steps[1:], scope)
+        return Target(made, target.holder, aliases=target.aliases)
 
     @contextlib.contextmanager
-    def _scope(self, holder: Group | None) -> Iterator[Scope]:
+    def _scope(self, holder: Group | None = None, aliases: Scope | None = None) -> Iterator[Scope]:
         """Give a formula or steps their names, and turn their mistakes into an `AliasError`."""
         unknown: list[str] = []
 
         def scope(name: str) -> Variable | None:
-            found = (holder and holder.variable(name)) or self._variable(name)
+            found = (holder and holder.variable(name)) or (aliases or self._variable)(name)
             if found is None:
                 unknown.append(name)
             return found
@@ -379,6 +381,11 @@ class Resolver:
 
     def _nearest_alias(self, name: str) -> str:
         return did_you_mean(name, (each.replace("-", "_") for each in self.written().by_name))
+
+
+def _target_at(located: Located, *, is_here: bool) -> Target:
+    link = located if is_here else None
+    return Target(located.subject, located.holder, link, aliases=located.aliases)
 
 
 def variable_of(target: Target) -> Variable:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from vfs.base.names import SECOND_NAME, safe_name
 from vfs.model.group import Export, Group, LazyKey, Link, Member
 from vfs.model.variable import Variable
+from vfs.steps.derivation import Scope
 from vfs.steps.quoting import without_quoted
 from vfs.steps.registry import MAX_STEPS
 from vfs.tree.directories import GroupDirectory
@@ -23,6 +24,7 @@ class Located(NamedTuple):
     holder: Group | None  # whose other members its steps may name
     path: str  # as directories list it, with no link on the way
     listed_with: list[tuple[str, ...]]  # a view lists the path if it shows a word of each
+    aliases: Scope | None  # of the run or the input that it lies in
 
 
 def split_formula(target: str) -> tuple[str, str] | None:
@@ -73,7 +75,7 @@ def locate(top: Directory, path: str, *, prefers_variable: bool) -> Located | No
             return None
         listed_with = [*_listed_with(trail), named.listed_with]
         path = posixpath.join(*names, _listed_name(directory, name, subject))
-        return Located(subject, named.holder, path, [words for words in listed_with if words])
+        return Located(subject, named.holder, path, [*filter(None, listed_with)], named.aliases)
     return None
 
 
