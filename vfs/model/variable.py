@@ -149,6 +149,7 @@ class Variable(NamedTuple):
     absent: Callable[[], Array | None] | None = None
     # The detector's mask, of the same shape, or None. It costs a read, so only `@masked` uses it.
     bad: "Callable[[], Variable | None] | None" = None
+    is_masked: bool = False  # whether `@masked` has made its values
     # Each value's position in its train as recorded, once an index has taken a part of the entries.
     positions: Callable[[], Array] | None = None
     # What is on disk, where that has another shape, such as the characters of netCDF's text.
@@ -157,6 +158,7 @@ class Variable(NamedTuple):
     trains: Trains | None = None  # of a key
     train_id: int | None = None  # if it all belongs to one train
     recorded: "Variable | None" = None  # the stored key whose entries it has, or some of them
+    is_one_pulse: bool = False  # whether an index has taken just one entry of each train
     find_boundaries: Callable[[], FileBoundaries] | None = None
     incomplete: InputError | None = None  # from a file that may hold more, but can't be read now
 

@@ -103,6 +103,12 @@ def _picks(terms: Sequence[Term], shape: Shape, first_axis: int = 0) -> list[Pic
     return picks
 
 
+def _takes_one(entries: slice) -> bool:
+    """Return whether a slice takes at most one entry, however many there are."""
+    start = entries.start or 0
+    return bool(entries.stop == (start + 1 or None))
+
+
 def _indexed(given: Index, variable: Variable) -> Variable:
     terms, kind = _spelt_out(given, variable), variable.kind
     keeps_entries = bool(terms) and isinstance(terms[0], slice)
@@ -111,7 +117,8 @@ def _indexed(given: Index, variable: Variable) -> Variable:
         assert isinstance(entries, slice)
         step = repr([entries, *inner])
         if entries != _ALL:
-            return chosen_in_each_train(variable, step, lambda count: range(count)[entries], inner)
+            made = chosen_in_each_train(variable, step, lambda count: range(count)[entries], inner)
+            return made._replace(is_one_pulse=True) if _takes_one(entries) else made
         picks = [all_entries(variable), *inner]
     else:
         picks = _picks(terms, variable.shape)

@@ -36,6 +36,7 @@ ALIASES = [
     *(f"{name}={XGM.name}/{name}" for name in ("flux", "state", "count", "big")),
     f"gas-level={GAUGE.name}/data.level",
     f"gauge={GAUGE.name}",
+    "limit=5",
 ]
 IMAGE = f"{DETECTOR.name}/image.data"
 
@@ -82,6 +83,10 @@ def kept(run, where, **options):
         ("not has(gauge)", [1, 6]),
         (f"has(`{GAUGE.name}`) and\n `{XGM.name}/flux` > 5", [5, 7]),
         ('state == "été" or state == "a#`b"', [4, 7]),
+        ("flux > limit", [5, 6, 7]),
+        ("count > `count@mean`", [1, 3, 4]),
+        ("count == `count@by=state@max`", [1, 3, 4, 7]),
+        ("`count@by=trainId@max` > 150", [1, 4]),
         ("trainId % 2 == 1", [1, 3, 5, 7]),
         ("flux < 9**9**9**9", [0, 1, 2, 4, 5, 6, 7]),
     ],
@@ -212,6 +217,20 @@ def test_a_value_for_each_frame_keeps_frames(tmp_path, pulses):
     for where, said in {"lit > 99": "true of none", "lit > limt": "--where lit > limt: "}.items():
         with pytest.raises(UsageError, match=said), reading(tmp_path, **options | {"where": where}):
             pass
+
+
+def test_one_pulse_or_a_statistic_of_a_train_keeps_whole_trains(tmp_path):
+    images = f"{pump_probe.MODULE}/image.data"
+    with reading(pump_probe.write(tmp_path)) as tree:
+        table = pd.read_csv(tree.file(f"{images}@:,0,0.csv"))
+    pixels = table.groupby("trainId").value
+    # Only reading tells how many entries a formula of two sources has.
+    alias = [f"delay={pump_probe.MOTOR}/position", f"pixel=(`{images}@:,0,0` + 0 * delay)"]
+    for steps, statistic in {"0": "first", "-1": "last", "by=trainId@min": "min"}.items():
+        wanted = table[pixels.transform(statistic) > 12000]
+        assert 0 < len(wanted) < len(table)
+        with reading(tmp_path, alias=alias, where=f"`pixel@{steps}` > 12000") as tree:
+            assert tree.array(f"{images}@:,0,0").tolist() == wanted.value.tolist()
 
 
 def test_every_view_follows_and_other_selections_combine(run):

@@ -14,6 +14,7 @@ from math import prod
 import numpy as np
 from numpy.typing import NDArray
 
+from vfs.arrays.generated import InMemory
 from vfs.arrays.rows import NO_ROW
 from vfs.base.errors import UsageError
 from vfs.inputs.context import Context
@@ -26,13 +27,17 @@ from vfs.inputs.euxfel.select import Frames, selection_in
 from vfs.inputs.euxfel.trains import TrainSet, train_ranges
 from vfs.inputs.euxfel.variables import keys_of
 from vfs.model.group import Group
-from vfs.model.variable import ENTRY, PULSE_ID, TRAIN_ID, UNKNOWN, Kind, Variable, type_name
+from vfs.model.trains import TrainIndex
+from vfs.model.variable import ENTRY, PULSE_ID, TRAIN_ID, UNKNOWN, Kind, Trains, Variable, type_name
 from vfs.steps.decoding import decoded
 from vfs.steps.derivation import StepError
-from vfs.steps.expression import Condition, Values
+from vfs.steps.elementwise import combined
+from vfs.steps.expression import Condition, Formula, Values
 from vfs.steps.filters import filtered
-from vfs.steps.labels import coordinate_of, is_one_a_train
+from vfs.steps.labels import VALUE, coordinate_of, is_grouped, is_one_a_train
 from vfs.steps.matching import places_in
+
+_NO_TRAINS = "this is one array for the whole run; @total gives a number an entry"
 
 
 class _Unusable(Exception):
@@ -88,9 +93,15 @@ def _is_of_frames(condition: Condition, run: Run) -> bool:
             key = _find(run, name)
         except _Unusable:
             return name in (ENTRY, PULSE_ID, CELL_ID)
-        if isinstance(key, Group) or prod(key.spec.shape[1:]) != 1 or is_one_a_train(key):
+        if isinstance(key, Group) or prod(key.spec.shape[1:]) != 1:
             return False
+        if key.kind is not Kind.KEY:
+            return bool(
+                key.grouping and key.grouping.name != name and has_pulses(key.grouping.name)
+            )
         # One pulse that an index takes of each train, as in `NAME@0@total`, stands for its train.
+        if is_one_a_train(key) or key.is_one_pulse:
+            return False
         return UNKNOWN in key.spec.shape or not key.train_index.has_one_entry_each
 
     compared = {name for name, _, is_compared in condition.names if is_compared}
@@ -141,7 +152,7 @@ def _holds(condition: Condition, run: Run, flaws: list[str]) -> NDArray[np.bool_
             elif name == TRAIN_ID:
                 values[name] = Values(ids)
             elif name not in values:
-                values[name] = _values(_find(run, name), ids)
+                values[name] = _values(_for_each_train(run, name, condition), ids)
         except _Unusable as error:
             run.check_complete()  # it may be in a file that doesn't answer
             flaws.append(str(condition.fault(at, str(error))))
@@ -159,14 +170,42 @@ def _holds(condition: Condition, run: Run, flaws: list[str]) -> NDArray[np.bool_
 
 
 def _find(run: Run, name: str) -> Group | Variable:
-    """Return the key or the source that a name with any steps stands for."""
+    """Return the variable or the source that a name with any steps stands for."""
     try:
-        found = names_in(run)(name)
+        return names_in(run)(name)
     except StepError as error:
         raise _Unusable(str(error)) from None
-    if isinstance(found, Variable) and found.kind is not Kind.KEY:
-        raise _Unusable("this is one array for the whole run; @total gives a number an entry")
-    return found
+
+
+def _for_each_train(run: Run, name: str, condition: Condition) -> Group | Variable:
+    """Return what a name stands for. A number or a result of `@by` becomes a key of all trains."""
+    found = _find(run, name)
+    if isinstance(found, Group) or found.kind is Kind.KEY:
+        return found
+    is_alone = all(each.text == name for each in condition.names)
+    if not is_grouped(found) and (is_alone or prod(found.spec.shape) != 1):
+        raise _Unusable(_NO_TRAINS)
+
+    def scope(wanted: str) -> Variable | None:
+        other = found if wanted == VALUE else _find(run, wanted)
+        return other if isinstance(other, Variable) else None
+
+    try:
+        return combined(Formula(VALUE, ""), scope, _train_ids(run))
+    except StepError as error:
+        raise _Unusable(str(error)) from None
+
+
+def _train_ids(run: Run) -> Variable:
+    """Return the IDs of the run's trains as a key."""
+    ids = run.trains.ids
+    array, index = InMemory(ids), TrainIndex(ids, np.ones(len(ids), np.int64))
+    trains = Trains(lambda: index, lambda train_id, copy: None, lambda: ids, ids)
+    recipe = TRAIN_ID, run.selection.digest
+    key = Variable(
+        array.spec, lambda: array, run.origin, recipe, run.context, Kind.KEY, trains=trains
+    )
+    return key._replace(recorded=key)
 
 
 def _trains_with(run: Run, found: Group | Variable) -> NDArray[np.uint64]:
@@ -175,9 +214,11 @@ def _trains_with(run: Run, found: Group | Variable) -> NDArray[np.uint64]:
             raise _Unusable("this is only the start of a source's name")
         found.check_complete()
         keys = list(found.columns().values())
-    else:
+    elif found.kind is Kind.KEY:
         found.check_complete()
         keys = [found]
+    else:
+        raise _Unusable(_NO_TRAINS)
     # The keys of a source mostly share one array of trains.
     lists = {id(ids): ids for ids in (key.train_index.ids for key in keys)}
     return np.concatenate([np.zeros(0, np.uint64), *lists.values()])
