@@ -179,6 +179,59 @@ def test_one_train_is_paired_like_a_key(names, tables):
     assert names.values("train@where=energy>4").tolist() == part.pixel.tolist()
 
 
+@pytest.mark.parametrize("limit", ["mean", "by=entry@mean", "0"])
+def test_a_train_of_a_filtered_key_has_what_the_whole_key_has(names, tables, limit):
+    table = tables["pixel"]
+    is_kept = {
+        "mean": table.pixel >= table.pixel.mean(),
+        "by=entry@mean": table.pixel >= table.groupby("entry").pixel.transform("mean"),
+        "0": table.entry == 0,
+    }[limit]
+    assert_entries(
+        names(f"pixel@where=value>=`value@{limit}`"), table[is_kept], table.pixel[is_kept]
+    )
+
+
+def test_computing_before_flat_renumbers_nothing(names, tables):
+    names["late"], names["fifth"] = names("pulses@:,2:5"), names("pulses@:,4")
+    table = joined(tables, "pixel", "energy")
+    for target, entries in {
+        "(late * 1)@flat": [2, 3, 4],
+        "(fifth * 1)@flat": [4],
+        "pulses@:,1::2,None@max2@flat": [1, 3, 5],
+        "pulses@:,3:4,None@max2@flat": [3],
+    }.items():
+        names["some"], part = names(target), table[table.entry.isin(entries)]
+        assert_entries(names("(pixel / some)"), part, part.pixel / part.energy)
+    found = names("frames@:,1:3,2:,None@max3@flat").train(5000).coords["entry"].array().read_all()
+    assert found.tolist() == np.arange(120).reshape(6, 4, 5)[:, 1:3, 2:].ravel().tolist()
+
+
+def test_flat_changes_nothing_of_one_number_an_entry(names, tables):
+    names["sums"], names["strongest"] = names("frames@total@1:@flat"), names("pulses@max1@flat")
+    table = joined(tables, "frames", "energy").query("entry >= 1")  # so with no veto
+    assert_entries(names("(sums / energy)"), table, table.frame.map(np.sum) / table.energy)
+    table = tables["energy"]
+    wanted = table.energy / table.groupby("trainId").energy.transform("max")
+    assert_entries(names("(energy / strongest)"), table, wanted)
+
+
+def test_a_train_that_a_module_lacks_reports_no_veto(names, tree):
+    assert names("pixel@where=not has(other)").train(pump_probe.WITHOUT_OTHER_MODULE).shape == (6,)
+    assert tree.problems() == []
+
+
+def test_a_filter_of_nothing_has_no_stretch_in_any_file(names):
+    assert names("energy@where=value<0@where=value>0").boundaries.starts == [0]
+
+
+def test_stored_is_refused_only_after_the_values_were_masked(names):
+    kept = names.values("modules@where=`value@masked@total`>0@stored")
+    np.testing.assert_array_equal(kept, names.values("modules"), strict=True)
+    with pytest.raises(StepError, match="put @stored first"):
+        names("modules@masked@:,0@stored")
+
+
 def test_an_absent_module_stays_missing(names, tables):
     found = names.values("(modules - 70000 > -80000)")
     lacks = (tables["frames"].trainId == pump_probe.WITHOUT_OTHER_MODULE).to_numpy()
@@ -344,6 +397,8 @@ def test_a_statistic_merged_from_its_ranges_has_the_same_bits(names, target):
         ("(pixel / mean(pixel))", "write `NAME@mean`"),
         ("pixel@median", "there is no median"),
         ("frames@per=cellId", "use @by"),
+        ("(`pixel@flat` / energy)", "the entries of pixel@flat count pixels"),
+        ("(`pixel@by=delay@mean` / `pixel@hist=0:5:5`)", "takes @per=delay"),
     ],
 )
 def test_a_mistake_is_refused_before_anything_is_read(runs, target, said, monkeypatch):

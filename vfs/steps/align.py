@@ -126,6 +126,11 @@ def _label_for(groups: Operand, operands: Sequence[Operand], scope: Scope) -> Op
     holders = [each.variable for each in operands if not is_grouped(each.variable)]
     holder = next((each for each in holders if name in each.coords), None)
     label = coordinate_of(holder, name) if holder else scope(name)
+    if not any(map(has_trains, holders)) and (label is None or has_trains(label)):
+        raise StepError(
+            f"{groups.name} is looked up by {name}, which no entry here has one of; "
+            f"a stack of constants takes @per={name}"
+        )
     if label is None or not label.spec.shape or prod(label.spec.shape[1:]) != 1:
         raise StepError(f"{groups.name} is looked up by {name}, which no entry here has one of")
     kinds = {label.spec.dtype.kind, groups.variable.coords[groups.variable.dims[0]].spec.dtype.kind}
@@ -207,8 +212,10 @@ class Alignment:
         if is_one_a_train(variable):
             return ByTrain(variable)
         if not is_one_a_train(lead):
-            has_pulses = PULSE_ID in lead.coords and PULSE_ID in variable.coords
-            return ByLabel(lead, variable, PULSE_ID if has_pulses else ENTRY)
+            if PULSE_ID in lead.coords and PULSE_ID in variable.coords:
+                return ByLabel(lead, variable, PULSE_ID)
+            _check_entries_are_pulses(self.lead, operand)
+            return ByLabel(lead, variable, ENTRY)
         if operand.is_optional and not operand.is_read:
             return ByTrain(variable)
         raise StepError(
@@ -442,6 +449,17 @@ def _claim_to_lead(operand: Operand) -> tuple[int, ...]:
         return 2, has_pulses, is_needed, PULSE_ID in variable.coords, len(variable.spec.shape)
     shape = variable.spec.shape
     return not operand.looked_up_by, len(shape), shape[:1] != (1,), not operand.is_optional
+
+
+def _check_entries_are_pulses(first: Operand, second: Operand) -> None:
+    """Refuse to pair by `entry` where that counts the pixels of a detector's frames."""
+    for (name, variable, *_), other in ((first, second), (second, first)):
+        is_of_pixels = variable.recorded is None and len(stored_behind(variable).spec.shape) > 2
+        if is_of_pixels and PULSE_ID in variable.coords and other.variable.spec.shape[0]:
+            raise StepError(
+                f"after @flat, the entries of {name} count pixels, and {other.name} has no pulse "
+                "IDs; pair them before @flat"
+            )
 
 
 def _has_same_labels(first: Variable, second: Variable, name: str) -> bool:

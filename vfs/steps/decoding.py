@@ -25,7 +25,7 @@ Mask = NDArray[np.bool_]
 
 def stored(variable: Variable) -> Variable:
     """Return the numbers on disk, with nothing taken for missing. This is `@stored`."""
-    if variable.computations or "@masked" in variable.steps:
+    if variable.computations or variable.is_masked:
         raise StepError("what earlier steps have computed is not on disk; put @stored first")
     if variable.stored:
         return variable.stored()

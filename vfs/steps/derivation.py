@@ -248,6 +248,8 @@ def _recounted_trains(key: Variable, index: Callable[[], TrainIndex]) -> Trains:
 
 def _recounted_boundaries(key: Variable, index: Callable[[], TrainIndex]) -> FileBoundaries:
     before, after = key.boundaries, index()
+    if not after.entries:
+        return FileBoundaries([0], [])
     first_trains, _ = key.train_index.locate(np.array(before.starts[:-1], np.int64))
     starts = [*after.starts[after.ids.searchsorted(first_trains)].tolist(), after.entries]
     kept = [at for at in range(len(before.origins)) if starts[at] < starts[at + 1]]

@@ -165,6 +165,7 @@ def variable_of(formula: Formula, alignment: Alignment) -> Variable:
         name=f"({formula.text})",
         steps="",
         metadata=partial(_metadata, formula, alignment),
+        positions=entries.positions if entries.spec.shape[1:] == alignment.shape[1:] else None,
         operands=_lead_first(operands, alignment),
         computations=1 + max(each.computations for each in variables),
         geometry=next((each.geometry for each in variables if each.geometry), None),
@@ -214,7 +215,8 @@ def _axes(entries: Variable, alignment: Alignment) -> Axes:
     if entries.spec.shape[1:] == shape[1:]:
         return axes
     if has_trains(entries) or len(axes.dims) != len(shape):
-        return axes.along([axes.dims[0], *(f"dim_{axis}" for axis in range(len(shape) - 1))])
+        dims = (axes.dims[0], *(f"dim_{axis}" for axis in range(len(shape) - 1)))
+        return Axes(dims, axes.along(dims[:1]).coords)
     lengths = zip(axes.dims[1:], entries.spec.shape[1:], shape[1:], strict=True)
     kept = [axes.dims[0], *(dim for dim, before, after in lengths if before == after)]
     return Axes(axes.dims, axes.along(kept).coords)

@@ -1,24 +1,26 @@
 """`@where=CONDITION`: the entries for which a condition holds."""
 
+import contextlib
 from collections.abc import Callable
+from functools import partial
 from math import prod
 
 import numpy as np
 
 from vfs.arrays.rows import as_array
-from vfs.model.variable import Variable
+from vfs.model.variable import Kind, Variable
 from vfs.steps.align import SUBJECT, KeptEntries, Pairs, entries_at
 from vfs.steps.derivation import Once, Operation, Scope, StepError
 from vfs.steps.elementwise import aligned, parsed, too_many_values, variable_of, with_entry_column
 from vfs.steps.expression import Condition, Formula
-from vfs.steps.labels import numbered
+from vfs.steps.labels import has_trains, numbered
 from vfs.steps.selection import LazyPositions
 from vfs.storage.blocking import long_work
 
 _ENTRIES_AT_ONCE = 2**16
 
 
-def plan_where(text: str, names: Callable[[Variable], Scope]) -> Operation:
+def plan_where(whole: Variable, text: str, names: Callable[[Variable], Scope]) -> Operation:
     """Plan `@where`. `names` gives the names that it may use of a variable, or of a train."""
     if not text.startswith("=") or not text[1:].strip():
         raise StepError("give a condition, as in @where=trainId%2==0")
@@ -26,9 +28,28 @@ def plan_where(text: str, names: Callable[[Variable], Scope]) -> Operation:
 
     def operation(variable: Variable) -> Variable:
         variable = numbered(variable)
-        return filtered(variable, condition, names(variable))
+        scope = names(variable)
+        if variable.kind is not whole.kind:
+            scope = partial(_in_train_of_key, scope, names(whole))
+        return filtered(variable, condition, scope)
 
     return operation
+
+
+def _in_train_of_key(of_train: Scope, of_key: Scope, name: str) -> Variable | None:
+    """Look a name up so that a key's train keeps the entries that the whole key does.
+
+    `value@mean` is then the mean of all trains, and `value@0` keeps its entry.
+    """
+    if "@" not in name:
+        return of_train(name)
+    whole = of_key(name)
+    if whole and has_trains(whole):
+        with contextlib.suppress(StepError):
+            own = of_train(name)
+            if own and own.kind is Kind.TRAIN:
+                return own
+    return whole
 
 
 def filtered(variable: Variable, condition: Formula, scope: Scope) -> Variable:

@@ -78,6 +78,7 @@ def _coordinate(name: str, variable: Variable) -> Variable:
         encoding=coordinate.encoding,
         absent=coordinate.absent,
         bad=None,
+        is_masked=False,
         positions=None,
         geometry=None,
         colour_axis=None,

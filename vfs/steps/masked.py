@@ -19,7 +19,7 @@ def masked(variable: Variable) -> Variable:
     if mask is None:
         if not can_be_missing(variable):
             raise StepError("the same group has no mask, or none that is selected")
-        return as_float32(variable)
+        return as_float32(variable)._replace(is_masked=True)
     values = decoded(variable, FLOAT32)
     return derived(
         values,
@@ -29,6 +29,7 @@ def masked(variable: Variable) -> Variable:
         origin=Origin.of_all([values.origin, mask.origin]),
         find_boundaries=values.find_boundaries if mask.origin == values.origin else None,
         exposure=None,
+        is_masked=True,
     )
 
 

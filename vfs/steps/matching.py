@@ -108,6 +108,8 @@ class ByLabel(Match):
         if self._name != ENTRY and (is_repeated := rows == _SEVERAL).any():
             rows[is_repeated] = self._among_repeats(block)[is_repeated]
         rows[rows == _SEVERAL] = NO_ROW
+        if (rows == NO_ROW).all():
+            return rows
         holders = [each for each in (self._lead, self._variable) if PULSE_ID in each.coords]
         if self._name == ENTRY and len(holders) == 1 and holders[0].recorded:
             rows[np.isin(block.train_ids, unusual_trains(holders[0].recorded))] = NO_ROW

@@ -59,7 +59,7 @@ def _statistic(statistic: type[statistics.Statistic]) -> Step:
 
 
 def _plan_where(variable: Variable, argument: str, scope: Scope) -> Operation:
-    return plan_where(argument, partial(_names_in_step, scope))
+    return plan_where(variable, argument, partial(_names_in_step, scope))
 
 
 def _plan_by(variable: Variable, argument: str, scope: Scope) -> Operation:
@@ -91,7 +91,7 @@ STEPS: dict[str, Step] = {
     "assembled": _without_argument(assembled, computes=True),
     "where": Step(_plan_where, computes=False),
     "by": Step(_plan_by, computes=True),
-    "per": Step(lambda variable, text, scope: plan_per(text), computes=True),
+    "per": Step(lambda variable, text, scope: plan_per(text), computes=False),
     "hist": Step(lambda variable, text, scope: plan_histogram(text), computes=True),
     "swap": Step(lambda variable, text, scope: plan_swap(text), computes=False),
 }

@@ -22,6 +22,7 @@ from vfs.model.directions import index_name, indexes_along
 from vfs.model.trains import TrainIndex
 from vfs.model.variable import ENTRY, UNKNOWN, Axes, Kind, Region, Variable
 from vfs.steps.derivation import Once, derived, selected
+from vfs.steps.labels import is_numbered, stored_behind
 
 Counts = NDArray[np.int64]
 # Given the number of entries in a train, gives the ascending positions of those to keep.
@@ -62,6 +63,12 @@ def picked(
     def take(array: Array) -> Array:
         return Picked(array, picks)
 
+    # Whole entries need no positions of their own, since `entry` goes with them.
+    is_of_whole_entries = (
+        kind in (Kind.KEY, Kind.TRAIN)
+        and variable.positions is None
+        and [*picks[1:]] == [*map(range, variable.spec.shape[1:])]
+    )
     made = selected(
         variable,
         step,
@@ -70,7 +77,7 @@ def picked(
         partial(_picked_axes, variable, step, picks),
         kind=kind,
         index=index,
-        positions=lambda: take(positions_of(variable)),
+        positions=None if is_of_whole_entries else lambda: take(positions_of(variable)),
         colour_axis=_picked_colour_axis(variable.colour_axis, picks),
         exposure=_picked_exposure(variable, picks),
     )
@@ -298,8 +305,16 @@ def flat(variable: Variable) -> Variable:
     length = UNKNOWN if UNKNOWN in shape else prod(shape)
     axes = partial(_flat_axes, variable, length)
     made = selected(variable, "flat", (length,), _flattened, axes, kind=kind, index=index)
+    return made if _is_flat(variable) else made._replace(recorded=None, is_one_pulse=False)
+
+
+def _is_flat(variable: Variable) -> bool:
+    """Return whether `@flat` leaves a key, or a train, the very entries that were recorded."""
     key = variable.recorded
-    return made._replace(recorded=key if key and prod(key.spec.shape[1:]) == 1 else None)
+    if key is None or prod(variable.spec.shape[1:]) != 1:
+        return False
+    is_uncut = variable.positions is None and not any(_indexes_in_entry(variable))
+    return is_uncut or prod(key.spec.shape[1:]) == 1
 
 
 def _flattened(array: Array) -> Array:
@@ -342,25 +357,40 @@ def positions_of(variable: Variable) -> Array:
     """Return each value's position in its train as recorded, or in its dataset."""
     if variable.positions:
         return variable.positions()
-    axes = variable.axes
-    entry = axes.coords.get(ENTRY)
-    is_numbered = entry and axes.dims and entry.dims == axes.dims[:1]
-    return _Positions(variable.shape, entry.array() if entry and is_numbered else None)
+    shape, inner = variable.shape, _indexes_in_entry(variable)
+    first = variable.coords[ENTRY] if is_numbered(variable) else None
+    lengths = [
+        stored_behind(indexes).spec.shape[0] if indexes else length
+        for indexes, length in zip(inner, shape[1:], strict=True)
+    ]
+    return _Positions(shape, [each.array() if each else None for each in (first, *inner)], lengths)
+
+
+def _indexes_in_entry(variable: Variable) -> list[Variable | None]:
+    """Return, for each axis after the first, its indexes in the whole if it has been cut."""
+    dims, coords = variable.axes
+    return [coords.get(index_name(dim)) for dim in dims[1:]]
 
 
 class _Positions(Boxed):
-    """Flat indexes into an array of this shape, whose first axis `entries` may number."""
+    """Flat indexes into a whole whose entries have these `lengths`.
 
-    def __init__(self, shape: Shape, entries: Array | None) -> None:
+    Along each axis, `indexes` has those of the part in the whole, or None if it is all there.
+    """
+
+    def __init__(
+        self, shape: Shape, indexes: Sequence[Array | None], lengths: Sequence[int]
+    ) -> None:
         super().__init__(ArraySpec(shape, _INT64))
-        self._entries = entries
+        self._indexes = indexes
+        self._lengths = lengths
 
     def read_box(self, corner: Shape, out: NDArray[Any]) -> None:
         out[...] = 0
         for axis, (low, length) in enumerate(zip(corner, out.shape, strict=True)):
-            if axis == 0 and self._entries:
-                steps = self._entries.read_elements(low, low + length)
+            if indexes := self._indexes[axis]:
+                steps = indexes.read_elements(low, low + length)
             else:
                 steps = np.arange(low, low + length)
-            later_axes = self.shape[axis + 1 :]
+            later_axes = self._lengths[axis:]
             out += (steps * prod(later_axes)).reshape((length,) + (1,) * len(later_axes))
