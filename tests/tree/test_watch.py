@@ -418,6 +418,23 @@ def test_trains_wait_for_a_module_whose_file_is_late(tmp_path, watch, monkeypatc
     assert not live.waits_for()
 
 
+def test_giving_a_module_up_renews_the_files_of_the_whole_detector(tmp_path, watch, monkeypatch):
+    detector = small(lacking=(), counts={}).write(tmp_path)
+    age(*tmp_path.iterdir())
+    age(detector.file(0, 1), seconds=STILL)
+    detector.file(10, 1).unlink()
+    live, paths = watch(), [detector.path + end for end in (".cxi", ".json", "/image.csv")]
+    before = live.now()
+    assert before.trains(f"{detector.path}/{detector.key}") == list(TRAINS[:2])
+    monkeypatch.setattr(waiting, "PATIENCE_SECONDS", STILL / 2)
+    monkeypatch.setattr(before.tree.context.waiting, "_until", 0)
+    after = live.now()
+    assert after.trains(f"{detector.path}/{detector.key}") == list(TRAINS)
+    for path in paths:
+        old, new = (each.tree.stamp(each.tree.resolve(path)) for each in (before, after))
+        assert old != new, path
+
+
 def test_the_first_trains_wait_for_modules_that_have_no_file_yet(tmp_path, watch):
     detector = small().write(tmp_path)
     age(*tmp_path.iterdir(), seconds=STILL)

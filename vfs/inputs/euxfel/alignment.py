@@ -119,8 +119,7 @@ class Alignment:
             losses[TrainSet(trains).contains(ids) & lacks] = len(self._errors)
             self._errors.append(error)
         keep = has_module.sum(axis=0) >= run.context.options.min_modules
-        if run.context.options.watch and run.context.options.min_modules <= 1:
-            keep &= ids <= _last_complete_train(run, detector, sources)
+        keep &= ids <= last_complete_train(run, detector)
         keep = (keep | (losses != _ABSENT)) & ~is_uneven & ~is_ambiguous
         self.disagreeing = ids[is_uneven | is_ambiguous]
         self.trains = TrainIndex(ids[keep], least[keep])
@@ -232,19 +231,29 @@ def _unevenness(numbers: list[int], counts: NDArray[np.int64]) -> str:
     )
 
 
-def _last_complete_train(run: Run, detector: Detector, sources: dict[int, Source]) -> int:
+def last_complete_train(run: Run, detector: Detector) -> int:
     """Under --watch, return the last train for which no module's file may still be on its way.
 
     A module that lags behind is given up once the others' files past its end are no longer new.
     """
+    if not run.context.options.watch or run.context.options.min_modules > 1:
+        return LAST_ID
+    return run.once(_last_complete_trains)[detector.name]
+
+
+def _last_complete_trains(run: Run) -> dict[str, int]:
+    return {name: _find_last_complete(run, each) for name, each in run.recorded_detectors.items()}
+
+
+def _find_last_complete(run: Run, detector: Detector) -> int:
     waiting, place = run.context.waiting, f"{run.directory}/{detector.name}"
     ends = {
         number: {
             each.file.path: vouched_span(each.summary)[1]
-            for each in source.files
+            for each in entry.files
             if len(each.summary.train_ids)
         }
-        for number, source in sources.items()
+        for number, entry in detector.entries.items()
     }
     last_trains = {n: max(ends.get(n, {}).values(), default=0) for n in detector.numbers}
     for number, last in sorted(last_trains.items(), key=lambda item: item[1]):

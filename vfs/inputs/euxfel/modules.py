@@ -13,7 +13,7 @@ from vfs.base.errors import InputError, UsageError
 from vfs.base.problems import Problem
 from vfs.detectors.geometry import Geometry
 from vfs.inputs.context import Context
-from vfs.inputs.euxfel.alignment import alignment_of, module_sources
+from vfs.inputs.euxfel.alignment import alignment_of, last_complete_train, module_sources
 from vfs.inputs.euxfel.companions import MASK, with_companions
 from vfs.inputs.euxfel.detectors import Detector
 from vfs.inputs.euxfel.geometry import given_geometry
@@ -222,6 +222,7 @@ def as_whole_detector(group: Group, run: Run, detector: Detector) -> Group:
             detector.name,
             detector.module_list,
             run.selection.digest,
+            last_complete_train(run, detector),
             *lost,
             geometry and geometry.digest,
         ),
