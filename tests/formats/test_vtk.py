@@ -230,6 +230,18 @@ def test_coordinates_tell_the_direction_where_names_dont(opened, path):
     assert_in_place(opened(f"unnamed.nc.d/{path}"), path[:4])
 
 
+@pytest.mark.parametrize(("units", "ending"), [("1", ".vts"), ("degrees_E", ".vts"), ("m", ".vti")])
+def test_only_a_projection_stands_in_for_a_curvilinear_grid(tmp_path, opened, units, ending):
+    j, i = np.mgrid[:4, :5]
+    coords = {dim: (dim, np.arange(n), {"units": units}) for dim, n in (("j", 4), ("i", 5))}
+    coords |= {"lon": (("j", "i"), i + j / 2), "lat": (("j", "i"), j + i / 4)}
+    values = value_at(i, j) if units == "m" else value_at(i + j / 2, j + i / 4)
+    xarray.Dataset({"tos": (("time", "j", "i"), [values])}, coords).to_netcdf(tmp_path / "a.nc")
+    with reading(tmp_path) as tree:
+        assert read_collection(tree.read("a.nc.d/tos.pvd")) == [(0, f"tos@0{ending}")]
+        assert_in_place(opened(f"a.nc.d/tos@0{ending}", tree), "tos")
+
+
 def test_the_points_of_a_vts_can_be_read_from_any_byte(tree):
     content = tree.tree.resolve("curved.nc.d/air.vts").content()
     pieces = (content.read_bytes(start, 37) for start in range(0, content.nbytes, 37))

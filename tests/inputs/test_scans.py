@@ -279,3 +279,19 @@ def test_the_readme_leads_to_the_default_plot(tmp_path, see):
         nx_group(entry, "data", "NXdata", {"signal": "n", "axes": "x"}, n=COUNTS, x=ANGLE)
     assert "\n  scan.nxs.d/plot.csv\n" in see(tmp_path).text("README.txt")
     assert see(tmp_path).text("scan.nxs.d/plot.csv").startswith("x,n\n10.0,5\n")
+
+
+@pytest.mark.parametrize(
+    ("steps", "rows"),
+    [
+        ("@:,1,0", ["time,sst", "0,2", "1,6", "40,10"]),
+        ("@by=time.month@max", ["month,sst.0,sst.1,sst.2,sst.3,time", "1,4,5,6,7,1"]),
+        ("@by=time.season@max", ["season,sst.0,sst.1,sst.2,sst.3,time", "DJF,8,9,10,11,40"]),
+    ],
+)
+def test_a_table_starts_with_its_times_or_groups_after_a_step(tmp_path, steps, rows):
+    time = "time", [0, 1, 40], {"units": "days since 2001-01-01"}
+    sst = ("time", "y", "x"), np.arange(12).reshape(3, 2, 2)
+    xarray.Dataset({"time": time, "sst": sst}).to_netcdf(tmp_path / "a.nc")
+    with reading(tmp_path) as tree:
+        assert tree.read(f"a.nc.d/root{steps}.csv").decode().split()[: len(rows)] == rows

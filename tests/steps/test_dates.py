@@ -38,7 +38,7 @@ def test_groups_by_the_parts_of_a_date(tmp_path, calendar):
         for part in PARTS:
             found = opened(tree, f"alias/sst@3:@by=time.{part}@mean.nc", tmp_path).sst
             expected = sst[3:].groupby(f"time.{part}").mean()
-            labels = found["season" if part == "season" else part]  # text has a further axis
+            labels = found[part]
             assert labels.values.tolist() == expected[part].values.tolist()
             np.testing.assert_allclose(found, expected)
         anomaly, months = opened(tree, "alias/anomaly.nc", tmp_path), sst.groupby("time.month")

@@ -43,6 +43,9 @@ MAX_AXIS_LENGTH = 2**22
 Floats = NDArray[np.float64]
 _Spatial = tuple[tuple[str, int], ...]  # the name and the length of each axis of a grid
 _POSITIONS = re.compile(r"(?i:coordinates|(\w+_)?pos(itions?)?)|\w+Pos")
+# Beside a curvilinear grid's coordinates, an axis in these units only counts the points, as CMIP's
+# `i` does, or is roughly right, as MOM's `xt_ocean` is. A projection's axes have other units.
+_NOMINAL_UNITS = re.compile(r"|1|degrees?_?(E(ast)?|N(orth)?)", re.IGNORECASE)
 _SEPARATE_POSITIONS = ("pos_{}", "position_{}", "{}")
 
 
@@ -55,6 +58,7 @@ class GridAxis(NamedTuple):
     precision: float = 0  # by how much rounding may have moved a position
     has_cells: bool = False  # whether the positions are the centres of a simulation's cells
     coordinate: str = ""  # the one that has the positions; without it, they are indexes
+    units: str = ""
 
 
 class Grid(NamedTuple):
@@ -238,6 +242,7 @@ def _grid_axes(
                 precision=float(rounding),
                 has_cells=coordinate.attrs.get(POSITION) == CELL_CENTRE,
                 coordinate=coordinate.name,
+                units=coordinate.units or "",
             )
         elif indexes := indexes_along(dataset.axes, dim):
             axis = axis._replace(positions=indexes.array().read_all().astype("f8"))
@@ -250,7 +255,7 @@ def rectilinear_grid_of(subject: Variable | Group) -> Grid:
     grid, advice = grid_of(subject), "open it as .vts"
     for axis in grid.axes:
         names = [each.name for each in grid.curvilinear.values() if axis.dim in each.dims]
-        if names and not axis.coordinate:
+        if names and _NOMINAL_UNITS.fullmatch(axis.units):
             raise StepError(f"its grid is curvilinear, by {' and '.join(names)}; {advice}")
         steps = np.diff(axis.positions)
         if not (np.isfinite(axis.positions).all() and ((steps > 0).all() or (steps < 0).all())):

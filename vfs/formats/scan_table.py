@@ -13,6 +13,7 @@ from vfs.base.problems import Problem
 from vfs.formats.format import Format, planned
 from vfs.formats.text.cells import Column, Dialect, field_counts, is_printable, text_reader
 from vfs.formats.text.table import DIALECTS, MAX_VALUES, Table
+from vfs.model.directions import time_of
 from vfs.model.group import Group, Scan
 from vfs.model.variable import Variable
 from vfs.steps.decoding import missing_mask, physical
@@ -68,7 +69,13 @@ def _common_axis(datasets: Mapping[str, Variable]) -> Scan:
             else "it has no dataset with an axis; try one of the groups in it"
         )
     dim, length = max(counts, key=lambda axis: (axis[1] > 1, counts[axis], axis[1]))
-    return Scan({dim: length}, {dim: datasets[dim]} if dim in datasets else {})
+    if dim in datasets:
+        return Scan({dim: length}, {dim: datasets[dim]})
+    # After a step, the times or the groups may be left only as the datasets' coordinates.
+    axes = next(each.axes for *axis, each in firsts if axis == [dim, length])
+    label = axes.coords.get(dim) or time_of(axes, dim)
+    is_new = label and label.dims == (dim,) and label.name not in datasets
+    return Scan({dim: length}, {label.name: label} if label and is_new else {})
 
 
 def _scanned(variable: Variable, lengths: Mapping[str, int]) -> list[str]:
