@@ -179,3 +179,10 @@ def test_seasons_label_their_dimension(bounded, tmp_path):
         bounded[0].read("new.nc.d/sst@by=time.season@sum.nc")
     )
     assert xarray.load_dataarray(copy).sel(season=["DJF", "MAM"])[:, 0, 0].values.tolist() == [2, 1]
+
+
+def test_a_lone_time_has_no_bounds(bounded, tmp_path):
+    (copy := tmp_path / "copy.nc").write_bytes(bounded[0].read("new.nc.d/sst@1.nc"))
+    found = xarray.load_dataset(copy, decode_times=False)
+    assert set(found.coords) == {"time", "lat", "lat_bnds", "lon", "corners"}
+    assert "bounds" not in found["time"].attrs

@@ -22,7 +22,7 @@ from vfs.formats.format import Format, is_whole
 from vfs.formats.tables import column_of, has_columns, recorded_entries, table_keys, table_trains
 from vfs.hdf5.conventions import NON_COORDINATE, PACKING_ATTRIBUTES, netcdf_default_fill
 from vfs.hdf5.skeleton import NewDataset, NewDimension, NewGroup, NewObject
-from vfs.model.directions import bounds_name, recorded_coordinates
+from vfs.model.directions import TIME, bounds_name, direction_of, recorded_coordinates
 from vfs.model.encoding import Encoding
 from vfs.model.group import Group
 from vfs.model.trains import TrainIndex
@@ -69,7 +69,9 @@ def variable_netcdf(variable: Variable) -> Content:
         for name, each in coords.items():
             with variable.context.problems.passing_over_damage(f"its .nc lacks {name}"):
                 labels[name] = _described(each, tuple(renamed[dim] for dim in each.dims))
-            bounds = variable.coords.get(bounds_name(name))
+            # cdo would take the bounds of a lone time for two steps.
+            is_lone_time = not each.dims and direction_of(name, each) == TIME
+            bounds = None if is_lone_time else variable.coords.get(bounds_name(name))
             if bounds and name in labels and bounds.name != variable.name:
                 with variable.context.problems.passing_over_damage(f"its .nc lacks {bounds.name}"):
                     labels[name] = _with_bounds(labels[name], bounds)
