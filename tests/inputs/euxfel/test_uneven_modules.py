@@ -75,6 +75,15 @@ def test_parallel_gain_equals_extra_data(tmp_path, see, pulses):
     assert tree.json(f"{made.path}.json")["parallel_gain"] is True
 
 
+def test_in_parallel_gain_a_modules_frames_are_paired_with_the_same_gain(tmp_path, see):
+    made = write_lpd(tmp_path, (0, 10))
+    alias = [f"one={LPD}/0CH0:xtdf/image.data@:,0,0,0", f"all={made.path}/image.data@:,0,0,0"]
+    tree = see(tmp_path, alias=[*alias, "difference=(all - one)"])
+    assert tree.array("alias/difference").tolist() == [0] * 18
+    assert tree.array("alias/difference/10001").tolist() == [0] * 9
+    assert tree.array("alias/one@by=cellId@count").tolist() == [3] * 6
+
+
 def test_one_modules_wrong_pulse_ids_are_not_taken_for_parallel_gain(tmp_path, see):
     made = write_lpd(tmp_path, (10,))
     with pytest.raises(InputError, match=r"module 10 has another image\.pulseId"):

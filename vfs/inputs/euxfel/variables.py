@@ -13,6 +13,7 @@ from vfs.inputs.euxfel.companions import MASK, with_companions
 from vfs.inputs.euxfel.detectors import Detector
 from vfs.inputs.euxfel.jobs import CONTROL
 from vfs.inputs.euxfel.modules import detector_key, detector_key_names
+from vfs.inputs.euxfel.parallel_gain import as_frame_labels
 from vfs.inputs.euxfel.pulses import with_pulses
 from vfs.inputs.euxfel.run import Run
 from vfs.inputs.euxfel.scans import Scans
@@ -153,7 +154,10 @@ class _RecordedKey:
         group, dot, _ = self._name.removesuffix(".value").rpartition(".")
         source = Scans(self._run, self._source).for_key(self._name)
         key = source.full_key(group + dot + name, is_selected=name == MASK)
-        return _RecordedKey(self._run, source, key).variable() if key else None
+        if key is None:
+            return None
+        found = _RecordedKey(self._run, source, key).variable()
+        return as_frame_labels(self._run, self._source, found)
 
     def _train(self, train_id: int, copy: int) -> Variable | None:
         found = self._key.train(train_id, copy)
