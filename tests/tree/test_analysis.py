@@ -454,3 +454,9 @@ def test_steps_on_another_runs_key_name_that_runs_aliases(shared, see):
     assert_array_equal(see(shared, alias=by_cell).array("alias/a"), analysis.pedestal())
     said = refusal(shared, alias="a=with/dark/alias/frames@where=x==1")
     assert "there is no data at SPB/MOTOR/X" in said
+
+
+def test_where_keeps_the_frames_of_the_cells_that_a_dark_chooses(shared, see):
+    totals, cells = analysis.pedestal().sum((1, 2)), analysis.cells_of(TRAINS)
+    tree = see(shared, where=f"`pedestal@total` > {totals.min() + 1}")
+    assert_allclose(tree.array("alias/signal"), analysis.signal()[cells != totals.argmin()], 1e-6)

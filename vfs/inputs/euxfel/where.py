@@ -91,14 +91,13 @@ def _is_of_frames(condition: Condition, run: Run) -> bool:
     def has_pulses(name: str) -> bool:
         try:
             key = _find(run, name)
+            if isinstance(key, Variable) and key.grouping:  # which is looked up by that name
+                name = key.grouping.name
+                key = _find(run, name)
         except _Unusable:
             return name in (ENTRY, PULSE_ID, CELL_ID)
-        if isinstance(key, Group) or prod(key.spec.shape[1:]) != 1:
+        if isinstance(key, Group) or key.kind is not Kind.KEY or prod(key.spec.shape[1:]) != 1:
             return False
-        if key.kind is not Kind.KEY:
-            return bool(
-                key.grouping and key.grouping.name != name and has_pulses(key.grouping.name)
-            )
         # One pulse that an index takes of each train, as in `NAME@0@total`, stands for its train.
         if is_one_a_train(key) or key.is_one_pulse:
             return False
