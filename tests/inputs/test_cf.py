@@ -115,6 +115,37 @@ def test_an_attribute_that_cannot_be_applied_is_an_error_that_names_it(tmp_path,
     assert tree.array("a.h5.d/v@stored").tolist() == tree.array("a.h5.d/sound").tolist() == [1, 2]
 
 
+@pytest.mark.parametrize("times", [0, 2, 4])
+def test_a_variable_that_lacks_records_is_padded_as_netcdf_does(tmp_path, see, times):
+    with netCDF4.Dataset(tmp_path / "a.nc", "w") as file:
+        file.createDimension("time", None)
+        file.createDimension("x", 2)
+        if times:
+            file.createVariable("time", "f8", "time")[:times] = 10 * np.arange(times)
+        file.createGroup("inner").createVariable("long", "f4", "time")[:4] = np.arange(4)
+        file.createVariable("never", "f4", "time")
+        file.createVariable("count", "i2", "time")[:3] = [5, 6, 7]
+        file.createVariable("last", "f8", ("x", "time"))[:, :1] = [[1], [2]]
+        packed = file.createVariable("packed", "i2", ("time", "x"), fill_value=-1)
+        packed.scale_factor = 0.5
+        packed[:1] = [[1.5, 2.0]]
+        file.createVariable("word", str, "time")[0] = "first"
+        file.createVariable("code", "S1", ("time", "x"))[0] = [b"o", b"k"]
+    tree = see(tmp_path)
+    with netCDF4.Dataset(tmp_path / "a.nc") as file:
+        for name in ["inner/long", "never", "count", "packed", *["time"][:times]]:
+            expected = file[name][:].astype(float).filled(NAN)
+            assert 4 in expected.shape
+            np.testing.assert_array_equal(tree.array(f"a.nc.d/{name}"), expected)
+    # netCDF's own library misplaces the values of this one.
+    np.testing.assert_array_equal(tree.array("a.nc.d/last"), [[1, *[NAN] * 3], [2, *[NAN] * 3]])
+    assert tree.array("a.nc.d/word").tolist() == [b"first", b"", b"", b""]
+    assert tree.array("a.nc.d/code").tolist() == [b"ok", b"", b"", b""]
+    assert tree.array("a.nc.d/count@mean") == 6
+    if times:
+        assert tree.text("a.nc.d/count.csv").split()[:3] == ["time,value", "0.0,5.0", "10.0,6.0"]
+
+
 def test_netcdf_characters_are_a_string_for_each_row(tmp_path, see):
     rows = np.array([b"2005-08-28", "Küste".encode()], "S10")
     write_netcdf(tmp_path / "a.nc", rows.view("S1").reshape(2, 10))

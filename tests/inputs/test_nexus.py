@@ -129,3 +129,50 @@ def test_the_readme_and_browse_lead_to_the_whole_series(tmp_path, see):
     assert "data.tif" in tree.names(f"browse/images/{group}")
     assert "data.frames" in tree.names(f"browse/frames/{group}")
     assert len(tree.names(f"browse/frames/{DATA}.frames")) == len(frames)
+
+
+def test_a_masters_frames_are_marked_under_any_name(tmp_path, see):
+    frames, mask = counts(4, dtype="u2"), np.zeros((6, 8), "u4")
+    frames[:, 2, 3], mask[4, 5] = 65535, 16
+    fields = older_fields(4) | {f"{DETECTOR}/pixel_mask": mask}
+    write_master(tmp_path, frames, fields, virtual="i8")
+    with h5py.File(tmp_path / "x_master.h5", "a") as master:
+        master[f"entry/{DETECTOR}/data"] = master["entry/data/data"]
+    with h5py.File(tmp_path / "scan.h5", "w") as scan:
+        scan["point"] = h5py.ExternalLink("x_master.h5", "/entry")
+        scan["part"] = h5py.ExternalLink("x_data_000001.h5", "/entry/data/data")
+    tree, values = see(tmp_path), np.where(frames == 65535, np.nan, frames)
+    assert_array_equal(tree.array("scan.h5.d/part@masked"), values[:3])
+    values[:, 4, 5] = np.nan
+    for path in (f"x_master.h5.d/entry/{DETECTOR}/data", "scan.h5.d/point/data/data"):
+        assert_array_equal(tree.array(f"{path}@total"), np.nansum(values, (1, 2)))
+        assert_array_equal(tree.array(path), frames)
+
+
+@pytest.mark.parametrize(
+    ("name", "model", "dtype", "is_marked"),
+    [
+        ("eiger4m", None, "u4", True),
+        ("p3", "Dectris PILATUS3 2M", "i4", True),
+        ("frelon", "Frelon 2k", "u2", False),
+        ("geiger", None, "i4", False),
+    ],
+)
+def test_a_scans_detector_has_marks_if_it_is_of_dectris(
+    tmp_path, see, name, model, dtype, is_marked
+):
+    frames = counts(3, dtype=dtype)
+    frames[:, 2] = np.array(-1).astype(dtype)
+    with h5py.File(tmp_path / "scan.h5", "w") as file:
+        detector = file.create_group(f"1.1/instrument/{name}")
+        detector["image"] = frames
+        if model:
+            detector["detector_information/model"] = model
+        file["1.1/measurement/camera"] = h5py.SoftLink(detector["image"].name)
+        file["1.1/measurement/other"] = frames
+        detector.attrs["NX_class"] = "NXdetector"
+        detector.parent.attrs["NX_class"] = "NXinstrument"
+        file["1.1"].attrs["NX_class"] = "NXentry"
+    tree, counted = see(tmp_path), np.delete(frames, 2, axis=1) if is_marked else frames
+    assert_array_equal(tree.array("scan.h5.d/1.1/measurement/camera@total"), counted.sum((1, 2)))
+    assert_array_equal(tree.array("scan.h5.d/1.1/measurement/other@total"), frames.sum((1, 2)))

@@ -10,6 +10,7 @@ from vfs.base.limits import MAX_NESTING, MAX_OBJECTS_PER_WALK
 from vfs.base.spec import ArraySpec
 from vfs.hdf5.conventions import Conventions, is_bare_dimension, is_netcdf_file, read_conventions
 from vfs.hdf5.links import LinkPolicy, look_behind, open_object
+from vfs.hdf5.records import UnlimitedDimensions
 from vfs.hdf5.types import decoded, encoded, spec_of
 from vfs.storage.h5jobs import H5, damage_cause, h5py, reraise_unless_damage
 from vfs.storage.input_file import InputFile
@@ -95,6 +96,7 @@ class Member(NamedTuple):
     is_damage: bool = False
     gaps: tuple[str, ...] = ()  # why parts of it can't be read
     conventions: Conventions = Conventions()
+    padded_shape: tuple[int, ...] = ()  # of a netCDF variable that lacks its last records
 
 
 def list_members(file: H5, path: str, policy: LinkPolicy) -> dict[str, Member]:
@@ -112,14 +114,14 @@ def list_members(file: H5, path: str, policy: LinkPolicy) -> dict[str, Member]:
         raise BadData(f"{path}: {damage_cause(error)}") from None
     if len(names) > MAX_OBJECTS_PER_WALK:
         raise BadData(f"{path} holds more than the limit of {MAX_OBJECTS_PER_WALK} objects")
-    members = {}
+    members, unlimited = {}, UnlimitedDimensions()
     for name in names:
         inner, target = posixpath.join(path, name), None
         try:
             if group.links.get_info(encoded(name)).type == h5py.h5l.TYPE_SOFT:
                 target = posixpath.join(path, decoded(group.links.get_val(encoded(name))))
             own_target = None if elsewhere else target
-            members[name] = _member(file, inner, own_target, above, policy, is_netcdf)
+            members[name] = _member(file, inner, own_target, above, policy, is_netcdf, unlimited)
         except DAMAGE as error:
             reraise_unless_damage(error)
             if target and isinstance(error, KeyError):
@@ -140,6 +142,7 @@ def _member(
     above: dict[object, str],
     policy: LinkPolicy,
     is_netcdf: bool,
+    unlimited: UnlimitedDimensions,
 ) -> Member:
     found, elsewhere = open_object(file, path, policy)
     linked = (elsewhere,) if elsewhere else ()
@@ -158,4 +161,7 @@ def _member(
         return Member(spec=spec, linked=linked, fault=str(refusal), is_damage=True)
     conventions = read_conventions(found, is_netcdf and not elsewhere)
     gaps = tuple(behind.gaps.values())
-    return Member(spec=spec, linked=behind.files, gaps=gaps, conventions=conventions)
+    member = Member(spec=spec, linked=behind.files, gaps=gaps, conventions=conventions)
+    if conventions.is_netcdf and spec.shape and (shape := unlimited.shape_of(found)) != spec.shape:
+        return member._replace(padded_shape=shape)
+    return member

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vfs.arrays.array import DType
+from vfs.arrays.array import Array, DType
+from vfs.arrays.blocks import FILLER, Block, BlockArray, Tiling
 from vfs.arrays.generated import Constant, Generated
 from vfs.arrays.retyped import Retyped
 from vfs.base.spec import ArraySpec
-from vfs.hdf5.conventions import NETCDF_FLOAT_FILL, PACKING_ATTRIBUTES
+from vfs.hdf5.conventions import NETCDF_FLOAT_FILL, PACKING_ATTRIBUTES, netcdf_default_fill
 from vfs.model.encoding import PLAIN, Bounds, Encoding
 from vfs.model.variable import Axes, Variable, entry_coordinates
 from vfs.steps.derivation import derived
@@ -52,6 +53,28 @@ def interpreted(variable: Variable, attributes: Attributes, *, is_netcdf: bool) 
     if axis and texts.get("IMAGE_SUBCLASS") == "IMAGE_TRUECOLOR" and len(shape) == 3:
         variable = variable._replace(colour_axis=axis if shape[axis] == 3 else None)
     return variable._replace(encoding=encoding_of(dtype, attributes, is_netcdf=is_netcdf))
+
+
+def with_netcdf_fill(dtype: DType, attributes: Attributes) -> dict[str, str | NDArray[Any]]:
+    """Return a variable's attributes, with netCDF's default for a `_FillValue` that it lacks."""
+    if dtype.kind not in "iuf":
+        return {**attributes}
+    return {"_FillValue": np.array([netcdf_default_fill(dtype)], dtype.type), **attributes}
+
+
+def padded(values: Array, spec: ArraySpec, attributes: Attributes) -> Array:
+    """Return a netCDF variable at its full shape, with its fill value in the records it lacks."""
+    fill = attributes.get("_FillValue")
+    is_number = isinstance(fill, np.ndarray) and spec.dtype.kind in "iuf"
+    element = np.asarray(fill)[:1].astype(spec.dtype).tobytes() if is_number else b""
+    filler = Constant(ArraySpec(spec.shape, spec.dtype), element)
+    written = Block(0, (0,) * len(spec.shape), values.shape)
+    return BlockArray(
+        Tiling(spec.shape, [written], allow_holes=True),
+        lambda block: filler if block.source == FILLER else values,
+        spec.dtype,
+        has_variable_text=spec.has_variable_text,
+    )
 
 
 def encoding_of(dtype: DType, attributes: Attributes, *, is_netcdf: bool) -> Encoding:

@@ -53,6 +53,12 @@ class Node:
             reraise_unless_damage(error)
             raise self.fault(damage_cause(error)) from None
 
+    def is_same_as(self, other: "Node") -> bool:
+        """Return whether both paths lead to one object. A broken link leads to none."""
+        with contextlib.suppress(BadData):
+            return bool(self and other and self.open() == other.open())
+        return False
+
     def children(self) -> list["Node"]:
         group = self.open() if self else None
         if not isinstance(group, h5py.h5g.GroupID):
@@ -153,5 +159,5 @@ def first_remark(*candidates: Node) -> str:
     return ""
 
 
-def detector_of(top: Node) -> Node:
-    return (top / "entry").group("instrument", "NXinstrument").group("detector", "NXdetector")
+def detector_of(entry: Node) -> Node:
+    return entry.group("instrument", "NXinstrument").group("detector", "NXdetector")

@@ -1,5 +1,6 @@
 """The group of a NeXus file that holds a detector's frames, and its data files as one series."""
 
+import posixpath
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
@@ -27,6 +28,12 @@ _PART_NAME = re.compile(r"data_[0-9]{6}")
 
 # Each `data_NNNNNN` of a master, or why it can't be read.
 Parts = Mapping[str, Variable | InputError]
+
+
+def is_of_series(path: str) -> bool:
+    """Return whether a dataset is one that `DataGroup` gives its marks and its headers."""
+    group, name = posixpath.split(path)
+    return group == DATA_GROUP and (name == FRAMES or _PART_NAME.fullmatch(name) is not None)
 
 
 class DataGroup:

@@ -1,7 +1,6 @@
 """What a NeXus master file says of its frames: how they were taken, and which pixels count."""
 
-import re
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any, TypeVar
 
@@ -13,13 +12,18 @@ from vfs.base.spec import ArraySpec
 from vfs.detectors.exposure import Exposure, PixelMask
 from vfs.inputs.context import Context
 from vfs.inputs.nexus.nxmx import read_experiment, read_planned_frames
-from vfs.inputs.nexus.pixels import Marking, marks_of, read_marking, read_masks
+from vfs.inputs.nexus.pixels import (
+    DATA_FILE,
+    MASTERS_FRAMES,
+    Marking,
+    marks_of,
+    read_marking,
+    read_masks,
+)
 from vfs.model.variable import Variable
 from vfs.storage.input_file import InputFile
 
 T = TypeVar("T")
-
-_DATA_FILE = re.compile(r".+_data_[0-9]{6}\.h5", re.DOTALL)
 
 
 def holds_frames(spec: ArraySpec) -> bool:
@@ -32,13 +36,13 @@ def _from_the_start() -> int:
 
 
 class Master:
-    """A file that may describe frames. Each part of that is read in a worker when first needed."""
+    """A file that may describe the frames at a path. A worker reads each part when it is needed."""
 
-    def __init__(self, context: Context, file: InputFile) -> None:
+    def __init__(self, context: Context, file: InputFile, path: str = MASTERS_FRAMES) -> None:
         self.context = context
         self.file = file
-        # An Eiger's data file has only the frames, and leaves the rest to its master.
-        self.is_data_file = _DATA_FILE.fullmatch(file.name) is not None
+        self._path = path
+        self.is_data_file = DATA_FILE.fullmatch(file.name) is not None
 
     def frames(
         self, variable: Variable, first_frame: Callable[[], int] | None = _from_the_start
@@ -54,14 +58,14 @@ class Master:
             changes["encoding"] = variable.encoding._replace(marks=marking.marks)
         if marking.has_mask and (first_frame or not marking.has_mask_per_frame):
             changes["absent"] = partial(self._flagged, spec, first_frame or _from_the_start)
-        if first_frame and not self.is_data_file:
+        if first_frame and self._path == MASTERS_FRAMES and not self.is_data_file:
             changes["exposure"] = partial(self._exposure, spec, first_frame)
         return variable._replace(**changes)
 
     def marking(self, spec: ArraySpec) -> Marking:
         if self.is_data_file and spec.dtype.kind == "u":
             return Marking(marks_of(8 * spec.dtype.itemsize, spec.dtype))
-        return self._read(read_marking, spec)
+        return self._read(read_marking, self._path, spec)
 
     def planned_frames(self) -> int:
         return self.context.storage.run(self.file, read_planned_frames, self.context.policy)
@@ -79,7 +83,8 @@ class Master:
 
     def _masks(self, spec: ArraySpec, frame: int) -> list[PixelMask | None]:
         is_per_frame = self.marking(spec).has_mask_per_frame
-        return self._read(read_masks, spec, frame if is_per_frame else 0, pinned=not is_per_frame)
+        number = frame if is_per_frame else 0
+        return self._read(read_masks, self._path, spec, number, pinned=not is_per_frame)
 
     def _flagged(self, spec: ArraySpec, first_frame: Callable[[], int]) -> Array:
         def of_frame(frame: int) -> NDArray[np.bool_]:
@@ -91,18 +96,18 @@ class Master:
                         image[indexes] = True
                 return flags
 
-            name = "flagged", self.file, spec.shape[1:], frame
+            name = "flagged", self.file, self._path, spec.shape[1:], frame
             return self.context.cache.get(name, make, _size_of)
 
         if self.marking(spec).has_mask_per_frame:
             return _Flagged(spec.shape, lambda frame: of_frame(first_frame() + frame))
         return _Flagged(spec.shape, lambda _: of_frame(0), is_constant=True)
 
-    def _read(self, job: Callable[..., T], spec: ArraySpec, *more: int, pinned: bool = True) -> T:
+    def _read(self, job: Callable[..., T], *arguments: Hashable, pinned: bool = True) -> T:
         context = self.context
         return context.cache.get(
-            ("master", self.file, job, spec, more),
-            lambda: context.storage.run(self.file, job, context.policy, spec, *more),
+            ("master", self.file, job, arguments),
+            lambda: context.storage.run(self.file, job, context.policy, *arguments),
             _size_of,
             pinned=pinned,
         )

@@ -14,7 +14,7 @@ from vfs.base.spec import ArraySpec
 from vfs.detectors.exposure import Detector, Experiment, Floats
 from vfs.hdf5.links import LinkPolicy
 from vfs.inputs.nexus.fields import Node, detector_of, first_field, first_number, first_remark
-from vfs.inputs.nexus.pixels import bit_depth, channel_names, written_type
+from vfs.inputs.nexus.pixels import MASTERS_FRAMES, bit_depth, channel_names, written_type
 from vfs.inputs.nexus.transformations import (
     MAX_DISTANCE,
     angles,
@@ -38,7 +38,7 @@ _USUAL_FAST, _USUAL_SLOW = (-1.0, 0.0, 0.0), (0.0, -1.0, 0.0)
 
 def read_planned_frames(file: H5, policy: LinkPolicy) -> int:
     """Return how many frames the scan was to have, or 0 if the file doesn't say."""
-    settings = detector_of(Node(file, policy)) / "detectorSpecific"
+    settings = detector_of(Node(file, policy, "/entry")) / "detectorSpecific"
     with contextlib.suppress(BadData):
         return int(
             (first_number(settings / "nimages") or 0) * (first_number(settings / "ntrigger") or 1)
@@ -48,8 +48,8 @@ def read_planned_frames(file: H5, policy: LinkPolicy) -> int:
 
 def read_experiment(file: H5, policy: LinkPolicy, frames: ArraySpec) -> Experiment | None:
     """Return how the frames were taken, or None if the wavelength or the geometry is absent."""
-    top = Node(file, policy)
-    entry, detector = top / "entry", detector_of(top)
+    entry = Node(file, policy, "/entry")
+    detector = detector_of(entry)
     sample = entry.group("sample", "NXsample")
     wavelengths = _wavelengths([detector / "..", sample], frames.shape[0])
     if wavelengths is None:
@@ -62,7 +62,7 @@ def read_experiment(file: H5, policy: LinkPolicy, frames: ArraySpec) -> Experime
     panels = _panels(detector, module, pixel_size) if pixel_size else None
     if pixel_size is None or panels is None:
         return None
-    if len(frames.shape) == 4 and frames.shape[1] > 1 and not channel_names(top, frames):
+    if len(frames.shape) == 4 and frames.shape[1] > 1 and not channel_names(entry, frames):
         raise BadData("a frame has several images, and /entry/data/channel doesn't name them")
     arm = first_field(detector / "transformations/two_theta", detector / "goniometer/two_theta")
     return Experiment(
@@ -120,7 +120,7 @@ def _describe(detector: Node, pixel_size: tuple[float, float], frames: ArraySpec
         _seconds(detector / "frame_time", detector / "count_time"),
         max(lowest, 0),
         int(highest) if highest else None,
-        bit_depth(detector, written_type(detector, frames)),
+        bit_depth(detector, written_type(detector / MASTERS_FRAMES, frames)),
     )
 
 

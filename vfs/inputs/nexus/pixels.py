@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,16 +10,30 @@ import numpy as np
 from vfs.base.errors import BadData
 from vfs.base.spec import ArraySpec
 from vfs.detectors.exposure import PixelMask
-from vfs.hdf5.links import LinkPolicy, look_behind
+from vfs.hdf5.links import Linked, LinkPolicy, look_behind
 from vfs.hdf5.walk import DAMAGE
 from vfs.inputs.nexus.fields import Node, detector_of, first_number, first_remark
 from vfs.storage.h5jobs import H5, reraise_unless_damage
 
+MASTERS_FRAMES = "/entry/data/data"
+# An Eiger's data file has only the frames, and leaves the rest to its master.
+DATA_FILE = re.compile(r".+_data_[0-9]{6}\.h5", re.DOTALL)
+
 _GAP_BIT = 1
 _MASK_NAME = re.compile(r"pixel_mask(_[0-9]+)?")
-_DECTRIS = re.compile("dectris|eiger|pilatus", re.IGNORECASE)
+_DECTRIS = re.compile("dectris|(?<!g)eiger|pilatus", re.IGNORECASE)
+_MODEL_FIELDS = ("description", "detector_information/model")  # NeXus's, and Lima's
 # A master has one of these in its detector's group, and other cameras' files have none.
-_SIGNS_OF_MARKS = ("detectorSpecific", "bit_depth_image", "/entry/data/data_000001")
+_SIGNS_OF_MARKS = ("detectorSpecific", "bit_depth_image")
+
+
+class _Stack(NamedTuple):
+    """A dataset of frames, and the groups that describe it."""
+
+    data: Node
+    entry: Node
+    detector: Node | None
+    is_main: bool  # whether it is the entry's `data/data`, under any name
 
 
 class Marking(NamedTuple):
@@ -30,17 +45,16 @@ class Marking(NamedTuple):
     channels: tuple[str, ...] = ()  # their names, if the frames have such an axis
 
 
-def read_marking(file: H5, policy: LinkPolicy, frames: ArraySpec) -> Marking:
-    """Find a file's marks and whether it has a mask, without reading the mask.
+def read_marking(file: H5, policy: LinkPolicy, path: str, frames: ArraySpec) -> Marking:
+    """Find a dataset's marks and whether it has a mask, without reading the mask.
 
     Damage is left for `read_masks` to report, so that it fails only what needs the mask.
     """
-    top = Node(file, policy)
     marking = Marking()
     try:
-        detector = detector_of(top)
-        marking = Marking(_marks(detector, frames), channels=channel_names(top, frames))
-        masks = [field for fields in _mask_fields(top, frames) for field in fields]
+        stack = _stack_of(Node(file, policy, path))
+        marking = Marking(_marks(stack, frames), channels=_channels(stack, frames))
+        masks = [field for fields in _mask_fields(stack, frames) for field in fields]
         marking = marking._replace(has_mask=bool(masks))  # unless they turn out not to fit
         fitting = [field for field in masks if _fits(field, frames)]
         is_per_frame = any(_is_per_frame(field) for field in fitting)
@@ -50,19 +64,65 @@ def read_marking(file: H5, policy: LinkPolicy, frames: ArraySpec) -> Marking:
         return marking
 
 
-def _marks(detector: Node, frames: ArraySpec) -> tuple[int, ...]:
-    written = written_type(detector, frames)
-    is_dectris = _DECTRIS.search(first_remark(detector / "description")) is not None
-    if written.kind == "u":
-        is_nxmx = first_remark(detector / "/entry/definition") == "NXmx"
-        has_marks = is_dectris or is_nxmx or any(detector / each for each in _SIGNS_OF_MARKS)
-    else:  # to other detectors, -1 is a count like any other
-        has_marks = is_dectris
-    if not has_marks:
+def _stack_of(data: Node) -> _Stack:
+    """Find the detector that recorded a dataset, by whichever link the dataset was reached."""
+    is_masters = data.path == MASTERS_FRAMES  # which may stand for its data files, end to end
+    entry = data / "/entry" if is_masters else _entry_above(data)
+    if entry is None:
+        return _Stack(data, data / "/", None, is_main=False)
+    is_main = is_masters or data.is_same_as(entry / "data/data")
+    if is_main and (detector := detector_of(entry)):
+        return _Stack(data, entry, detector, is_main)
+    owners = (
+        detector
+        for instrument in entry.groups("NXinstrument")
+        for detector in instrument.groups("NXdetector")
+        if data.is_same_as(detector / "data") or data.is_same_as(detector / "image")
+    )
+    return _Stack(data, entry, next(owners, None), is_main)
+
+
+def _entry_above(node: Node) -> Node | None:
+    while node.path != "/":
+        node = node / ".."
+        if node.label("NX_class") == "NXentry":
+            return node
+    return None
+
+
+def _marks(stack: _Stack, frames: ArraySpec) -> tuple[int, ...]:
+    detector, behind = stack.detector, _behind(stack.data)
+    written = _type_of_sources(behind, frames)
+    # To other detectors, -1 is a count like any other.
+    if not (_is_dectris(detector) or (written.kind == "u" and _has_signs_of_marks(stack, behind))):
         return ()
-    with contextlib.suppress(BadData):
-        return marks_of(bit_depth(detector, written), frames.dtype)
+    if detector:
+        with contextlib.suppress(BadData):
+            return marks_of(bit_depth(detector, written), frames.dtype)
     return marks_of(8 * written.itemsize, frames.dtype)
+
+
+def _is_dectris(detector: Node | None) -> bool:
+    if not detector:
+        return False
+    names = detector.name, *(first_remark(detector / field) for field in _MODEL_FIELDS)
+    return any(map(_DECTRIS.search, names))
+
+
+def _has_signs_of_marks(stack: _Stack, behind: Linked) -> bool:
+    _, entry, detector, is_main = stack
+    if detector and any(detector / each for each in _SIGNS_OF_MARKS):
+        return True
+    if is_main and (first_remark(entry / "definition") == "NXmx" or entry / "data/data_000001"):
+        return True
+    return any(DATA_FILE.fullmatch(file.name) for file in behind.files)
+
+
+def _behind(data: Node) -> Linked:
+    with contextlib.suppress(BadData):
+        if data:
+            return look_behind(data.file, data.path, data.policy)
+    return Linked()
 
 
 def marks_of(bits: int, dtype: np.dtype[Any]) -> tuple[int, ...]:
@@ -73,13 +133,15 @@ def marks_of(bits: int, dtype: np.dtype[Any]) -> tuple[int, ...]:
     return tuple(mark for mark in marks if mark <= np.iinfo(dtype).max)
 
 
-def written_type(detector: Node, frames: ArraySpec) -> np.dtype[Any]:
+def written_type(data: Node, frames: ArraySpec) -> np.dtype[Any]:
     """Return the type that the detector wrote, which a virtual dataset may have widened."""
-    data = detector / "/entry/data/data"
-    with contextlib.suppress(BadData):
-        for source in look_behind(data.file, data.path, data.policy).sources if data else ():
-            if source.dtype is not None and source.dtype.kind in "iu":
-                return source.dtype
+    return _type_of_sources(_behind(data), frames)
+
+
+def _type_of_sources(behind: Linked, frames: ArraySpec) -> np.dtype[Any]:
+    for source in behind.sources:
+        if source.dtype is not None and source.dtype.kind in "iu":
+            return source.dtype
     return frames.dtype
 
 
@@ -96,33 +158,39 @@ def bit_depth(detector: Node, written: np.dtype[Any]) -> int:
     return min(8 * written.itemsize, 32) if written.kind == "u" else 32
 
 
-def channel_names(top: Node, frames: ArraySpec) -> tuple[str, ...]:
+def channel_names(entry: Node, frames: ArraySpec) -> tuple[str, ...]:
     """Return the names along the second of four axes, or none if the file gives none."""
-    field = top / "entry/data/channel"
+    field = entry / "data/channel"
     if len(frames.shape) == 3 or not field.is_field or field.spec.shape != frames.shape[1:2]:
         return ()
     return tuple(each.decode(errors="replace") for each in field.values().astype(bytes))
 
 
+def _channels(stack: _Stack, frames: ArraySpec) -> tuple[str, ...]:
+    return channel_names(stack.entry, frames) if stack.is_main else ()
+
+
 def read_masks(
-    file: H5, policy: LinkPolicy, frames: ArraySpec, frame: int
+    file: H5, policy: LinkPolicy, path: str, frames: ArraySpec, frame: int
 ) -> list[PixelMask | None]:
     """Return the mask of each channel of a frame. Data with no axis of channels has one."""
     return [
         _combined([field for field in fields if _fits(field, frames)], frame)
-        for fields in _mask_fields(Node(file, policy), frames)
+        for fields in _mask_fields(_stack_of(Node(file, policy, path)), frames)
     ]
 
 
-def _mask_fields(top: Node, frames: ArraySpec) -> list[list[Node]]:
+def _mask_fields(stack: _Stack, frames: ArraySpec) -> list[list[Node]]:
     """Return the names of each channel's masks, without opening them."""
 
     def masks_in(group: Node) -> list[Node]:
         return [each for each in group.children() if _MASK_NAME.fullmatch(each.name)]
 
-    detector = detector_of(top)
+    detector = stack.detector
+    if detector is None:
+        return [[]] * prod(frames.shape[1:-2])
     shared = masks_in(detector) or masks_in(detector / "detectorSpecific")
-    if names := channel_names(top, frames):
+    if names := _channels(stack, frames):
         return [masks_in(detector / f"{name}_channel") or shared for name in names]
     if len(frames.shape) == 3 or frames.shape[1] == 1:
         return [shared]

@@ -13,7 +13,7 @@ from vfs.base.spec import ArraySpec
 from vfs.hdf5 import walk
 from vfs.hdf5.conventions import describe_object, read_dimensions
 from vfs.hdf5.links import LinkPolicy
-from vfs.inputs.cf import encoding_of, interpreted
+from vfs.inputs.cf import encoding_of, interpreted, padded, with_netcdf_fill
 from vfs.inputs.context import Context
 from vfs.inputs.datasets import (
     axes_by_scales,
@@ -23,7 +23,8 @@ from vfs.inputs.datasets import (
     stored_section,
     with_sibling_mask,
 )
-from vfs.inputs.nexus.frames import DATA_GROUP, DataGroup
+from vfs.inputs.nexus.frames import DATA_GROUP, DataGroup, is_of_series
+from vfs.inputs.nexus.master import Master, holds_frames
 from vfs.inputs.nexus.nxdata import find_default_plot, read_nxdata
 from vfs.inputs.nexus.scan import ScanGroup, plot_sections
 from vfs.inputs.simulation_axes import with_simulation_axes
@@ -152,15 +153,23 @@ class Hdf5Group:
             return link_to_group(self._origin, found.same_as, self._path, target)
         if found.spec is None:
             return Hdf5Group(self._context, self._file, path, origin).group()
-        return self._dataset(path, found, found.spec, origin)
+        dataset = self._dataset(path, found, found.spec, origin)
+        if holds_frames(dataset.spec) and not is_of_series(path):
+            return Master(self._context, self._file, path).frames(dataset)
+        return dataset
 
     def _dataset(self, path: str, found: walk.Member, spec: ArraySpec, origin: Origin) -> Variable:
-        context, file = self._context, self._file
+        context, file, stored = self._context, self._file, spec
+        attributes = found.conventions.attributes()
+        if found.padded_shape:
+            spec = spec._replace(shape=found.padded_shape)
+            attributes = with_netcdf_fill(spec.dtype, attributes)
 
         def array() -> Array:
             if found.fault:  # not even the spec's shape can be trusted then
                 raise InputError(file.path, f"{path}: {found.fault}")
-            return context.dataset(file, path, spec)
+            values = context.dataset(file, path, stored)
+            return padded(values, spec, attributes) if found.padded_shape else values
 
         def metadata() -> Metadata:
             array()
@@ -177,9 +186,8 @@ class Hdf5Group:
             find_axes=partial(self._axes, path),
             metadata=metadata,
         )
-        conventions = found.conventions
         variable = with_sibling_mask(with_simulation_axes(variable, path, self._top), self.group)
-        return interpreted(variable, conventions.attributes(), is_netcdf=conventions.is_netcdf)
+        return interpreted(variable, attributes, is_netcdf=found.conventions.is_netcdf)
 
     def _axes(self, path: str, variable: Variable) -> Axes:
         scan = self._scan_group()
