@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from silx.io import nxdata
 
 from tests.support.trees import reading
+from tests.support.vtk_files import read_vtk
 
 ANGLE, ENERGY = np.array([10.0, 10.5, 11.5, 12.0]), np.array([7.0, 7.5, 9.0])
 COUNTS = np.array([5, 80, 40, 2], "i4")
@@ -102,6 +103,8 @@ def top(tmp_path_factory):
         nx_group(file, "bare", "NXdata", {"signal": "map", "axes": [".", "e"]}, map=MAP, e=ENERGY)
         scattering = {"signal": "I", "I_axes": "Qx,Qy"}
         nx_group(file, "sas", "NXdata", scattering, I=MAP, Qx=MAP / 2, Qy=MAP / 4)
+        scattering = {"signal": "I", "I_axes": "Q,Q", "Q_indices": [0, 1]}
+        nx_group(file, "cansas", "NXdata", scattering, I=MAP, Qx=MAP / 2, Qy=MAP / 4)
         nx_group(file, "circle", "NXentry", {"default": "inner"}, inner=h5py.SoftLink("/circle"))
         nx_group(
             file, "stars", "", Coordinates=MAP, Masses=ANGLE, packed=(COUNTS, {"_FillValue": 80})
@@ -195,6 +198,55 @@ def test_bins_go_by_their_centres_and_a_bare_axis_by_position(tree):
 
 def test_axes_with_a_value_for_each_pixel(tree):
     assert_table(tree, "others.h5.d/sas/plot.tsv", Qx=MAP / 2, Qy=MAP / 4, I=MAP)
+
+
+@pytest.mark.parametrize("table", ["cansas.csv", "cansas/plot.tsv"])
+def test_the_vector_q_stands_for_its_components(tree, table):
+    assert_table(tree, f"others.h5.d/{table}", Qx=MAP / 2, Qy=MAP / 4, I=MAP)
+
+
+def test_a_scan_keeps_its_points_and_axes_after_a_step(tree):
+    theta, e = np.meshgrid(ANGLE, ENERGY, indexing="ij")
+    for steps, part in [
+        ("@1:", np.s_[1:]),
+        ("@:,1:", np.s_[:, 1:]),
+        ("@where=theta>11", np.s_[2:]),
+    ]:
+        path = f"others.h5.d/current/data{steps}.csv"
+        assert_table(tree, path, theta=theta[part], e=e[part], map=MAP[part])
+    centres = [11.0, 11.75]
+    assert_table(
+        tree, "others.h5.d/bins@1:.csv", edges=centres, counts=[7.5, 9], errors=[3.75, 4.5]
+    )
+
+
+def test_a_groups_table_has_the_bins_that_it_was_grouped_by(tree):
+    table = pd.read_csv(tree.file("bliss.h5.d/1.1/measurement@by=theta,2@sum.csv"))
+    assert (list(table.theta), list(table.counts)) == ([10, 12], [85, 42])
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "axes", "vector"),
+    [
+        ("samx", "samy", ["samx", "samy"], None),
+        ("chi", "mu", ["mu", "chi"], None),
+        ("chi", "mu", ["mu", "chi"], "chi"),
+        ("chi", "mu", ["mu", "chi"], "mu"),
+        ("chi", "stage_y", ["chi", "stage_y"], None),
+    ],
+)
+def test_a_mesh_lies_where_its_motors_were(tmp_path, x, y, axes, vector):
+    places = dict(zip(axes, np.meshgrid(ANGLE, ENERGY, indexing="ij"), strict=True))
+    places |= {name: places[name] + MAP / 1000 for name in axes if name != vector}
+    motors = {name: np.unique(each) if name == vector else each for name, each in places.items()}
+    with h5py.File(tmp_path / "a.nxs", "w") as file:
+        nx_group(file, "data", "NXdata", {"signal": "map", "axes": axes}, map=MAP, **motors)
+    with reading(tmp_path) as tree:
+        assert ".vts" in tree.why_not("a.nxs.d/data/map.vti")
+        (tmp_path / "map.vts").write_bytes(tree.read("a.nxs.d/data/map.vts"))
+    grid = read_vtk(tmp_path / "map.vts")
+    order = np.argsort(grid.fields["map"])
+    assert_array_equal(grid.places[order, :2], np.c_[places[x].ravel(), places[y].ravel()])
 
 
 def test_axes_repeat_rightly_across_blocks(tree):

@@ -52,6 +52,11 @@ def read_nxdata(file: H5, path: str, policy: LinkPolicy) -> NxData | None:
         for name in fields
         if (indices := _integers(group.attribute(f"{name}_indices")))
     }
+    if "Q" not in fields and named.count("Q") == 2 and {"Qx", "Qy"} <= fields.keys():
+        # In NXcanSAS, the vector Q of an image is stored as its components.
+        at = tuple(index for index, name in enumerate(named) if name == "Q")
+        named[at[0]], named[at[1]] = "Qx", "Qy"
+        declared = {"Qx": at, "Qy": at} | declared
     numbered = _numbered_axes(fields)
     shape = shapes[signal.name] if signal else _shape_of_scan(shapes, named, declared | numbered)
     if not shape:

@@ -1,6 +1,7 @@
 """An NXdata group in the model: its fields' axes and coordinates, its table, and its plot."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,8 +12,9 @@ from vfs.base.names import safe_name
 from vfs.base.spec import ArraySpec
 from vfs.inputs.datasets import dataset_axes
 from vfs.inputs.nexus.nxdata import NxData
+from vfs.model.directions import SPACE, direction_of
 from vfs.model.group import Export, Group, Scan, Section
-from vfs.model.variable import Axes, Variable
+from vfs.model.variable import Axes, Metadata, Variable
 from vfs.steps.decoding import physical
 from vfs.steps.derivation import StepError, derived
 
@@ -34,7 +36,10 @@ class ScanGroup(NamedTuple):
         return [self.data.dims[index] for index in indices]
 
     def coordinates(self) -> dict[str, Variable]:
-        return self._placed(*self.data.axes, *self.data.other_axes)
+        axes = self._placed(*self.data.axes)
+        for name, direction in _directions_of_motors(axes).items():
+            axes[name] = axes[name]._replace(metadata=partial(_directed, axes[name], direction))
+        return axes | self._placed(*self.data.other_axes)
 
     def scan(self) -> Scan:
         """Return the points of the group's table, which starts with the axes and the signals."""
@@ -76,6 +81,35 @@ class ScanGroup(NamedTuple):
                 elif field.spec.dtype.kind in "iuf":
                     placed[name] = _centres(field).with_axes(Axes(dims, {}))
         return placed
+
+
+def _directions_of_motors(axes: Mapping[str, Variable]) -> dict[str, str]:
+    """Choose x, y or z for the motors of a mesh that records their positions at every point.
+
+    Without a direction, such a motor would place nothing, since no one axis is its own.
+    """
+    meshed = {dim for each in axes.values() if len(each.dims) > 1 for dim in each.dims}
+    motors = [
+        name
+        for name, each in axes.items()
+        if meshed.issuperset(each.dims) and each.spec.dtype.kind in "iuf"
+    ]
+    if not motors:
+        return {}
+    told = {name: direction_of(name, each) for name, each in axes.items()}
+    untold = [name for name in motors if not told[name]]
+    free = [direction for direction in SPACE if direction not in told.values()]
+    # Names such as `samx` and `samy` tell it by the letter in which they differ.
+    columns = zip(*map(str.lower, untold), strict=False)
+    letters = next((each for each in columns if len({*each}) > 1), ())
+    if len({*letters} & {*free}) == len(untold):
+        return dict(zip(untold, letters, strict=True))
+    return dict(zip(reversed(untold), free, strict=False))
+
+
+def _directed(motor: Variable, direction: str) -> Metadata:
+    metadata = motor.metadata()
+    return metadata._replace(attrs={**metadata.attrs, "axis": direction.upper()})
 
 
 def _centres(edges: Variable) -> Variable:
