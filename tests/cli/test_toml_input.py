@@ -2,7 +2,9 @@
 
 import contextlib
 import json
+from argparse import Namespace
 
+import h5py
 import numpy as np
 import pytest
 
@@ -10,12 +12,17 @@ from tests.support import analysis
 from tests.support.analysis import TOML, TRAINS, assert_curve, write_analysis
 from tests.support.mounts import need_fuse, runfs, wait_until
 from tests.support.sharing import ask
+from tests.support.splits import write_ares
+from tests.support.trees import Reader, reading
 from tests.support.writers import age
-from vfs.base.errors import UsageError
+from vfs.base.errors import RunfsError, UsageError
+from vfs.cli.copying import copy_out
 from vfs.cli.flags import input_with_options, split_option_list
 from vfs.cli.fstab import fstab_line
+from vfs.cli.opening import unmounted_input
+from vfs.inputs import waiting
 from vfs.storage.storage import Storage
-from vfs.tree.snapshot import open_tree
+from vfs.tree.snapshot import LiveTree, open_tree
 
 
 @pytest.fixture
@@ -74,3 +81,52 @@ def test_a_mount_point_must_not_hide_another_input(toml):
     storage = Storage(options, in_process=True)
     with contextlib.closing(storage), pytest.raises(UsageError, match="the mount would hide it"):
         open_tree(input, options, storage, mountpoint=str(toml.parent / "raw/r0041"))
+
+
+def test_a_refresh_keeps_to_the_relative_paths_of_the_command_line(toml, monkeypatch):
+    monkeypatch.chdir(toml.parent)
+    np.save("ones.npy", np.ones_like(analysis.FLAT))
+    toml.with_name("hits.txt").write_text("1001\n")
+    with reading("scan.toml", with_="flat=ones.npy", trains="@hits.txt", scratch="out") as first:
+        monkeypatch.chdir("/")  # as the daemon does
+        tree = Reader(LiveTree(first.tree).refresh())
+        assert tree.trains("alias/signal") == [1001] and (tree.array("with/flat") == 1).all()
+
+
+def test_an_edit_must_not_make_the_mount_its_own_input(toml):
+    input, options = input_with_options(str(toml), [])
+    with contextlib.closing(Storage(options, in_process=True)) as storage:
+        live = LiveTree(open_tree(input, options, storage, mountpoint=str(toml.parent / "mnt")))
+        toml.write_text('input = "mnt"')
+        with pytest.raises(UsageError, match="the mount would hide it"):
+            live.refresh()
+
+
+def test_commands_that_do_not_mount_leave_out_no_new_file(toml, monkeypatch):
+    monkeypatch.setattr(waiting, "STILL_SECONDS", 3600)
+    toml.write_text("watch = 1\n" + TOML)
+    input, options = unmounted_input(Namespace(input=str(toml), settings=[]))
+    with contextlib.closing(Storage(options, in_process=True)) as storage:
+        assert_curve(Reader(open_tree(input, options, storage)).text("alias/curve.csv"))
+
+
+@pytest.mark.parametrize("name", ["other.h5", "hits.txt", "raw/r0042/restart.h5_1", "alias/x"])
+def test_a_copy_overwrites_no_file_that_the_input_names(toml, see, name):
+    top = toml.parent
+    write_ares(top / "raw/r0042", 2)
+    h5py.File(top / "other.h5", "w").close()
+    (top / "hits.txt").write_text("1001\n")
+    (top / "alias").mkdir()
+    (top / "alias/x").write_text("motor: SPB/MOTOR/X\n")
+    named = {"with_": f"other={top}/other.h5", "trains": f"@{top}/hits.txt"}
+    tree = see(toml, aliases=top / "alias/x", **named).tree  # whose alias/x is a link
+    before = (top / name).read_bytes()
+    path, target = ("alias", top) if name == "alias/x" else ("trains.csv", top / name)
+    with pytest.raises(RunfsError, match="one of the input's files"):
+        copy_out(tree, [path], str(target))
+    assert (top / name).read_bytes() == before
+
+
+def test_a_run_rests_on_whatever_chooses_its_trains(toml, see):
+    tree = see(toml, where="flux > 100 * `with/flat@0,0`").tree
+    assert str(toml.with_name("flat.npy")) in [file.path for file in tree.root.origin.files]

@@ -113,6 +113,16 @@ def tree(crystals):
         yield opened
 
 
+def test_the_geometry_is_among_the_files_behind_what_it_places(tree):
+    def rests_on_it(path):
+        files = tree.tree.resolve(f"{demo.DEVICE}/modules{path}").origin.files
+        return demo.GEOMETRY_FILE in [file.name for file in files]
+
+    placed = [".cxi", ".geom", ".poni", "/image.data@assembled@mean.tif"]
+    assert all(map(rests_on_it, [*placed, "/image.data@assembled.frames/00000001.tif"]))
+    assert not rests_on_it("/image.data.npy")
+
+
 def test_the_demo_is_sound_and_has_its_gaps(tree):
     described = tree.json(f"{MODULES}.json")
     assert described["missing_modules"] == [demo.ABSENT_MODULE]

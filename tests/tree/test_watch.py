@@ -22,7 +22,7 @@ from tests.support.writers import LIVE, age, writer
 from vfs.arrays.dataset import Dataset
 from vfs.base.errors import InputChanged, InputError
 from vfs.bench.processes import child
-from vfs.inputs import waiting
+from vfs.inputs import listings, waiting
 from vfs.tree.snapshot import LiveTree
 
 SUM = f"{LIVE.name}/data.sum"
@@ -42,6 +42,7 @@ class Watched(LiveTree):
 @pytest.fixture
 def watch(tmp_path, monkeypatch):
     monkeypatch.setattr(waiting, "STILL_SECONDS", 10)  # so that a slow test can't outlast it
+    monkeypatch.setattr(listings, "let_finished_files_rest", lambda _: None)  # none is finished
     with contextlib.ExitStack() as stack:
         yield lambda input=tmp_path, **options: Watched(
             stack.enter_context(reading(input, watch=1, **options)).tree
@@ -443,3 +444,68 @@ def test_the_first_trains_wait_for_modules_that_have_no_file_yet(tmp_path, watch
     assert [*live.status()["waiting_for"].values()] == ["the next file of module 1"]
     age(*tmp_path.iterdir())
     assert live.now().trains(key) == [10000, 10001, 10003]
+
+
+def write_values(path, values, seconds_old=3600):
+    path.parent.mkdir(exist_ok=True)
+    with h5py.File(path.with_name("new"), "w") as file:
+        file["x"] = values
+    age(path.with_name("new").rename(path), seconds=seconds_old)
+
+
+@pytest.mark.parametrize("is_other", [False, True])
+def test_an_input_of_one_file_is_back_once_it_is_at_rest(watch, tmp_path, monkeypatch, is_other):
+    write_values(path := tmp_path / "one.h5", [1])
+    sequence(tmp_path / "run", 0)
+    live = watch(tmp_path / "run", with_=f"one={path}") if is_other else watch(path)
+    write_values(path, [2], MOVING)
+    live.look()
+    assert live.waits_for() == ["one.h5"]
+    monkeypatch.setattr(waiting, "STILL_SECONDS", 0)
+    assert live.now().array("with/one/" * is_other + "one.h5.d/x").tolist() == [2]
+
+
+@pytest.mark.parametrize("is_virtual", [False, True])
+def test_a_linked_file_is_followed_where_nothing_lists_it(watch, tmp_path, is_virtual):
+    with h5py.File(tmp_path / "master.h5", "w") as file:
+        if is_virtual:
+            layout = h5py.VirtualLayout((1,), "i8")
+            layout[:] = h5py.VirtualSource("data/1.h5", "x", (1,))
+            file.create_virtual_dataset("x", layout)
+        else:
+            file["x"] = h5py.ExternalLink("data/1.h5", "x")
+    age(tmp_path / "master.h5")
+    live = watch(tmp_path / "master.h5")
+    with pytest.raises((InputError, FileNotFoundError)):
+        live.now().array("master.h5.d/x")
+    for value in (1, 2):
+        write_values(tmp_path / "data/1.h5", [value])
+        assert live.now().array("master.h5.d/x").tolist() == [value]
+    assert live.now().tree is live.now().tree
+
+
+def test_a_series_that_a_writer_cuts_short_is_another_file(watch, tmp_path):
+    def seen():
+        tree = live.now()
+        stamps = [tree.tree.stamp(tree.tree.resolve(path)) for path in ("o.h5", "o.h5.d/x.txt")]
+        return tree.array("o.h5.d/x@max"), *stamps
+
+    for job in (0, 2):
+        write_values(tmp_path / f"job{job}/o.h5", [job])
+    live = watch(series="job{}/o.h5", split="x:0")
+    before = seen()
+    write_values(tmp_path / "job1/o.h5", [1], MOVING)
+    after = seen()
+    assert (before[0], after[0]) == (2, 0) and not {*before[1:]} & {*after[1:]}
+
+
+def test_the_first_lookup_in_a_directory_lets_its_new_files_rest(watch, tmp_path, monkeypatch):
+    monkeypatch.setattr(listings, "let_finished_files_rest", lambda _: age(*run.iterdir()))
+    run = tmp_path / "r0001"
+    sequence(run, 0)
+    live = watch()
+    sequence(run, 1, MOVING)
+    assert Reader(live.current).trains(f"r0001/{SUM}") == [10, 11, 12, 13]
+    last = sequence(run, 2, MOVING)  # which holds up no later lookup
+    assert live.now().trains(f"r0001/{SUM}") == [10, 11, 12, 13]
+    assert live.waits_for() == [last.name]

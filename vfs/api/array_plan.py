@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from vfs.api.process import digest_of
+from vfs.api.process import digest_of, shared_files
 from vfs.api.reading import find_variable, read_block
 from vfs.api.tasks import check_files
 from vfs.model.variable import Variable
@@ -28,7 +28,7 @@ class ArrayPlan:
 
     def __init__(self, snapshot: Snapshot, path: str) -> None:
         variable = find_variable(snapshot, path)
-        files = variable.origin.files
+        files = shared_files(snapshot, variable.origin.files)
         self.variables: list[Variable] = []
         self._numbers: dict[Hashable, int] = {}
         # The boundaries take a pass over the index, which no task should repeat.

@@ -29,6 +29,12 @@ def digest_of(files: Iterable[InputFile], *more: bytes) -> bytes:
     return digest.digest()
 
 
+def shared_files(snapshot: Snapshot, files: Iterable[InputFile]) -> list[InputFile]:
+    """Return the files without those that options name, of which each machine may have a copy."""
+    named = snapshot.context.options.input_files
+    return [file for file in files if file.path not in named]
+
+
 def mismatch(snapshot: Snapshot, cause: str) -> InputError:
     """Return the error for unexpected files, or for one that didn't answer and so explains it."""
     return _passing_failure(snapshot) or InputChanged(snapshot.input, cause)

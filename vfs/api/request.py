@@ -5,7 +5,6 @@ EXtra-data's ways to give trains, sources, keys and aliases become the text of t
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
 from numbers import Integral
 from typing import NamedTuple
 
@@ -56,9 +55,7 @@ class Request(NamedTuple):
             path, options = input_and_options(path, settings_from_keywords(keywords))
         except RunfsError as error:
             raise as_python_error(error) from None
-        # A TOML file may also serve for mounts.
-        defaults = {name: getattr(Options, name) for name in OPTIONS if OPTIONS[name].mount_only}
-        return cls(path, replace(options, **defaults))
+        return cls(path, options.without_a_mount())  # a TOML file may also serve for mounts
 
     def __reduce__(self) -> tuple[object, ...]:
         return _restore, (self.input, settings_of(self.options))

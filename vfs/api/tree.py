@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self, overload
 import numpy as np
 from numpy.typing import NDArray
 
-from vfs.api.process import Process, digest_of, mismatch, status_now, this_process
+from vfs.api.process import Process, digest_of, mismatch, shared_files, status_now, this_process
 from vfs.api.reading import fill, find_key, find_variable, read_block, resolve
 from vfs.api.request import KeyPath, Request, StrPath, path_text
 from vfs.arrays.content import Content
@@ -159,7 +159,9 @@ class Tree:
             return
         snapshot = self.snapshot()
         context, digested = snapshot.context, _digested_files(snapshot)
-        others = [f for f in origin.files if f.is_regular and f not in digested]
+        others = [
+            f for f in shared_files(snapshot, origin.files) if f.is_regular and f not in digested
+        ]
         others = [f for f in others if f != context.options_file]  # the request holds its content
         # A proposal's aliases, as far as they have been looked for.
         looked_for = filter(None, context.listings.statuses.copy().values())

@@ -6,7 +6,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
@@ -153,7 +153,7 @@ class Option:
         """The option's name in `Options` and as a Python argument."""
         return f"{self.name}_" if keyword.iskeyword(self.name) else self.name
 
-    def anchored(self, text: str, directory: str) -> str:
+    def anchored(self, text: str, directory: str = ".") -> str:
         """Return the option's text, with any relative path in it taken from this directory."""
         prefix = ""
         if self.parse is _named_path and "=" in text:
@@ -163,7 +163,8 @@ class Option:
         elif self.parse is not _path:
             return text
         path = text.removeprefix(prefix)
-        return prefix + (path and os.path.join(directory, os.path.expanduser(path)))
+        path = path.strip() if self.parse is _named_path else path
+        return prefix + (path and _path(os.path.join(directory, os.path.expanduser(path))))
 
 
 Setting = tuple[str, str | None]  # an option's name and its text; a switch has no text
@@ -309,6 +310,11 @@ class Options:
     def given_input(self, input: str) -> str:
         """Return INPUT as the user gave it: the TOML file, if `input` came from one."""
         return self.file.path if self.file else input
+
+    def without_a_mount(self) -> "Options":
+        """Return the options with the defaults of those that are only for a mount."""
+        names = (name for name, option in OPTIONS.items() if option.mount_only)
+        return replace(self, **{name: getattr(Options, name) for name in names})
 
     @property
     def other_inputs(self) -> dict[str, str]:

@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING, Any
 from vfs.base.errors import counted, one_line
 from vfs.base.options import Options
 from vfs.base.problems import Problem
-from vfs.cli.flags import input_with_options
 from vfs.cli.logs import log_to_stderr
-from vfs.cli.opening import add_input, started_storage
+from vfs.cli.opening import add_input, started_storage, unmounted_input
 from vfs.storage.storage import Storage
 
 if TYPE_CHECKING:
@@ -30,7 +29,7 @@ def define(parser: argparse.ArgumentParser) -> None:
 
 
 def _run(args: argparse.Namespace) -> int:
-    input, options = input_with_options(args.input, args.settings)
+    input, options = unmounted_input(args)
     log_to_stderr(logging.CRITICAL)
     with started_storage(options) as storage:
         from vfs.inputs.check import inspect

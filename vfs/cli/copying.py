@@ -93,7 +93,7 @@ class _TreeCopier:
         self._say = say
         self.failures = 0
         self._advance = advance
-        self._inputs = {os.path.realpath(file.path) for file in tree.top_files()}
+        self._inputs = set(map(os.path.realpath, tree.input_paths()))
 
     def copy(self, path: str, find: Callable[[], Node | None], target: str) -> None:
         """Copy the node that `find` returns to `target`. A failed lookup counts as unreadable."""
@@ -106,6 +106,8 @@ class _TreeCopier:
                     find_child = partial(node.lookup, name)
                     self.copy(posixpath.join(path, name), find_child, os.path.join(target, name))
             elif isinstance(node, Link):
+                if not os.path.islink(target):  # a link is replaced, and its target left alone
+                    self._refuse_an_input(node, target)
                 with in_place_of(target) as temporary:
                     os.symlink(node.target, temporary)
             elif node is not None:
@@ -116,16 +118,20 @@ class _TreeCopier:
         except OSError as error:
             raise RunfsError(f"{target}: can't write it: {cause_of(error)}") from None
 
-    def _copy_file(self, file: File, target: str) -> None:
+    def _refuse_an_input(self, node: Node, target: str) -> None:
         if os.path.exists(target):
             real = os.path.realpath(target)
-            sources = (os.path.realpath(each.path) for each in file.origin.files)
+            sources = (os.path.realpath(each.path) for each in node.origin.files)
             if real in self._inputs or real in sources:
                 raise RunfsError(f"{target}: this is one of the input's files; give another name")
+
+    def _copy_file(self, file: File, target: str) -> None:
+        self._refuse_an_input(file, target)
+        if os.path.exists(target):
             if not os.path.isfile(target):
                 self._write(file, target, "wb")  # a device or a pipe can't be replaced
                 return
-            target = real
+            target = os.path.realpath(target)
         with in_place_of(target) as temporary:
             self._write(file, temporary, "xb")
             os.utime(temporary, ns=(file.origin.mtime_ns,) * 2)

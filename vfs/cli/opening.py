@@ -45,6 +45,15 @@ def add_input(parser: argparse.ArgumentParser, *, mounts: bool = False) -> None:
     add_options(parser, mounts=mounts)
 
 
+def unmounted_input(args: argparse.Namespace) -> tuple[str, Options]:
+    """Return the data's path and the options, for a command that doesn't mount.
+
+    A TOML file may also serve for mounts, and its `watch` would leave out the newest files.
+    """
+    input, options = input_with_options(args.input, args.settings)
+    return input, options.without_a_mount()
+
+
 @contextlib.contextmanager
 def started_storage(options: Options) -> Iterator[Storage]:
     """Tune the process and start the h5py workers.
@@ -65,7 +74,7 @@ def started_storage(options: Options) -> Iterator[Storage]:
 @contextlib.contextmanager
 def opened_tree(args: argparse.Namespace) -> Iterator["Snapshot"]:
     """Open the tree for a command that doesn't mount it, and log any problems to stderr."""
-    input, options = input_with_options(args.input, args.settings)
+    input, options = unmounted_input(args)
     log_to_stderr()
     with started_storage(options) as storage:
         from vfs.tree.snapshot import open_tree

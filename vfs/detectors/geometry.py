@@ -10,6 +10,7 @@ import numpy as np
 
 from vfs.base import linux
 from vfs.base.errors import BadData
+from vfs.storage.input_file import InputFile, Origin
 
 EV_METRES = 1.239841984e-6  # a photon's energy times its wavelength
 
@@ -76,10 +77,18 @@ class Geometry(NamedTuple):
     centre: tuple[int, int]  # where the beam meets an assembled image, in rows and columns
     pixel: tuple[float, float]  # the height and width of that image's pixels
     settings: list[Setting]
-    path: str = ""
+    file: InputFile = InputFile.unknown("")
     digest: bytes = b""
     distance: float | None = None  # CrystFEL's clen, in metres
     photon_energy: float | None = None  # in eV
+
+    @property
+    def path(self) -> str:
+        return self.file.path
+
+    def origin_with(self, data: Origin) -> Origin:
+        """Return the origin of something that is made of this geometry and of some data."""
+        return Origin.of_all([data, Origin.of([self.file])])
 
     @property
     def lack(self) -> str | None:

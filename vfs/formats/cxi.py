@@ -3,6 +3,7 @@
 import contextlib
 import json
 from collections.abc import Callable, Iterable
+from functools import partial
 from math import hypot, prod
 from operator import attrgetter
 from statistics import fmean
@@ -33,6 +34,7 @@ from vfs.model.group import DetectorFrames, Group
 from vfs.model.variable import Variable
 from vfs.steps.masked import Masked
 from vfs.storage.blocking import require_worker_thread
+from vfs.storage.input_file import Origin
 
 _CXI = "/entry_1/instrument_1/detector_1"
 _LIKE_THE_MAPS = "/entry_1/data_2"
@@ -280,9 +282,14 @@ def _has_geometry(group: Group) -> bool:
     return _is_detector(group) and group.geometry is not None
 
 
+def _origin_of(detector: Group) -> Origin:
+    return detector.geometry.origin_with(detector.origin) if detector.geometry else detector.origin
+
+
 _PLACED = "a whole detector with --geometry"
+_of_detector = partial(Format, listed_with="detectors", origin_of=_origin_of)
 FORMATS = (
-    Format(".cxi", Group, cxi_file, _is_detector, "a whole detector", listed_with="detectors"),
-    Format(".geom", Group, crystfel_geometry, _has_geometry, _PLACED, listed_with="detectors"),
-    Format(".poni", Group, pyfai_geometry, _has_geometry, _PLACED, listed_with="detectors"),
+    _of_detector(".cxi", Group, cxi_file, _is_detector, "a whole detector"),
+    _of_detector(".geom", Group, crystfel_geometry, _has_geometry, _PLACED),
+    _of_detector(".poni", Group, pyfai_geometry, _has_geometry, _PLACED),
 )

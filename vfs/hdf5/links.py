@@ -183,6 +183,7 @@ def _open(file: H5, path: str) -> H5:
         except OSError as fault:
             if fault.errno not in OUT_OF_REACH:
                 raise
+            note_other_file(os.path.realpath(target))  # so that --watch looks for it
             raise BadData(f"its data is in {target}: {fault.strerror}") from None
         raise BadData(f"its data is in {target}: {inner}: {damage_cause(error)}") from None
 

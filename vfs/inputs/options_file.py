@@ -45,7 +45,9 @@ def input_and_options(input: str, settings: Sequence[Setting]) -> tuple[str, Opt
     overridden = set(map(_slot, settings))
     kept = [setting for setting in of_file if _slot(setting) not in overridden]
     aliases = frozenset(text for name, text in kept if name == "alias" and text)
-    file = OptionsFile(input, tuple(settings), aliases)
+    # The daemon reads the file again after it has left the working directory.
+    overrides = tuple((name, text and option_named(name).anchored(text)) for name, text in settings)
+    file = OptionsFile(input, overrides, aliases)
     return real_input, replace(parse_options([*kept, *settings]), file=file)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from vfs.api.process import digest_of
+from vfs.api.process import digest_of, shared_files
 from vfs.api.reading import find_key
 from vfs.api.tasks import bounded_cuts, running_total
 from vfs.ray.columns import KeyColumn
@@ -41,7 +41,7 @@ class TrainTable:
                 self._columns[path] = KeyColumn(key, ids, keep_dims)
             except TypeError as error:
                 raise ValueError(f"{path}: {error}; read it with vfs.dask or vfs.open") from None
-        files = [file for key in keys for file in key.origin.files]
+        files = shared_files(snapshot, (file for key in keys for file in key.origin.files))
         self.digest = digest_of(files, ids.tobytes(), ascii([key.recipe for key in keys]).encode())
         self.weight = (2000 + _INDEX_BYTES_PER_CELL * len(ids)) * len(keys) + 200 * len(files)
 

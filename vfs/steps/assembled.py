@@ -41,7 +41,8 @@ def assembled(variable: Variable) -> Variable:
         return before.along([*before.dims[:-2], "y", "x"])
 
     spec = ArraySpec(_assembled_shape(variable.spec.shape, geometry), _FLOAT32)
-    return computed(variable, step, spec, array, axes)
+    made = computed(variable, step, spec, array, axes)
+    return made._replace(origin=geometry.origin_with(variable.origin))
 
 
 def _assembled_shape(shape: Shape, geometry: Geometry) -> Shape:

@@ -128,7 +128,7 @@ def _made_files(origin: Origin, folder: FolderIndex) -> Directory:
         made = folder.made.get(name)
         if made is None or made.content is None or made.is_broken():
             return None
-        return GeneratedFile(made.group.origin, made.content, name)
+        return GeneratedFile(made.group.origin, made.content, made.group.recipe)
 
     def why_not(name: str) -> str:
         stem = name if name in folder.made else name.removesuffix(".d")

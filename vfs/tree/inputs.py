@@ -84,8 +84,7 @@ class Inputs:
     def _open_other(self, name: str, path: str) -> Variable | Folder:
         if is_options_file(path):
             raise UsageError(f"{path}: give data or a .npy file, not a TOML file")
-        self._check_place(path)
-        self._check_place(self._storage.call(path, partial(os.path.realpath, path)))
+        self.check_place(path)
         if path.lower().endswith(".npy"):
             context = self._context_for(path, self._options)
             return npy_variable(context, self._listings.status(path), name)
@@ -95,8 +94,12 @@ class Inputs:
         check_has_data(path, folder)
         return folder
 
-    def _check_place(self, path: str) -> None:
+    def check_place(self, path: str) -> None:
         """Refuse an input that the mount would hide or write into."""
+        self._check_spelling(path)
+        self._check_spelling(self._storage.call(path, partial(os.path.realpath, path)))
+
+    def _check_spelling(self, path: str) -> None:
         if self._mountpoint and is_within(path, self._mountpoint):
             raise UsageError(f"{path}: the mount would hide it; give another mount point")
         for written in filter(None, (self._options.scratch, self._options.log_file)):

@@ -23,7 +23,6 @@ from vfs.inputs.folder import Folder
 from vfs.inputs.listings import Listings
 from vfs.inputs.options_file import input_and_options
 from vfs.inputs.waiting import let_finished_files_rest
-from vfs.storage.input_file import InputFile
 from vfs.storage.storage import Storage
 from vfs.tree.folder import top_aliases
 from vfs.tree.hints import path_hint
@@ -52,7 +51,7 @@ class Snapshot:
         mountpoint: str | None = None,
         earlier: "Snapshot | None" = None,
     ) -> None:
-        listings = Listings(storage, options)
+        listings = Listings(storage, options, earlier.context.listings if earlier else None)
         self.input = input = os.path.abspath(input)
         self.epoch: int = earlier.epoch + 1 if earlier else 0  # how many refreshes came before it
         self.option_digests: list[bytes] = _option_digests(options, storage)
@@ -74,6 +73,8 @@ class Snapshot:
             )
 
         inputs = Inputs(options, listings, storage, mountpoint, context_for)
+        if earlier and earlier.input != input:  # the command has checked only the first one
+            inputs.check_place(input)
         self.folder = inputs.open_folder(input, options)
         self.view, self.others, self.contexts = inputs.view, inputs.others, inputs.contexts
         self.context: Context = self.folder.context
@@ -86,13 +87,18 @@ class Snapshot:
         digests = _option_digests(context.options, context.storage)
         return digests == self.option_digests and context.listings.are_current()
 
-    def top_files(self) -> list[InputFile]:
-        """Return the data files at the top of each input, and the TOML file."""
-        origins = [self.root.origin]
-        for other in self.others.values():
-            origins.append(origin_of(other) if isinstance(other, Folder) else other.origin)
-        files = [file for origin in origins for file in origin.files]
-        return [*files, *filter(None, [self.context.options_file])]
+    def input_paths(self) -> list[str]:
+        """Return the paths that the options name, and those of each input's runs and merges."""
+        options, origins = self.context.options, []
+        for top in (self.folder, *self.others.values()):
+            if isinstance(top, Folder):
+                origins += [
+                    origin_of(top),
+                    *(each.group.origin for each in top.index.made.values()),
+                ]
+        named = [self.input, options.given_input(self.input), *options.other_inputs.values()]
+        files = (file.path for origin in origins for file in origin.files)
+        return [*named, *options.input_files, *files]
 
     def stamp(self, node: Node | None) -> Hashable:
         """Return a content ID: two nodes at one path have the same only if their bytes are equal.
@@ -256,6 +262,7 @@ class LiveTree:
         # Weakly, or whatever holds an old context would keep the later snapshots alive.
         for context in snapshot.contexts:
             context.on_reindex = partial(_on_reindex, weakref.ref(self), snapshot.epoch)
+        snapshot.context.listings.serves_programs = True
         self.current = snapshot
 
     def _tell(self, old: Snapshot, new: Snapshot) -> None:

@@ -41,7 +41,7 @@ def _read_geometry(context: Context) -> Geometry | None:
         raise UsageError(f"--geometry {path}: {error}") from None
     given = options.distance, options.photon_energy
     return geometry._replace(
-        path=path,
+        file=file,
         digest=hashlib.sha256(ascii((settings, given)).encode()).digest(),
         distance=options.distance or distance_in(settings),
         photon_energy=options.photon_energy or photon_energy_in(settings),

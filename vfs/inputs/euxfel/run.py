@@ -83,7 +83,8 @@ class Run:
             used = {file.file for entry in entries for file in entry.files}
             shown = [file for file in readable if file.file in used]
         self.files: Sequence[RunFile] = shown or readable[:1]  # the metadata needs one
-        self.origin = Origin.of(file.file for file in self.files or files[:1])
+        own = Origin.of(file.file for file in self.files or files[:1])
+        self.origin = Origin.of_all([own, *selection.deciders])
         trains = _all_trains(shown)
         self.trains = Trains._make(column[selection.takes(*trains)] for column in trains)
         # Files that may hold more of what is selected, but couldn't be read.

@@ -15,6 +15,7 @@ from vfs.inputs.context import Context
 from vfs.inputs.euxfel.jobs import Summary
 from vfs.inputs.euxfel.trains import MAX_LIST_BYTES, Range, TrainSet, parse_file, parse_list
 from vfs.steps.expression import Condition
+from vfs.storage.input_file import Origin
 
 _TOKEN = re.compile(r"\[!?(?:\][^\]]*|[^\]]+)\]|.", re.DOTALL)
 
@@ -69,6 +70,7 @@ class Selection:
     conditions: tuple[Condition, ...] = ()  # of --where; for each run, they narrow `trains`
     flaw: str | None = None  # why they don't suit that run
     frames: Mapping[str, Frames] = field(default_factory=dict)  # that they keep, by detector
+    deciders: tuple[Origin, ...] = ()  # of the values that they compare
 
     @property
     def takes_all_trains(self) -> bool:

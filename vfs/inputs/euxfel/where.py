@@ -4,8 +4,9 @@ Its names are looked up in the run as it is without --select, so that one source
 trains of another.
 """
 
+import contextlib
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain
@@ -36,6 +37,7 @@ from vfs.steps.expression import Condition, Formula, Values
 from vfs.steps.filters import filtered
 from vfs.steps.labels import VALUE, coordinate_of, is_grouped, is_one_a_train
 from vfs.steps.matching import places_in
+from vfs.storage.input_file import Origin
 
 _NO_TRAINS = "this is one array for the whole run; @total gives a number an entry"
 
@@ -81,8 +83,16 @@ def open_run(context: Context, directory: str, files: Sequence[RunFile]) -> Run:
         frames=frames,
         digest=digest.digest(),
         flaw=flaws[0] if flaws else None,
+        deciders=tuple(_origins_named(selection.conditions, whole)),
     )
     return Run(context, directory, files, selection)
+
+
+def _origins_named(conditions: Sequence[Condition], run: Run) -> Iterator[Origin]:
+    """Yield the origin of all that the conditions name. The trains that they keep tell of it."""
+    for name in dict.fromkeys(each.text for condition in conditions for each in condition.names):
+        with contextlib.suppress(_Unusable):
+            yield _find(run, name).origin
 
 
 def _is_of_frames(condition: Condition, run: Run) -> bool:

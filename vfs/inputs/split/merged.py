@@ -116,7 +116,7 @@ def merged_group(split: SplitSet, path: str = "/") -> Group:
         return [stored_section(members, members.__getitem__)]
 
     describe, name = partial(_describe_one, split, path), posixpath.basename(path)
-    return Group(split.origin, (split.name, path), split.context, sections, name, describe)
+    return Group(split.origin, (split.recipe, path), split.context, sections, name, describe)
 
 
 def _members(split: SplitSet, holder: str) -> dict[str, Member]:
@@ -156,7 +156,7 @@ def _merged_dataset(split: SplitSet, plan: MergePlan, path: str) -> Variable:
         array.spec,
         lambda: array,
         split.origin,
-        (split.name, path),
+        (split.recipe, path),
         split.context,
         name=posixpath.basename(path),
         find_axes=find_axes,

@@ -86,6 +86,9 @@ class SplitSet:
         masters = filter(None, (each.master for each in (self, *self.members)))
         behind = [*self.files, *masters]
         self.origin = Origin.of(behind or [context.storage.stat(os.path.dirname(path))])
+        # A series ends before a file that is being written, which its origin can't tell.
+        unfinished = (each.name for each in named if isinstance(each.entry, InputError))
+        self.recipe: Hashable = self.name, *unfinished
 
     def plan(self) -> MergePlan:
         """Return the checked plan. If the set isn't whole, report that and raise `InputError`."""
