@@ -226,7 +226,7 @@ CASES = {
         np.where(COUNTS == 3, np.nan, COUNTS / 2),
     ),
     "positions": lambda stored: (
-        selection._Positions((9, 2, 3), stored(COUNTS**2)),
+        selection._Positions((9, 2, 3), [stored(COUNTS**2), None, None], (2, 3)),
         COUNTS[:, None, None] ** 2 * 6 + np.arange(6).reshape(2, 3),
     ),
     "modules": lambda stored: of_a_detector(stored, stacked),
