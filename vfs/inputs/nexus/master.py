@@ -1,5 +1,6 @@
 """What a NeXus master file says of its frames: how they were taken, and which pixels count."""
 
+import posixpath
 from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any, TypeVar
@@ -16,6 +17,7 @@ from vfs.inputs.nexus.pixels import (
     DATA_FILE,
     MASTERS_FRAMES,
     Marking,
+    is_in_entry,
     marks_of,
     read_marking,
     read_masks,
@@ -61,6 +63,10 @@ class Master:
         if first_frame and self._path == MASTERS_FRAMES and not self.is_data_file:
             changes["exposure"] = partial(self._exposure, spec, first_frame)
         return variable._replace(**changes)
+
+    def may_describe_frames(self) -> bool:
+        """Return whether the file may say anything of them. One job answers for a whole group."""
+        return self.is_data_file or self._read(is_in_entry, posixpath.dirname(self._path))
 
     def marking(self, spec: ArraySpec) -> Marking:
         if self.is_data_file and spec.dtype.kind == "u":

@@ -67,7 +67,7 @@ def read_marking(file: H5, policy: LinkPolicy, path: str, frames: ArraySpec) -> 
 def _stack_of(data: Node) -> _Stack:
     """Find the detector that recorded a dataset, by whichever link the dataset was reached."""
     is_masters = data.path == MASTERS_FRAMES  # which may stand for its data files, end to end
-    entry = data / "/entry" if is_masters else _entry_above(data)
+    entry = data / "/entry" if is_masters else _entry_around(data / "..")
     if entry is None:
         return _Stack(data, data / "/", None, is_main=False)
     is_main = is_masters or data.is_same_as(entry / "data/data")
@@ -82,12 +82,21 @@ def _stack_of(data: Node) -> _Stack:
     return _Stack(data, entry, next(owners, None), is_main)
 
 
-def _entry_above(node: Node) -> Node | None:
-    while node.path != "/":
-        node = node / ".."
-        if node.label("NX_class") == "NXentry":
-            return node
-    return None
+def is_in_entry(file: H5, policy: LinkPolicy, group: str) -> bool:
+    """Return whether a group is an NXentry or lies in one, where a detector may be described."""
+    try:
+        return _entry_around(Node(file, policy, group)) is not None
+    except DAMAGE as error:
+        reraise_unless_damage(error)
+        return False
+
+
+def _entry_around(group: Node) -> Node | None:
+    while group.label("NX_class") != "NXentry":
+        if group.path == "/":
+            return None
+        group = group / ".."
+    return group
 
 
 def _marks(stack: _Stack, frames: ArraySpec) -> tuple[int, ...]:

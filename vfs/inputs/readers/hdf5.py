@@ -155,7 +155,9 @@ class Hdf5Group:
             return Hdf5Group(self._context, self._file, path, origin).group()
         dataset = self._dataset(path, found, found.spec, origin)
         if holds_frames(dataset.spec) and not is_of_series(path):
-            return Master(self._context, self._file, path).frames(dataset)
+            master = Master(self._context, self._file, path)
+            if found.linked or master.may_describe_frames():
+                return master.frames(dataset)
         return dataset
 
     def _dataset(self, path: str, found: walk.Member, spec: ArraySpec, origin: Origin) -> Variable:
