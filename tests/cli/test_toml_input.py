@@ -130,3 +130,14 @@ def test_a_copy_overwrites_no_file_that_the_input_names(toml, see, name):
 def test_a_run_rests_on_whatever_chooses_its_trains(toml, see):
     tree = see(toml, where="flux > 100 * `with/flat@0,0`").tree
     assert str(toml.with_name("flat.npy")) in [file.path for file in tree.root.origin.files]
+
+
+def test_no_link_leads_the_scratch_directory_into_another_input(toml, see):
+    toml.with_name("out").symlink_to("raw/r0041")
+    with pytest.raises(RunfsError, match="is inside this input"):
+        see(toml, scratch=toml.with_name("out") / "results")
+
+
+def test_a_pattern_may_be_meant_for_another_input(toml, see):
+    write_ares(toml.parent / "raw/r0041", 2)
+    assert not [line for line in see(toml, parts="restart.h5_{}").problems() if "--parts" in line]

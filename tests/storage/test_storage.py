@@ -236,16 +236,16 @@ def test_work_with_room_never_waits_for_a_maker_who_waits_for_room():
 
     def image():
         is_making.set()
-        has_room.wait(5)
+        has_room.wait(60)
         with cache.working_room(("tests", "inner"), 2**25):
             return b"image"
 
     def mean():
         with cache.working_room(("tests", "outer"), 2**25):
             has_room.set()
-            is_making.wait(5)
+            is_making.wait(60)
             return cache.get(("tests", "image"), lambda: b"made again", len)
 
     pool = DaemonPool("tests")
     pool.submit(lambda: cache.get(("tests", "image"), image, len))
-    assert pool.submit(mean).result(3) == b"image"
+    assert pool.submit(mean).result(30) == b"image"

@@ -16,7 +16,7 @@ import pytest
 from tests.support.detectors import TRAINS, small
 from tests.support.mounts import mounted, need_program, runfs, wait_until
 from tests.support.runs import Key, Source, expected, expected_whole, write_file, write_run
-from tests.support.splits import write_ares
+from tests.support.splits import ocean, write_ares, write_fms
 from tests.support.trees import Reader, reading
 from tests.support.writers import LIVE, age, writer
 from vfs.arrays.dataset import Dataset
@@ -509,3 +509,25 @@ def test_the_first_lookup_in_a_directory_lets_its_new_files_rest(watch, tmp_path
     last = sequence(run, 2, MOVING)  # which holds up no later lookup
     assert live.now().trains(f"r0001/{SUM}") == [10, 11, 12, 13]
     assert live.waits_for() == [last.name]
+
+
+def test_tiles_of_fms_are_waited_for_like_any_parts(watch, tmp_path):
+    write_fms(tmp_path / "ocean.nc", ocean())
+    *finished, last = sorted(tmp_path.iterdir())
+    age(*finished, seconds=STILL)
+    os.truncate(last, 900)
+    live = watch()
+    assert last.name in live.waits_for() and live.now().problems() == []
+
+
+def test_looks_at_a_faulty_edit_leave_nothing_in_the_cache(watch, tmp_path):
+    def used_after_a_look():
+        assert live.now().exists(SUM) and live.status()["failure"]
+        return live.current.context.storage.cache.used
+
+    sequence(tmp_path / "r", 0)
+    text = f'input = "r"\nalias.s = "{SUM}"\n'
+    (toml := tmp_path / "a.toml").write_text(text)
+    live = watch(toml)
+    toml.write_text(text + 'alias.a = "nothing"')
+    assert used_after_a_look() == used_after_a_look()

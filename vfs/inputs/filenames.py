@@ -20,6 +20,7 @@ _FILE_NAME = re.compile(
     re.ASCII,
 )
 _DATA_NAME = re.compile(r"[^.].*\.(h5|hdf5?)([._]\d+)?", re.I | re.S)
+_NUMBERED_NETCDF = re.compile(r".+\.nc\.\d+", re.S)  # as FMS names its tiles
 _RUN_NAME = re.compile(r"r[0-9]{4,}")
 _PROPOSAL = r"(?P<instrument>\w+)/(?P<cycle>\d{6})/p(?P<proposal>\d{6})"
 STORAGE_CLASSES = ("raw", "proc", "red", "open")  # a proposal's directories of runs
@@ -44,6 +45,11 @@ def may_be_hdf5(name: str) -> bool:
     """Return whether a listing should look inside the file, to see if it is HDF5 or netCDF."""
     name = name.removesuffix(SECOND_NAME)
     return is_named_as_hdf5(name) or _PERHAPS_HDF5.fullmatch(name) is not None
+
+
+def may_be_data(name: str) -> bool:
+    """Return whether the name is that of a file whose values runfs may read with no option."""
+    return may_be_hdf5(name) or _NUMBERED_NETCDF.fullmatch(name) is not None
 
 
 def is_named_as_data(name: str) -> bool:

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from vfs.base.errors import InputError, StillWritten
 from vfs.base.options import Options
 from vfs.base.problems import Problem
-from vfs.inputs.filenames import may_be_hdf5, parse_parts
+from vfs.inputs.filenames import may_be_data, parse_parts
 from vfs.inputs.signature import head_of
 from vfs.storage.input_file import InputFile
 from vfs.storage.storage import Storage
@@ -118,7 +118,7 @@ class Waiting:
         return (
             _age(file.mtime_ns) < seconds
             and file.is_regular
-            and (may_be_hdf5(file.name) or any(p.fullmatch(file.name) for p in self._given))
+            and (may_be_data(file.name) or any(p.fullmatch(file.name) for p in self._given))
         )
 
     def _moves(self, entry: InputFile) -> bool:

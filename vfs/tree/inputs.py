@@ -3,9 +3,10 @@
 import contextlib
 import errno
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import product, starmap
 
 from vfs.base.errors import InputError, RunfsError, UsageError
 from vfs.base.options import Options
@@ -53,7 +54,6 @@ class Inputs:
         if options.file:
             with contextlib.suppress(InputError):  # it has been read, and may be gone since
                 self._options_file = listings.status(options.file.path)
-        self.contexts: list[Context] = []
         self.others: dict[str, Variable | Folder] = {}
         for name, path in options.other_inputs.items():
             try:
@@ -78,7 +78,6 @@ class Inputs:
         context = self._make_context(options, policy)
         context.find_name = lambda site, name: Resolver.of_group(site, self.view).find(name)
         context.options_file = self._options_file
-        self.contexts.append(context)
         return context
 
     def _open_other(self, name: str, path: str) -> Variable | Folder:
@@ -96,15 +95,17 @@ class Inputs:
 
     def check_place(self, path: str) -> None:
         """Refuse an input that the mount would hide or write into."""
-        self._check_spelling(path)
-        self._check_spelling(self._storage.call(path, partial(os.path.realpath, path)))
-
-    def _check_spelling(self, path: str) -> None:
-        if self._mountpoint and is_within(path, self._mountpoint):
+        mountpoint = self._mountpoint
+        if mountpoint and any(is_within(each, mountpoint) for each in self._spellings(path)):
             raise UsageError(f"{path}: the mount would hide it; give another mount point")
         for written in filter(None, (self._options.scratch, self._options.log_file)):
-            if is_within(written, path):
+            if any(starmap(is_within, product(self._spellings(written), self._spellings(path)))):
                 raise UsageError(f"{written}: is inside this input, which is never written to")
+
+    def _spellings(self, path: str) -> Iterator[str]:
+        """Yield a path as it is given and then, only if that is needed, with links resolved."""
+        yield path
+        yield self._storage.call(path, partial(os.path.realpath, path))
 
 
 def check_has_data(input: str, top: Folder) -> None:

@@ -66,20 +66,34 @@ class Snapshot:
             keeps_results = earlier.option_digests == self.option_digests and not storage.linked
         lineage = earlier.context.lineage if earlier and keeps_results else object()
         last_files = earlier.context.last_files if earlier else {}
+        self.contexts: list[Context] = []
+        self._cache, self._own_lineage = storage.cache, () if keeps_results else (lineage,)
 
         def context_for(options: Options, policy: LinkPolicy) -> Context:
-            return Context(
+            context = Context(
                 storage, options, policy, listings, mountpoint, problems, lineage, last_files
             )
+            self.contexts.append(context)
+            return context
 
-        inputs = Inputs(options, listings, storage, mountpoint, context_for)
-        if earlier and earlier.input != input:  # the command has checked only the first one
-            inputs.check_place(input)
-        self.folder = inputs.open_folder(input, options)
-        self.view, self.others, self.contexts = inputs.view, inputs.others, inputs.contexts
+        with self.freed_on_failure():
+            inputs = Inputs(options, listings, storage, mountpoint, context_for)
+            if earlier and earlier.input != input:  # the command has checked only the first one
+                inputs.check_place(input)
+            self.folder = inputs.open_folder(input, options)
+        self.view, self.others = inputs.view, inputs.others
         self.context: Context = self.folder.context
         self.root = root_directory(self.folder, self.view)
         self._linked = frozenset(storage.linked.copy())  # fixed, so that no stamp changes
+
+    @contextlib.contextmanager
+    def freed_on_failure(self) -> Iterator[None]:
+        """Drop what it has cached if the block refuses it. --watch tries again at every look."""
+        try:
+            yield
+        except RunfsError:
+            self._cache.drop(*self.contexts, *self._own_lineage)
+            raise
 
     def is_current(self) -> bool:
         """Return whether all that it has seen is unchanged. It lists, but indexes nothing."""
@@ -298,7 +312,8 @@ def open_tree(
 ) -> Snapshot:
     """Return a snapshot that has something to show and suits the options, or raise `RunfsError`."""
     snapshot = Snapshot(input, options, storage, mountpoint, earlier)
-    check_input(snapshot, earlier)
+    with snapshot.freed_on_failure():
+        check_input(snapshot, earlier)
     return snapshot
 
 

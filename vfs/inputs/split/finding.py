@@ -353,13 +353,14 @@ class FoundSets:
             *(f"--series {text}" for text in options.series),
         ]
         for text, naming in zip(texts, [*self._given, *self._series], strict=True):
-            if naming not in self._matched and not self._may_be_below(naming):
+            inputs = self._directory.path, *options.other_inputs.values()
+            if not (naming in self._matched or any(self._may_be_below(naming, p) for p in inputs)):
                 cause = f"no file is named as {text} says"
                 self._context.problems.add(Problem(top, cause, is_warning=True))
 
-    def _may_be_below(self, naming: Naming) -> bool:
+    def _may_be_below(self, naming: Naming, path: str) -> bool:
         """Return whether a pattern may match further down, going by the first subdirectories."""
-        path, mountpoint = self._directory.path, self._context.mountpoint
+        mountpoint = self._context.mountpoint
         namings = self._namings if naming in self._series else []
 
         def search() -> bool:
