@@ -10,6 +10,7 @@ import pytest
 
 from tests.support.mounts import is_running, mounted, runfs, wait_until
 from tests.support.sharing import ask
+from vfs.fuse.access.users import reader_of
 
 # Stand-ins for a huge table and a huge reduction, which would take the CPU while they last.
 SLOWED = """
@@ -23,7 +24,7 @@ content, size = ArrayFile.content, ArrayFile.size
 def work(*_):
     with long_work("Adding up", 1200) as advance:
         for _ in range(1200):
-            time.sleep(0.05)
+            time.sleep(0.25)  # or the waking of hundreds would take a slow machine's CPU
             advance(1)
 
 def slow_content(self):
@@ -67,7 +68,7 @@ def start():
     yield start
     for process in started:
         process.kill()
-        process.communicate(timeout=20)
+        process.communicate(timeout=90)
 
 
 def done(mount):
@@ -76,7 +77,7 @@ def done(mount):
 
 def assert_goes_on(mount):
     before = done(mount)
-    wait_until(lambda: done(mount) > before + 25, "more than a second of work")
+    wait_until(lambda: done(mount) > before + 5, "more than a second of work")
 
 
 @pytest.mark.parametrize(
@@ -107,16 +108,16 @@ def test_a_signal_that_is_handled_or_suspends_ends_nothing(slow, start):
 
 def test_hundreds_of_waiting_programs_hold_up_nobody(slow, start):
     mount, _ = slow
-    wait_until(lambda: not done(mount), "earlier work to end")
+    wait_until(lambda: not done(mount), "earlier work to end", 90)
     code = "for _ in range(300): threading.Thread(target=os.stat, args=['x.txt']).start()"
     start(mount, sys.executable, "-Ic", f"import os, threading\n{code}")
-    wait_until(lambda: len(ask(mount, "status")["long_work"]) == 300, "all of them to wait")
-    assert runfs("refresh", mount.path, timeout=20).returncode == 0  # which needs a thread
+    wait_until(lambda: len(ask(mount, "status")["long_work"]) == 300, "all of them to wait", 90)
+    assert runfs("refresh", mount.path, timeout=90).returncode == 0  # which needs a thread
 
 
 def test_a_read_outlives_whoever_opened_the_file(slow, start):
     mount, _ = slow
-    wait_until(lambda: not done(mount), "earlier work to end")
+    wait_until(lambda: not done(mount), "earlier work to end", 90)
     script = "exec 3< x.raw; cat <&3 & echo $!"
     with (shell := start(mount, "sh", "-c", script, stdout=subprocess.PIPE)).stdout.raw as out:
         reader = int(out.readline())
@@ -127,6 +128,13 @@ def test_a_read_outlives_whoever_opened_the_file(slow, start):
         shell.stdout = None
         os.kill(reader, signal.SIGKILL)
     wait_until(lambda: not done(mount), "the work to end")
+
+
+def test_another_file_of_the_same_name_has_other_readers(tmp_path):
+    (path := tmp_path / "x.raw").write_bytes(b"x")
+    inode = path.stat().st_ino
+    with path.open("rb"):
+        assert (reader_of(b"x.raw", inode), reader_of(b"x.raw", inode + 2**40)) == (os.getpid(), 0)
 
 
 def test_an_unmount_ends_the_work_and_the_daemon(slow, start):

@@ -21,6 +21,7 @@ from vfs.base.options import settings_of
 from vfs.base.version import VERSION
 from vfs.fuse.access.users import Caller, is_leaving, reader_of
 from vfs.fuse.filesystem import Filesystem
+from vfs.fuse.inodes import Inode
 from vfs.storage.blocking import Advance, Requester, require_worker_thread
 from vfs.storage.input_file import Origin
 from vfs.tree.nodes import File
@@ -104,14 +105,14 @@ class WaitingCaller(Requester):
     """The program that a request's thread works for.
 
     The kernel lets no signal end a call that the daemon has begun, so a killed program stays until
-    it is answered. A read doesn't say who reads: there `caller` is who opened `name`.
+    it is answered. A read doesn't say who reads: there `caller` is who opened `inode`.
     """
 
-    def __init__(self, status: Status, caller: Caller | None, name: bytes | None = None) -> None:
+    def __init__(self, status: Status, caller: Caller | None, inode: Inode | None = None) -> None:
         self._status = status
         self._caller = caller
         self._pid = caller.pid if caller else 0
-        self._name = name
+        self._inode = inode
         self._next_look = time.monotonic() + _LOOK_SECONDS
 
     def has_left(self) -> bool:
@@ -122,7 +123,7 @@ class WaitingCaller(Requester):
             return True
         if not (self._caller and self._pid and is_leaving(self._pid, self._caller.uid)):
             return False
-        self._pid = reader_of(self._name) if self._name else 0
+        self._pid = reader_of(self._inode.name, self._inode.number) if self._inode else 0
         return not self._pid
 
     @contextlib.contextmanager

@@ -75,23 +75,32 @@ def is_leaving(pid: int, uid: int) -> bool:
     return bool((own | shared) & ~(blocked | ignored | caught | _HARMLESS_SIGNALS))
 
 
-def reader_of(name: bytes) -> int:
-    """Return a live process that has a file of this name open or mapped, or else 0."""
-    ends = (b"/" + name, b"/" + name + b" (deleted)")
+def reader_of(name: bytes, inode: int) -> int:
+    """Return a live process that has this file open or mapped, or else 0.
+
+    Its directory can't tell it from others of its name, since a container may show it elsewhere.
+    """
+    ends, number = (b"/" + name, b"/" + name + b" (deleted)"), b"%d" % inode
+
+    def has_it_open(pid: int, fd: str) -> bool:
+        with contextlib.suppress(OSError):
+            if os.readlink(os.fsencode(f"/proc/{pid}/fd/{fd}")).endswith(ends):
+                # Before Linux 5.14, there is only the name to go by.
+                return _status_of(pid, f"fdinfo/{fd}").get(b"ino:", [number]) == [number]
+        return False
+
     for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):
-        paths = []
         with contextlib.suppress(OSError), open(f"/proc/{pid}/maps", "rb") as maps:
-            paths += maps.read().splitlines()
-            for fd in os.listdir(b"/proc/%d/fd" % pid):
-                with contextlib.suppress(OSError):
-                    paths.append(os.readlink(b"/proc/%d/fd/%s" % (pid, fd)))
-        if any(path.endswith(ends) for path in paths) and not is_leaving(pid, os.geteuid()):
-            return pid
+            mapped = (line.split()[4] for line in maps.read().splitlines() if line.endswith(ends))
+            descriptors = os.listdir(f"/proc/{pid}/fd")
+            has_it = number in mapped or any(has_it_open(pid, fd) for fd in descriptors)
+            if has_it and not is_leaving(pid, os.geteuid()):
+                return pid
     return 0
 
 
-def _status_of(pid: int) -> dict[bytes, list[bytes]]:
-    with contextlib.suppress(OSError), open(f"/proc/{pid}/status", "rb") as status:
+def _status_of(pid: int, file: str = "status") -> dict[bytes, list[bytes]]:
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/{file}", "rb") as status:
         return {name: values for name, *values in map(bytes.split, status)}
     return {}
 

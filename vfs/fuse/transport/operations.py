@@ -141,7 +141,7 @@ class Operations(pyfuse3.Operations):
             try:
                 data = self._replies.read(file.content, off, min(size, end - off), end)
             except WouldBlock:
-                reader = WaitingCaller(self.status, file.opener, file.inode.name)
+                reader = WaitingCaller(self.status, file.opener, file.inode)
                 data = await self._on_thread(
                     reader, self._files.read, fh, off, size, limiter=self._reads
                 )
@@ -176,7 +176,7 @@ class Operations(pyfuse3.Operations):
             self._list(token, self._filesystem.readdir(fh, start))
         except WouldBlock:
             opener = listing.opener if listing.inode.parent else None  # the top has no name
-            reader = WaitingCaller(self.status, opener, listing.inode.name)
+            reader = WaitingCaller(self.status, opener, listing.inode)
             self._list(token, await self._on_thread(reader, readdir))
 
     async def releasedir(self, fh: int) -> None:
