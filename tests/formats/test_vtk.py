@@ -225,6 +225,11 @@ def test_a_statistic_over_time_lies_at_the_mean_place(opened, steps):
     assert_in_place(opened(f"wrf.nc.d/T2{steps}.vts"), "T2")
 
 
+def test_a_statistic_of_a_coordinate_keeps_its_name(top, see):
+    with see(top).hdf5("wrf.nc.d/XLONG@max.nc") as file, h5py.File(top / "wrf.nc") as whole:
+        np.testing.assert_array_equal(file["XLONG"], whole["XLONG"][...].max(0))
+
+
 @pytest.mark.parametrize("path", ["heat.vti", "heat.vtr", "heat.vts", "salt.vts"])
 def test_coordinates_tell_the_direction_where_names_dont(opened, path):
     assert_in_place(opened(f"unnamed.nc.d/{path}"), path[:4])

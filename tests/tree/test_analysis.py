@@ -460,3 +460,34 @@ def test_where_keeps_the_frames_of_the_cells_that_a_dark_chooses(shared, see):
     totals, cells = analysis.pedestal().sum((1, 2)), analysis.cells_of(TRAINS)
     tree = see(shared, where=f"`pedestal@total` > {totals.min() + 1}")
     assert_allclose(tree.array("alias/signal"), analysis.signal()[cells != totals.argmin()], 1e-6)
+
+
+def test_steps_after_an_alias_into_another_run_name_that_runs_aliases(shared, see):
+    given = ["dk=with/dark/alias/frames", f"module=with/dark/{DETECTOR.name}"]
+    tree = see(shared, alias=[*given, f"cell={DETECTOR.name}/image.cellId"])
+    dark = expected_whole(DETECTOR, "image.data", analysis.DARK_TRAINS)
+    wanted = dark[analysis.cells_of(analysis.DARK_TRAINS) == 1]
+    for path in [
+        "dk@where=cell==1",
+        "dk@where=`image.cellId`==1",
+        "module/image.data@where=cell==1",
+    ]:
+        assert_array_equal(tree.array(f"alias/{path}"), wanted, strict=True)
+    assert "there is no data at SPB/MOTOR/X" in tree.why_not("alias/dk@where=x==1.npy")
+
+
+def test_steps_after_an_alias_with_steps_name_its_targets_siblings(tomography, see):
+    given = ["a=tomo.h5.d/entry/data@:,1:3", "b=with/t/alias/a@where=image_key==0"]
+    tree = see(tomography, with_=f"t={tomography}/tomo.h5", alias=given)
+    wanted = (np.arange(60, dtype="u2").reshape(5, 3, 4) ** 2)[2:4, 1:3]
+    for path in ["alias/a@where=image_key==0", "with/t/alias/a@where=image_key==0", "alias/b"]:
+        assert_array_equal(tree.array(path), wanted, strict=True)
+
+
+@pytest.mark.parametrize("start", ["", "r0042/"])
+def test_steps_on_a_run_further_down_name_its_aliases_or_those_above(shared, see, start):
+    frames = f"r0042/{DETECTOR.name}/image.data"
+    given = [f"x={start}SPB/MOTOR/X/position", f"a={frames}@where=x==1", f"b={frames}@:"]
+    tree = see(shared.parent / "raw", alias=given)
+    for path in ["alias/a", "alias/b@where=x==1"]:
+        assert_array_equal(tree.array(path), expected_whole(DETECTOR, "image.data", TRAINS[::3]))

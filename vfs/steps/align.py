@@ -25,7 +25,7 @@ from vfs.arrays.rows import NO_ROW, RowList, Rows, read_rows
 from vfs.base.errors import InputError
 from vfs.base.problems import Problem
 from vfs.model.trains import TrainIndex
-from vfs.model.variable import ENTRY, PULSE_ID, UNKNOWN, Kind, Variable, numbered_axes
+from vfs.model.variable import ENTRY, PULSE_ID, TRAIN_ID, UNKNOWN, Kind, Variable, numbered_axes
 from vfs.steps.decoding import can_be_missing, decoded
 from vfs.steps.derivation import Once, Scope, StepError, applied, check_affordable
 from vfs.steps.index import shape_text
@@ -357,7 +357,10 @@ class Alignment:
         return pairs
 
     def _check_groups(self, operand: Operand, rows: Rows) -> None:
-        if (rows == NO_ROW).any():
+        # A statistic of each train may lack trains, as any key may.
+        grouping = operand.variable.grouping
+        is_by_train = grouping is not None and grouping.name == TRAIN_ID
+        if not is_by_train and (rows == NO_ROW).any():
             cause = f"{operand.name} has no group for the {operand.looked_up_by}"
             self._warn(cause.replace("each entry", "some entries"), "they are left out")
 

@@ -110,6 +110,8 @@ def mean_places(variable: Variable, mean: Operation, *first: str) -> dict[str, V
     """
     places = {}
     for name in places_in_time(variable.axes):
+        if name == variable.name:
+            continue  # or its mean would take the name of the result
         place = coordinate_of(variable, name)
         places[name] = mean(decoded(place)).with_axes(Axes((*first, *place.dims[1:]), {}))
     return places

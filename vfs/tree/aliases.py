@@ -17,7 +17,15 @@ from vfs.tree.browse import KINDS
 from vfs.tree.directories import GroupDirectory, Unfit, listed_endings, node_of
 from vfs.tree.names import Reading, parse
 from vfs.tree.nodes import Directory, Layer, Node
-from vfs.tree.resolver import ALIAS, Resolver, ending_of, is_resolving, variable_of, with_layers
+from vfs.tree.resolver import (
+    ALIAS,
+    Resolver,
+    Target,
+    ending_of,
+    is_resolving,
+    variable_of,
+    with_layers,
+)
 from vfs.tree.union import Union
 from vfs.tree.view import View
 
@@ -61,7 +69,7 @@ class Aliases:
         if name.partition(".")[0] != ALIAS or not self._has_any():
             return None
         if name == ALIAS:
-            return _AliasDirectory(self._directory(), self._view, self._why_not)
+            return _AliasDirectory(self._directory(), self._view, self._target_of, self._why_not)
         with contextlib.suppress(Unfit):
             ending = name.removeprefix(ALIAS)
             return node_of(
@@ -113,6 +121,10 @@ class Aliases:
         if not isinstance(subject, Group):
             subject = applied(self._dated_variable, variable_of(target))
         return Export(subject, ending) if ending else subject
+
+    def _target_of(self, stem: str) -> Target | None:
+        name = normalised_alias(stem)
+        return self.resolver.valid_target(name) if name in self._written else None
 
     def _why_not(self, name: str) -> str:
         for reading in parse(name):
@@ -168,11 +180,26 @@ class Aliases:
 
 
 class _AliasDirectory(GroupDirectory):
-    """alias/ itself, which can say why an alias is missing from it."""
+    """alias/ itself, which knows where an alias points, and why one is missing from it."""
 
-    def __init__(self, group: Group, view: View, why_not: Callable[[str], str]) -> None:
+    def __init__(
+        self,
+        group: Group,
+        view: View,
+        target_of: Callable[[str], Target | None],
+        why_not: Callable[[str], str],
+    ) -> None:
         super().__init__(group, view)
+        self._target_of = target_of
         self._why_not = why_not
+
+    def home_of(self, stem: str) -> GroupDirectory:
+        """Return the directory of an alias's target, as for the steps inside another alias."""
+        target = self._target_of(stem)
+        if target is None or target.aliases is None:
+            return self
+        view = self.view._replace(aliases=target.aliases)
+        return GroupDirectory(target.holder or self.group, view)
 
     def why_not(self, name: str) -> str:
         return self._why_not(name) or super().why_not(name)

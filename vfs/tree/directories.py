@@ -202,10 +202,14 @@ class MemberDirectory(Contested[_Claimant]):
     def readings(self, name: str) -> Sequence[Reading]:
         return parse(name)
 
+    def home_of(self, stem: str) -> "MemberDirectory":
+        """Return the directory whose names the steps after a member may use."""
+        return self
+
     def claims(self, name: str) -> Iterator[tuple[_Claimant, Node]]:
         for claimant, reading in self._claimants(name):
             try:
-                node = node_of(claimant.member, reading, self.view, self.scope)
+                node = self._node_of(claimant, reading)
             except (Unfit, StepError):
                 continue
             yield claimant, node
@@ -213,17 +217,22 @@ class MemberDirectory(Contested[_Claimant]):
     def why_not(self, name: str) -> str:
         for claimant, reading in self._claimants(name):
             try:
-                node_of(claimant.member, reading, self.view, self.scope)
+                self._node_of(claimant, reading)
             except (Unfit, StepError) as reason:
                 if str(reason):
                     return str(reason)
         return ""
 
     def members(self, name: str) -> Iterator[Named]:
-        holder = self.group if isinstance(self, GroupDirectory) else None
         for section in self.sections():
             if member := section.find(name):
-                yield Named(member, holder, section.listed_with, self.view.aliases)
+                home = self.home_of(name)
+                holder = home.group if isinstance(home, GroupDirectory) else None
+                yield Named(member, holder, section.listed_with, home.view.aliases)
+
+    def _node_of(self, claimant: _Claimant, reading: Reading) -> Node:
+        home = self.home_of(claimant.stem)
+        return node_of(claimant.member, reading, home.view, home.scope)
 
     def _claimants(self, name: str) -> Iterator[tuple[_Claimant, Reading]]:
         readings, sections = self.readings(name), self.sections()

@@ -242,7 +242,7 @@ class Resolver:
                 target: Target | None = self._target(name)
             elif located := self._locate(path, wants_key):
                 is_here = located.path.partition("/")[0] not in (ALIAS, WITH)
-                target = _target_at(located, is_here=is_here)
+                target = self._target_here(located) if is_here else _target_elsewhere(located)
             elif name in names and not (name == own_name and below):
                 target = self._below(self._target(name), below, wants_key)
             else:
@@ -251,11 +251,24 @@ class Resolver:
                 return self._after_steps(target, steps)
         raise self._not_found(text.partition("@")[0])
 
+    def _target_here(self, located: Located) -> Target:
+        """Return a path of this site. One in a run further down prefers that run's aliases."""
+        ours, theirs = self.view.aliases, located.aliases
+
+        def aliases(name: str) -> Variable | None:
+            if theirs and theirs != ours:
+                with contextlib.suppress(AliasError, StepError):  # its path may start up here
+                    if found := theirs(name):
+                        return found
+            return ours(name)
+
+        return Target(located.subject, located.holder, located, aliases=aliases)
+
     def _below(self, target: Target, path: str, wants_key: bool) -> Target | None:
         """Return what lies at a path below an alias of a source or a group."""
         if target.located:
             found = self._locate(f"{target.located.path}/{path}", wants_key)
-            return _target_at(found, is_here=True) if found else None
+            return self._target_here(found) if found else None
         if isinstance(target.subject, Group):
             top = GroupDirectory(target.subject, self.view)
             found = locate(top, path, prefers_variable=wants_key)
@@ -383,9 +396,9 @@ class Resolver:
         return did_you_mean(name, (each.replace("-", "_") for each in self.written().by_name))
 
 
-def _target_at(located: Located, *, is_here: bool) -> Target:
-    link = located if is_here else None
-    return Target(located.subject, located.holder, link, aliases=located.aliases)
+def _target_elsewhere(located: Located) -> Target:
+    """Return a path in with/ or alias/, to which no link is made."""
+    return Target(located.subject, located.holder, aliases=located.aliases)
 
 
 def variable_of(target: Target) -> Variable:

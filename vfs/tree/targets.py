@@ -86,6 +86,8 @@ def _member(directory: Directory, name: str, prefers_variable: bool) -> Named | 
     if members:
         variables = [each for each in members if prefers_variable and _is_variable(each.member)]
         return (variables or members)[0]
+    if "@" in name and not name.removesuffix(SECOND_NAME).endswith(".d"):
+        return None  # a lookup would try the steps, with that directory's aliases alone
     node = directory.lookup(name)  # NAME.d is a group, but no group's member
     return Named(node.group, None, ()) if isinstance(node, GroupDirectory) else None
 

@@ -95,6 +95,12 @@ def test_conditions(run, where, trains):
     assert kept(run, where) == trains
 
 
+def test_a_statistic_of_each_train_may_lack_trains_without_a_warning(run):
+    with reading(run, alias=ALIASES, where="`gas_level@by=trainId@max` > 3") as tree:
+        assert tree.trains(IMAGE) == [T + 2, T + 5]
+        assert tree.problems() == []
+
+
 def test_random_conditions_agree_with_python(run):
     rng = random.Random(15)
 

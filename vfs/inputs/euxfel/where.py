@@ -35,7 +35,7 @@ from vfs.steps.derivation import StepError
 from vfs.steps.elementwise import combined
 from vfs.steps.expression import Condition, Formula, Values
 from vfs.steps.filters import filtered
-from vfs.steps.labels import VALUE, coordinate_of, is_grouped, is_one_a_train
+from vfs.steps.labels import coordinate_of, is_grouped, is_one_a_train
 from vfs.steps.matching import places_in
 from vfs.storage.input_file import Origin
 
@@ -196,11 +196,11 @@ def _for_each_train(run: Run, name: str, condition: Condition) -> Group | Variab
         raise _Unusable(_NO_TRAINS)
 
     def scope(wanted: str) -> Variable | None:
-        other = found if wanted == VALUE else _find(run, wanted)
+        other = found if wanted == name else _find(run, wanted)
         return other if isinstance(other, Variable) else None
 
     try:
-        return combined(Formula(VALUE, ""), scope, _train_ids(run))
+        return combined(Formula(f"`{name}`", ""), scope, _train_ids(run))
     except StepError as error:
         raise _Unusable(str(error)) from None
 
