@@ -53,11 +53,15 @@ class Node:
             reraise_unless_damage(error)
             raise self.fault(damage_cause(error)) from None
 
-    def is_same_as(self, other: "Node") -> bool:
-        """Return whether both paths lead to one object. A broken link leads to none."""
+    def target(self) -> H5 | None:
+        """Return the low-level object, which is equal by any path. A broken link leads to None."""
         with contextlib.suppress(BadData):
-            return bool(self and other and self.open() == other.open())
-        return False
+            return self.open() if self else None
+        return None
+
+    def is_same_as(self, other: "Node") -> bool:
+        target = self.target()
+        return target is not None and target == other.target()
 
     def children(self) -> list["Node"]:
         group = self.open() if self else None

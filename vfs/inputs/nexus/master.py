@@ -17,7 +17,7 @@ from vfs.inputs.nexus.pixels import (
     DATA_FILE,
     MASTERS_FRAMES,
     Marking,
-    is_in_entry,
+    described_members,
     marks_of,
     read_marking,
     read_masks,
@@ -66,7 +66,8 @@ class Master:
 
     def may_describe_frames(self) -> bool:
         """Return whether the file may say anything of them. One job answers for a whole group."""
-        return self.is_data_file or self._read(is_in_entry, posixpath.dirname(self._path))
+        group, name = posixpath.split(self._path)
+        return self.is_data_file or name in self._read(described_members, group)
 
     def marking(self, spec: ArraySpec) -> Marking:
         if self.is_data_file and spec.dtype.kind == "u":
@@ -141,6 +142,6 @@ class _Flagged(Boxed):
 
 def _size_of(record: object) -> int:
     """Return about how much memory a record of nested tuples and arrays takes."""
-    if isinstance(record, tuple | list):
+    if isinstance(record, tuple | list | frozenset):
         return 100 + sum(map(_size_of, record))
     return 100 + getattr(record, "nbytes", 0)

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from collections.abc import Iterator
 from math import prod
 from typing import Any, NamedTuple
 
@@ -73,22 +74,30 @@ def _stack_of(data: Node) -> _Stack:
     is_main = is_masters or data.is_same_as(entry / "data/data")
     if is_main and (detector := detector_of(entry)):
         return _Stack(data, entry, detector, is_main)
-    owners = (
-        detector
-        for instrument in entry.groups("NXinstrument")
-        for detector in instrument.groups("NXdetector")
-        if data.is_same_as(detector / "data") or data.is_same_as(detector / "image")
-    )
+    owners = (each / ".." for each in _frames_of_detectors(entry) if data.is_same_as(each))
     return _Stack(data, entry, next(owners, None), is_main)
 
 
-def is_in_entry(file: H5, policy: LinkPolicy, group: str) -> bool:
-    """Return whether a group is an NXentry or lies in one, where a detector may be described."""
+def _frames_of_detectors(entry: Node) -> Iterator[Node]:
+    """Yield each path at which a detector of the entry may have its frames."""
+    for instrument in entry.groups("NXinstrument"):
+        for detector in instrument.groups("NXdetector"):
+            yield from (detector / "data", detector / "image")
+
+
+def described_members(file: H5, policy: LinkPolicy, path: str) -> frozenset[str]:
+    """Name the members of a group that are their NXentry's main data, or a detector's frames."""
+    group = Node(file, policy, path)
     try:
-        return _entry_around(Node(file, policy, group)) is not None
+        entry = _entry_around(group)
+        if entry is None:
+            return frozenset()
+        stacks = {each.target() for each in (entry / "data/data", *_frames_of_detectors(entry))}
+        stacks.discard(None)
+        return frozenset(each.name for each in group.children() if each.target() in stacks)
     except DAMAGE as error:
         reraise_unless_damage(error)
-        return False
+        return frozenset()
 
 
 def _entry_around(group: Node) -> Node | None:
