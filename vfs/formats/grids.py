@@ -6,7 +6,7 @@ Finding that out reads the coordinates of the axes, but none of the values.
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from itertools import chain
+from itertools import chain, islice
 from math import prod
 from typing import Any, NamedTuple
 
@@ -151,7 +151,8 @@ def _placed_by(axes: Axes, spatial: _Spatial) -> frozenset[str]:
     """Name the coordinates that give a dataset's points their places."""
     dims = [dim for dim, _ in spatial]
     curvilinear = (each.name for each in _curvilinear_coordinates(axes, dims).values())
-    return frozenset(chain(curvilinear, *([*labels_along(axes, dim)][:1] for dim in dims)))
+    first_labels = (name for dim in dims for name in islice(labels_along(axes, dim), 1))
+    return frozenset(chain(curvilinear, first_labels))
 
 
 def _refuse_a_series(dataset: Variable, least_axes: int = 1) -> None:
@@ -280,8 +281,8 @@ class GridPoints(Boxed):
         # An axis that nothing places yet needs a direction, even if its own is taken.
         for axis in sorted(grid.axes, key=lambda axis: axis.dim in placed):
             choices = [axis.direction, *(() if axis.dim in placed else range(len(SPACE)))]
-            for direction in [each for each in choices if each not in self._sources][:1]:
-                self._sources[direction] = InMemory(axis.positions), (axis.dim,)
+            if free := [each for each in choices if each not in self._sources]:
+                self._sources[free[0]] = InMemory(axis.positions), (axis.dim,)
         for direction, position in enumerate(grid.corner):
             self._sources.setdefault(direction, (InMemory(np.array(position)), ()))
 

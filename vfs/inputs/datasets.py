@@ -118,7 +118,7 @@ def axes_by_scales(
 
 
 def _as_records(bounds: Variable, coordinate: Variable) -> Variable | None:
-    """Return a record for each cell's bounds. So steps select them as they do the coordinate."""
+    """Return one record of bounds for each cell, so that steps select them with the coordinate."""
     values = decoded(bounds)
     shape, dtype, _ = values.spec
     if not shape or shape[:-1] != coordinate.spec.shape or 0 in shape or dtype.kind not in "iuf":

@@ -125,7 +125,7 @@ class Listings:
         return changed_ns < self._began_ns - _CLOCK_SLACK_NS
 
     def _list_at_rest(self, path: str) -> Entries:
-        """List a directory. For a program that has just written there, wait as mounting does.
+        """List a directory. If a lookup finds files changing there, first wait as mounting does.
 
         That is done once for each directory, or a busy writer would hold up every lookup.
         """

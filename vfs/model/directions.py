@@ -53,7 +53,7 @@ def index_name(dim: str) -> str:
 
 
 def bounds_name(name: str) -> str:
-    """Return the name of the coordinate that has a record of the bounds of each of these cells."""
+    """Return the name under which a coordinate has the bounds of its cells, a record for each."""
     return f"{name}.bounds"
 
 

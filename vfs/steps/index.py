@@ -106,7 +106,7 @@ def _picks(terms: Sequence[Term], shape: Shape, first_axis: int = 0) -> list[Pic
 def _takes_one(entries: slice) -> bool:
     """Return whether a slice takes at most one entry, however many there are."""
     start = entries.start or 0
-    return bool(entries.stop == (start + 1 or None))
+    return bool(entries.stop == (None if start == -1 else start + 1))
 
 
 def _indexed(given: Index, variable: Variable) -> Variable:

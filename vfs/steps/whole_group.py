@@ -41,12 +41,11 @@ def datasets_in(group: Group) -> Mapping[str, Variable]:
 def main_dataset(group: Group) -> Variable:
     """Return the largest dataset; but those along the group's scan, or in time, come first."""
     scan = group.scan() if group.scan else None
+    scan_axes = scan.lengths.items() if scan else ()
 
     def rank(dataset: Variable) -> tuple[int, bool, int]:
         axes = zip(dataset.dims, dataset.shape, strict=True)
-        scanned = (
-            sum(a == b for a, b in zip(axes, scan.lengths.items(), strict=False)) if scan else 0
-        )
+        scanned = sum(own == of_scan for own, of_scan in zip(axes, scan_axes, strict=False))
         is_series = len(dataset.spec.shape) > 1 and is_time(dataset.axes, dataset.dims[0])
         return scanned, is_series, prod(dataset.shape)
 

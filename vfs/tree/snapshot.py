@@ -67,7 +67,8 @@ class Snapshot:
         lineage = earlier.context.lineage if earlier and keeps_results else object()
         last_files = earlier.context.last_files if earlier else {}
         self.contexts: list[Context] = []
-        self._cache, self._own_lineage = storage.cache, () if keeps_results else (lineage,)
+        self._cache = storage.cache
+        self._own_lineage = () if keeps_results else (lineage,)  # unless an earlier one shares it
 
         def context_for(options: Options, policy: LinkPolicy) -> Context:
             context = Context(
@@ -88,7 +89,7 @@ class Snapshot:
 
     @contextlib.contextmanager
     def freed_on_failure(self) -> Iterator[None]:
-        """Drop what it has cached if the block refuses it. --watch tries again at every look."""
+        """Drop what the snapshot has cached if it is refused, as --watch would pile that up."""
         try:
             yield
         except RunfsError:
@@ -106,10 +107,8 @@ class Snapshot:
         options, origins = self.context.options, []
         for top in (self.folder, *self.others.values()):
             if isinstance(top, Folder):
-                origins += [
-                    origin_of(top),
-                    *(each.group.origin for each in top.index.made.values()),
-                ]
+                origins.append(origin_of(top))
+                origins += (each.group.origin for each in top.index.made.values())
         named = [self.input, options.given_input(self.input), *options.other_inputs.values()]
         files = (file.path for origin in origins for file in origin.files)
         return [*named, *options.input_files, *files]

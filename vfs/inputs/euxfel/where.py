@@ -89,7 +89,7 @@ def open_run(context: Context, directory: str, files: Sequence[RunFile]) -> Run:
 
 
 def _origins_named(conditions: Sequence[Condition], run: Run) -> Iterator[Origin]:
-    """Yield the origin of all that the conditions name. The trains that they keep tell of it."""
+    """Yield the origin of each name in the conditions, whose values the kept trains betray."""
     for name in dict.fromkeys(each.text for condition in conditions for each in condition.names):
         with contextlib.suppress(_Unusable):
             yield _find(run, name).origin
@@ -101,7 +101,8 @@ def _is_of_frames(condition: Condition, run: Run) -> bool:
     def has_pulses(name: str) -> bool:
         try:
             key = _find(run, name)
-            if isinstance(key, Variable) and key.grouping:  # which is looked up by that name
+            if isinstance(key, Variable) and key.grouping:
+                # A result of @by has a value wherever the name that it is grouped by has one.
                 name = key.grouping.name
                 key = _find(run, name)
         except _Unusable:
