@@ -17,6 +17,7 @@ from vfs.formats.cbf_header import count_cutoff, header_lines
 from vfs.formats.content import Rendered
 from vfs.formats.format import Format, image_shape
 from vfs.model.variable import Variable
+from vfs.steps.reductions import work_out
 from vfs.storage.queues import Stage
 
 _MAX_PIXELS = 2**25  # twice the largest detector's; an image is packed in one piece
@@ -97,8 +98,11 @@ def _pieces(pixels: NDArray[Any], exposure: Exposure | None) -> Iterator[NDArray
 def _render_in_turn(variable: Variable, _block: int) -> bytes:
     """Wait for the memory that the image takes as it is stored and as it is packed."""
     nbytes = prod(variable.spec.shape) * (variable.spec.dtype.itemsize + 3)
+    holds = work_out(variable)  # a statistic waits in its own queue, and keeps no image waiting
     with variable.context.cache.working_room(variable.identity, nbytes, Stage.IMAGE):
-        return _render(variable)
+        packed = _render(variable)
+    del holds
+    return packed
 
 
 def _render(variable: Variable) -> bytes:

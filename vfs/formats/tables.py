@@ -255,7 +255,7 @@ FORMATS: tuple[Format[Any], ...] = (
             Variable,
             partial(variable_table, dialect),
             lambda variable: is_whole(variable) and fits_table(variable.spec),
-            f"up to {MAX_VALUES:,} values a row",
+            f"whole keys and datasets of up to {MAX_VALUES:,} values a row",
             listed_with="whole",
         )
         for extension, dialect in DIALECTS.items()
