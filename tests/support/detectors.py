@@ -1,4 +1,4 @@
-"""Runs of whole detectors, whose modules agree on their pulses."""
+"""Runs of whole detectors, whose modules agree on their pulses and cells."""
 
 from pathlib import Path
 
@@ -58,7 +58,8 @@ class Detector:
         counts = file[f"INDEX/{source.name}/image/count"][...].astype(int)
         ids = file["INDEX/trainId"][...].repeat(counts)
         pulses = np.concatenate([4 * np.arange(count, dtype="u8") for count in counts]) + ids % 3
-        for name, values in {"pulseId": pulses, "trainId": ids}.items():
+        labels = {"pulseId": pulses, "cellId": pulses // 4 + ids % 2, "trainId": ids}
+        for name, values in labels.items():
             group[name][...] = values.reshape(group[name].shape)
 
     def file(self, number, sequence):

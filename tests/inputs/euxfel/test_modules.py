@@ -233,6 +233,25 @@ def test_a_train_whose_ids_differ_is_an_error_and_check_names_it(tmp_path, see, 
     )
 
 
+def test_frames_have_a_cell_only_where_the_modules_agree_on_it(tmp_path, see):
+    detector = small().write(tmp_path)
+    for number, cells in ((0, [1, 2, 3]), (10, [1, 3, 2])):
+        for sequence in (0, 1):
+            with h5py.File(detector.file(number, sequence), "r+") as file:
+                stored = file[f"INSTRUMENT/{AGIPD}/{number}CH0:xtdf/image/cellId"]
+                stored[...] = cells if sequence else [1, 2, 1][: len(stored)]
+    tree = see(tmp_path)
+    assert_array_equal(tree.array(f"{DATA}/10003"), detector.expected(10003))
+    with h5py.File(tree.file(f"{MODULES}.cxi")) as cxi:
+        assert cxi["entry_1/cellId"][-3:, [0, 10]].tolist() == [[1, 1], [2, 3], [3, 2]]
+    for steps in ("@by=cellId@mean", "/10003@where=cellId==2"):
+        with pytest.raises(InputError, match=r"10003: module 10 has another image\.cellId"):
+            tree.array(DATA + steps)
+    darks = see(tmp_path, trains="10000-10001").array(f"{DATA}@by=cellId@max")
+    first, second = detector.expected(10000)
+    assert_array_equal(darks, [np.fmax(first, detector.expected(10001)[0]), second])
+
+
 def test_a_jungfrau_must_agree_on_its_cells(tmp_path, see):
     detector = Detector("SPB_IRDA_JF4M/DET", (2, 4, 3), "u2").write(tmp_path)
     with h5py.File(detector.file(3, 0), "r+") as file:

@@ -6,9 +6,9 @@ a train is first read, in `Alignment.parts`, which is the only way to any of its
 
 import hashlib
 import string
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -126,7 +126,7 @@ class Alignment:
         self.has_module = has_module[:, keep]
         self._owners, self._firsts, self._losses = owners[:, keep], firsts[:, keep], losses[keep]
         self.is_lost = self._losses != _ABSENT
-        self._is_compared = np.full(keep.sum(), group != detector.kind.family.group)
+        self._is_compared = defaultdict[str, NDArray[Any]](partial(np.zeros, keep.sum(), bool))
         described = (self.trains.ids, self.trains.counts, self._owners, self._firsts, self._losses)
         self.digest = hashlib.sha256(b"".join(each.tobytes() for each in described)).digest()
         self.nbytes = sum(each.nbytes for each in described) + sum(
@@ -169,22 +169,32 @@ class Alignment:
             error, train_id = self._errors[loss], self.trains.ids[row]
             cause = f"{error.cause}; it may hold train {train_id} of {self.detector.name}"
             raise type(error)(error.path, cause, error.code)
-        if self._is_compared[row]:
+        for name in self._shot_labels:
+            self.check_shared(row, name)
+
+    def check_shared(self, row: int, name: str) -> None:
+        """Raise unless one module's values of a key can stand for all in this train."""
+        if self._is_compared[name][row]:
             return
-        for name in map(self.detector.key, (self.detector.kind.family.shot, "trainId")):
-            if not any(name in source.key_names for source in self.sources.values()):
-                continue
-            parts = self._parts(row, name)
-            values = {number: part.read_all().ravel() for number, part in parts.items()}
-            first = next(iter(values))
-            for at, number in enumerate(values):
-                if not np.array_equal(values[number], values[first]):
-                    raise ShotsDiffer(
-                        self.files_of(row)[at].path,
-                        f"{self.detector.name}: train {self.trains.ids[row]}: module {number} has "
-                        f"another {name} than module {first}; leave the train out with --trains",
-                    )
-        self._is_compared[row] = True
+        values = {n: part.read_all().ravel() for n, part in self._parts(row, name).items()}
+        first = next(iter(values))
+        for at, number in enumerate(values):
+            if not np.array_equal(values[number], values[first]):
+                raise ShotsDiffer(
+                    self.files_of(row)[at].path,
+                    f"{self.detector.name}: train {self.trains.ids[row]}: module {number} has "
+                    f"another {name} than module {first}; leave the train out with --trains",
+                )
+        self._is_compared[name][row] = True
+
+    @cached_property
+    def _shot_labels(self) -> list[str]:
+        """The keys in which the modules must agree for any of a train's values to be read."""
+        family, sources = self.detector.kind.family, self.sources.values()
+        if self._group != family.group:
+            return []
+        names = map(self.detector.key, (family.shot, "trainId"))
+        return [name for name in names if any(name in source.key_names for source in sources)]
 
     def _parts(self, row: int, name: str) -> dict[int, Array]:
         count = self.trains.counts.item(row)

@@ -59,7 +59,7 @@ def _by_frame(detector: Detector, entry: Shape) -> tuple[int | None, Shape]:
 
 
 def _shared(detector: Detector, entry: Shape) -> tuple[int | None, Shape]:
-    """Take the values of the first module that has the train."""
+    """Take the values on which the modules that have the train agree."""
     return None, entry
 
 

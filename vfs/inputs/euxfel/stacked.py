@@ -85,6 +85,7 @@ class Stacked(Array):
                     f"{dtype} {shape} in the detector's other files",
                 )
         if self._is_once:
+            alignment.check_shared(row, self._name)
             return [cast(next(iter(found.values())), dtype)]
         is_mask = self._name.endswith(".mask") and dtype.kind in "iu"
         fill = ~np.zeros((), dtype) if is_mask else np.nan if dtype.kind in "fc" else 0
