@@ -124,7 +124,13 @@ class RunfsFileSystem(AbstractFileSystem):  # type: ignore[misc]
         yield from super().walk(path, maxdepth, topdown, on_error, **kwargs)
 
     def glob(self, path: str, maxdepth: int | None = None, **kwargs: Any) -> Any:
-        """Match paths. As in a shell, `*` leads through links, and a pattern with `**` doesn't."""
+        """Match paths. As in a shell, `*` leads through links, and a pattern with `**` doesn't.
+
+        In a path that opens as it is, such as `KEY@where=2*x>1.csv`, a `*` is no wildcard.
+        """
+        if "@" in path and self.exists(path):
+            name = self._strip_protocol(path)
+            return {name: self.info(name)} if kwargs.get("detail") else [name]
         return super().glob(path, maxdepth, _skips_links="**" in path, **kwargs)
 
     def exists(self, path: str, **kwargs: Any) -> bool:

@@ -170,3 +170,11 @@ def test_behind_a_cache_of_fsspecs(run, tmp_path, cache):
         with fsspec.open(url, **{cache: {"cache_storage": str(tmp_path / "kept")}}) as file:
             file.seek(offset)
             assert file.read() == wanted[offset:]
+
+
+def test_a_product_in_a_step_is_no_wildcard(run):
+    path = f"{FLUX}@where=trainId*2<20004.raw"
+    wanted = expected_whole(XGM, "flux.value", TRAINS[:2]).tobytes()
+    assert fsspec.filesystem("runfs", fo=run).cat(path) == wanted
+    with fsspec.open_files(f"runfs://{path}::{run}") as files:
+        assert [file.read() for file in files] == [wanted]
