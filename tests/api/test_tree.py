@@ -152,6 +152,8 @@ def test_errors(run, tmp_path):
         (ValueError, "empty", lambda: vfs.open(run, trains=[])),
         (ValueError, "empty", lambda: vfs.open(run, select=[])),
         (vfs.UsageError, "empty", lambda: vfs.open(run, select={})),
+        (vfs.UsageError, "empty", lambda: vfs.open(run, pulses=np.flatnonzero([False]))),
+        (vfs.UsageError, "empty", lambda: vfs.open(run, modules=[])),
         (vfs.UsageError, "no selection", lambda: vfs.open(run, select={XGM.name: True})),
         (vfs.UsageError, "no selection", lambda: vfs.open(run, select=[(XGM.name, "a", "b")])),
         (vfs.UsageError, "did you mean", lambda: vfs.open(run, select={XGM.name: {"flx"}})),

@@ -4,7 +4,7 @@ EXtra-data's ways to give trains, sources, keys and aliases become the text of t
 """
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from numbers import Integral
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from vfs.inputs.options_file import input_and_options
 StrPath = str | os.PathLike[str]
 KeyPath = StrPath | tuple[str, str]
 
+_CHOICES = ("trains", "select", "pulses", "modules")  # given as nothing, they would keep all
 _SELECTIONS = "give globs, a list of (source, key) pairs, or {source: {key, ...}}"
 _ALIASES = "give {name: source}, {name: (source, key)} or {source: {name: key}}"
 
@@ -46,8 +47,11 @@ class Request(NamedTuple):
             if name in ("trains", "select") and _is_several(value):
                 assert isinstance(value, Iterable)
                 keywords[name] = list((_as_ranges if name == "trains" else _select_patterns)(value))
-                if not keywords[name]:
-                    raise UsageError(f"option {name} is empty; give None for no selection")
+            if name == "modules" and isinstance(value, range):
+                keywords[name] = list(value)
+            chosen = keywords[name]
+            if name in _CHOICES and isinstance(chosen, Sized) and not len(chosen):
+                raise UsageError(f"option {name} is empty; give None for no selection")
         path = os.path.expanduser(os.fsdecode(input))
         if not path or "\0" in path:
             raise UsageError(f"{path!r} is no path; give a directory of data files, or one file")

@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
+from decimal import Decimal
 from itertools import zip_longest
 from typing import Any, NamedTuple
 
@@ -383,7 +384,7 @@ def _as_text(value: object) -> str:
     if isinstance(value, range) and value.step == 1:
         return f"{value.start}:{value.stop}"
     if isinstance(value, float) and math.isfinite(value):
-        return f"{value:f}".rstrip("0").rstrip(".")
+        return f"{Decimal(str(value)):f}".removesuffix(".0")  # all its digits, and no exponent
     return os.fsdecode(value) if isinstance(value, os.PathLike) else str(value)
 
 
