@@ -1,5 +1,6 @@
 """A whole detector against EXtra-data, extra-geom, nxmx and pyFAI."""
 
+import pickle
 import re
 import warnings
 
@@ -18,6 +19,7 @@ from extra_geom import (
 )
 from numpy.testing import assert_allclose, assert_array_equal
 
+import vfs
 from tests.support.detectors import AGIPD, Detector, small
 from tests.support.mocks import open_with_extra_data
 from tests.support.mounts import wait_until
@@ -273,6 +275,34 @@ def test_a_jungfraus_module_numbers(see, tmp_path, recorded, count, option, numb
     assert_array_equal(
         assembled, JUNGFRAUGeometry.from_crystfel_geom(path).position_modules(modules)[0]
     )
+
+
+def test_only_pixels_that_lie_as_recorded_are_assembled(see, tmp_path):
+    """Two JUNGFRAU modules are a square, so the shape doesn't tell."""
+    made = Detector(*KINDS["jungfrau"][:3], numbers=(1, 2)).write(tmp_path / "run", [10000])
+    geometry = JUNGFRAUGeometry.from_module_positions([(0, 0), (0, 550)])
+    geometry.write_crystfel_geom(path := tmp_path / "a.geom", nquads=0)
+    alias = [
+        f"frames={made.path}/data.adc",
+        "mean=frames@:,0@mean",
+        "across=(`mean@swap0,1` * 0 + mean)",
+        "scaled=(`frames@total` * 0 + frames)",
+    ]
+    tree = see(made.directory, geometry=path, alias=alias)
+    wanted = geometry.position_modules(tree.array("alias/frames").reshape(2, 512, 1024))[0]
+    for name in ("frames@swap0,1", "scaled"):
+        assert same(tree.array(f"alias/{name}@assembled")[0, 0], wanted)
+    for name in ("frames@swap2,3", "mean@swap0,1", "across", "mean@assembled@:1024,:1024"):
+        assert "no earlier step has moved" in tree.why_not(f"alias/{name}@assembled.npy")
+
+
+def test_python_and_its_copies_keep_all_digits_of_the_options(crystals):
+    options = {"distance": 0.12345678, "photon_energy": "9300.1234567", "modules": range(2)}
+    tree = vfs.open(crystals, geometry=crystals / demo.GEOMETRY_FILE, **options)
+    assert pickle.loads(pickle.dumps(tree.request)) == tree.request
+    assert tree.request.options.modules == ("0", "1")
+    lines = tree.open(f"{MODULES}.geom", "r").read().splitlines()
+    assert {"clen = 0.12345678", "photon_energy = 9300.1234567"} <= {*lines}
 
 
 def test_raw_data_has_an_axis_more_for_crystfel(see, tmp_path):

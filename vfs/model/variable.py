@@ -171,7 +171,7 @@ class Variable(NamedTuple):
     # The columns of its table, if not the usual ones. The one that is no coordinate is the value.
     columns: tuple[str, ...] = ()
 
-    geometry: Geometry | None = None  # of a whole detector
+    geometry: Geometry | None = None  # of a whole detector, whose pixels are the last two axes
     exposure: Callable[[int], Exposure | None] | None = None  # of each of its images, by number
     colour_axis: int | None = None  # that of red, green and blue: -1, or -3 for planes
 

@@ -24,7 +24,10 @@ _MOST_AHEAD = 4
 def assembled(variable: Variable) -> Variable:
     geometry, context = variable.geometry, variable.context
     if geometry is None:
-        raise StepError("it takes a key of a detector's modules/, and --geometry of that detector")
+        raise StepError(
+            "it takes --geometry, and images of that detector's modules/ "
+            "whose rows and columns no earlier step has moved"
+        )
     need_numbers(variable)
     modules, rows, columns = geometry.shape
     if variable.image_axes[-2:] != (modules * rows, columns):
@@ -42,7 +45,7 @@ def assembled(variable: Variable) -> Variable:
 
     spec = ArraySpec(_assembled_shape(variable.spec.shape, geometry), _FLOAT32)
     made = computed(variable, step, spec, array, axes)
-    return made._replace(origin=geometry.origin_with(variable.origin))
+    return made._replace(origin=geometry.origin_with(variable.origin), geometry=None)
 
 
 def _assembled_shape(shape: Shape, geometry: Geometry) -> Shape:

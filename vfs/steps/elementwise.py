@@ -15,6 +15,7 @@ from vfs.arrays.rows import NO_ROW, read_rows
 from vfs.arrays.streamed import Stream
 from vfs.base.errors import UsageError
 from vfs.base.spec import ArraySpec
+from vfs.detectors.geometry import Geometry
 from vfs.model.variable import ENTRY, TRAIN_ID, Axes, Kind, Metadata, Region, Variable, type_name
 from vfs.steps.align import Alignment, Operand, align, one_value_each, subject_of
 from vfs.steps.derivation import Once, Scope, StepError, check_size, computed
@@ -168,7 +169,7 @@ def variable_of(formula: Formula, alignment: Alignment) -> Variable:
         positions=entries.positions if entries.spec.shape[1:] == alignment.shape[1:] else None,
         operands=_lead_first(operands, alignment),
         computations=1 + max(each.computations for each in variables),
-        geometry=next((each.geometry for each in variables if each.geometry), None),
+        geometry=_geometry(alignment),
     )
     made = with_entry_column(made) if not alignment.keeps_all else made
     check_size(made)
@@ -177,6 +178,15 @@ def variable_of(formula: Formula, alignment: Alignment) -> Variable:
         train = partial(_train, formula, alignment)
         made = made._replace(trains=made.trains._replace(train=train, is_uniform=is_uniform))
     return made._replace(narrow=partial(_narrowed, program, alignment, made))
+
+
+def _geometry(alignment: Alignment) -> Geometry | None:
+    """Return the geometry of an operand whose pixels are the last two axes of the result."""
+    last = tuple(range(len(alignment.shape)))[-2:]
+    images = (
+        each.variable for each in alignment.operands if alignment.axes[each.name][-2:] == last
+    )
+    return next((each.geometry for each in images if each.geometry), None)
 
 
 def _lead_first(operands: Sequence[Operand], alignment: Alignment) -> tuple[Variable, ...]:

@@ -100,6 +100,8 @@ def _reduced(statistic: type[Statistic], variable: Variable, start: int, stop: i
     )
     if (start, stop) == (0, 1):
         made = made._replace(narrow=narrow)
+    if stop > len(shape) - 2:
+        made = made._replace(geometry=None)
     return without_units(made) if statistic is Count else made
 
 

@@ -80,6 +80,7 @@ def picked(
         positions=None if is_of_whole_entries else lambda: take(positions_of(variable)),
         colour_axis=_picked_colour_axis(variable.colour_axis, picks),
         exposure=_picked_exposure(variable, picks),
+        geometry=variable.geometry if len(_shape_of(picks[-2:])) == 2 else None,
     )
     if variable.narrow and (region := _region_around(variable, picks)):
         part = variable.narrow(region)

@@ -67,6 +67,8 @@ def _swapped(axes: tuple[int, int], variable: Variable) -> Variable:
 
     take = partial(Swapped, axes=axes)
     made = selected(variable, step, _exchanged(shape, axes), take, find_axes, kind=kind)
+    if axes[1] >= len(shape) - 2:
+        made = made._replace(geometry=None)
     return made._replace(array=Once(array), positions=lambda: take(positions_of(variable)))
 
 
