@@ -49,6 +49,11 @@ def watch(tmp_path, monkeypatch):
         )
 
 
+@pytest.fixture
+def mounted_long_ago(monkeypatch):
+    monkeypatch.setattr(listings, "History", lambda: waiting.History(began_ns=0))
+
+
 def sequence(directory, number, seconds_old=3600):
     directory.mkdir(exist_ok=True)
     trains = range(10 + 2 * number, 12 + 2 * number)
@@ -398,6 +403,7 @@ def test_a_module_whose_file_is_being_written_is_never_a_gap(tmp_path, watch, se
 
 
 @pytest.mark.parametrize("first_late", [1, 2])
+@pytest.mark.usefixtures("mounted_long_ago")
 def test_trains_wait_for_a_module_whose_file_is_late(tmp_path, watch, monkeypatch, first_late):
     trains, (run, later) = range(10000, 10006), (tmp_path / "run", tmp_path / "later")
     later.mkdir()
@@ -419,6 +425,7 @@ def test_trains_wait_for_a_module_whose_file_is_late(tmp_path, watch, monkeypatc
     assert not live.waits_for()
 
 
+@pytest.mark.usefixtures("mounted_long_ago")
 def test_giving_a_module_up_renews_the_files_of_the_whole_detector(tmp_path, watch, monkeypatch):
     detector = small(lacking=(), counts={}).write(tmp_path)
     age(*tmp_path.iterdir())
@@ -436,6 +443,25 @@ def test_giving_a_module_up_renews_the_files_of_the_whole_detector(tmp_path, wat
         assert old != new, path
 
 
+def test_a_run_that_was_finished_just_before_mounting_waits_for_no_module(tmp_path, watch):
+    detector = small().write(tmp_path)
+    age(*tmp_path.iterdir(), seconds=STILL)
+    live = watch()
+    assert live.now().trains(f"{detector.path}/{detector.key}") == [10000, 10001, 10003]
+    assert not live.waits_for()
+
+
+@pytest.mark.usefixtures("mounted_long_ago")
+def test_files_that_are_written_anew_take_back_no_train_of_a_detector(tmp_path, watch):
+    detector = small().write(tmp_path)
+    age(*tmp_path.iterdir())
+    live, key = watch(), f"{detector.path}/{detector.key}"
+    assert live.now().trains(key) == [10000, 10001, 10003]
+    age(*tmp_path.iterdir(), seconds=STILL)
+    assert live.now().trains(key) == [10000, 10001, 10003]
+
+
+@pytest.mark.usefixtures("mounted_long_ago")
 def test_the_first_trains_wait_for_modules_that_have_no_file_yet(tmp_path, watch):
     detector = small().write(tmp_path)
     age(*tmp_path.iterdir(), seconds=STILL)

@@ -33,8 +33,6 @@ class Context:
     problems: Problems = field(default_factory=Problems)
     # Shared by successive snapshots for as long as equal identities mean equal bytes.
     lineage: object = field(default_factory=object)
-    # By directory and series. All snapshots share it, and the memory cache can't drop it.
-    last_files: dict[str, dict[str, str]] = field(default_factory=dict)
     # By directory: the run files that couldn't be read when it was last indexed.
     unreadable: dict[str, dict[InputFile, InputError]] = field(default_factory=dict)
 

@@ -10,7 +10,7 @@ from functools import partial
 
 from vfs.base.errors import InputError, StillWritten, is_transient
 from vfs.base.options import Options
-from vfs.inputs.waiting import Waiting, let_finished_files_rest
+from vfs.inputs.waiting import History, Waiting, let_finished_files_rest
 from vfs.storage.blocking import require_worker_thread
 from vfs.storage.input_file import InputFile
 from vfs.storage.storage import Storage
@@ -32,7 +32,8 @@ class Listings:
     def __init__(
         self, storage: Storage, options: Options, earlier: "Listings | None" = None
     ) -> None:
-        self.waiting = Waiting(storage, options)
+        history = earlier.waiting.history if earlier else History()
+        self.waiting: Waiting = Waiting(storage, options, history)
         self._storage = storage
         self._options = options
         self._began_ns = time.time_ns()
@@ -42,8 +43,6 @@ class Listings:
         self._nbytes = 0
         self._lock = threading.Lock()
         self.serves_programs = False  # whether the snapshot is made, and lists only for lookups
-        # The directories in which a lookup has waited for a writer, also in earlier snapshots.
-        self._waited_in: set[str] = earlier._waited_in if earlier else set()
         # The files that HDF5 links lead to, where no listing covers them.
         self._targets: set[str] = earlier._targets.copy() if earlier else set()
         for path in self._targets:
@@ -131,10 +130,10 @@ class Listings:
         """
         listed = self._list(path)
         is_changing = any(isinstance(entry, StillWritten) for entry in listed.values())
-        if not (is_changing and self.serves_programs) or path in self._waited_in:
+        if not (is_changing and self.serves_programs) or path in self.waiting.history.waited_in:
             return listed
         let_finished_files_rest(self._options)
-        self._waited_in.add(path)
+        self.waiting.history.waited_in.add(path)
         return self._list(path)
 
     def _list(self, path: str) -> Entries:

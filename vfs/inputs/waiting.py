@@ -31,10 +31,24 @@ def let_finished_files_rest(options: Options) -> None:
         time.sleep(STILL_SECONDS)
 
 
+@dataclasses.dataclass
+class History:
+    """What all the snapshots of a watched tree share. The memory cache can't drop it."""
+
+    began_ns: int = dataclasses.field(default_factory=time.time_ns)
+    # By directory and series, the name of the last file that was ever readable.
+    last_files: dict[str, dict[str, str]] = dataclasses.field(default_factory=dict)
+    # By the path of a whole detector, the last train that it has shown.
+    last_trains: dict[str, int] = dataclasses.field(default_factory=dict)
+    # The directories in which a lookup has waited for a writer.
+    waited_in: set[str] = dataclasses.field(default_factory=set)
+
+
 class Waiting:
     """The unfinished files that one snapshot waits for. Without --watch, there are none."""
 
-    def __init__(self, storage: Storage, options: Options) -> None:
+    def __init__(self, storage: Storage, options: Options, history: History) -> None:
+        self.history = history
         self.reasons: dict[str, str] = {}  # by path
         self.is_watching = bool(options.watch)
         self._storage = storage
@@ -87,6 +101,10 @@ class Waiting:
 
     def is_recent(self, path: str) -> bool:
         return path in self._recent
+
+    def is_new(self, path: str) -> bool:
+        """Return whether a file was written recently, and after the watching began."""
+        return self._recent.get(path, 0) > self.history.began_ns
 
     def excuses(self, path: str, cause: str, *written: str) -> bool:
         """Return whether to wait instead of reporting an error in the file at `path`.

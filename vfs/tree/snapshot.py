@@ -65,15 +65,12 @@ class Snapshot:
             self._options_epoch = earlier._options_epoch
             keeps_results = earlier.option_digests == self.option_digests and not storage.linked
         lineage = earlier.context.lineage if earlier and keeps_results else object()
-        last_files = earlier.context.last_files if earlier else {}
         self.contexts: list[Context] = []
         self._cache = storage.cache
         self._own_lineage = () if keeps_results else (lineage,)  # unless an earlier one shares it
 
         def context_for(options: Options, policy: LinkPolicy) -> Context:
-            context = Context(
-                storage, options, policy, listings, mountpoint, problems, lineage, last_files
-            )
+            context = Context(storage, options, policy, listings, mountpoint, problems, lineage)
             self.contexts.append(context)
             return context
 

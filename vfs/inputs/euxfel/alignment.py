@@ -245,6 +245,7 @@ def last_complete_train(run: Run, detector: Detector) -> int:
     """Under --watch, return the last train for which no module's file may still be on its way.
 
     A module that lags behind is given up once the others' files past its end are no longer new.
+    Files that were there before mounting wait for none.
     """
     if not run.context.options.watch or run.context.options.min_modules > 1:
         return LAST_ID
@@ -266,12 +267,16 @@ def _find_last_complete(run: Run, detector: Detector) -> int:
         for number, entry in detector.entries.items()
     }
     last_trains = {n: max(ends.get(n, {}).values(), default=0) for n in detector.numbers}
+    shown = waiting.history.last_trains.get(place, 0)  # a file that is written anew takes none back
+    complete = max(last_trains.values())
     for number, last in sorted(last_trains.items(), key=lambda item: item[1]):
         later = [path for own in ends.values() for path, end in own.items() if end > last]
-        if later and all(map(waiting.is_recent, later)):
+        if complete > shown and later and all(map(waiting.is_new, later)):
             for path in later:
                 waiting.excuses(place, f"the next file of module {number}", path)
-            return last
+            waiting.history.last_trains[place] = max(last, shown)
+            return max(last, shown)
+    waiting.history.last_trains[place] = max(complete, shown)
     return LAST_ID
 
 

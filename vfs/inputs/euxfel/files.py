@@ -185,10 +185,11 @@ def _last_files(
     """Under --watch, return the name of each aggregator's last file that was ever readable."""
     if not context.options.watch:
         return {}
-    before = context.last_files.get(directory, {})
+    history = context.waiting.history
+    before = history.last_files.get(directory, {})
     names = [each.file.name for each in readable]
     names += [f.name for f in unreadable if f.name <= before.get(series_of(f.name) or f.name, "")]
-    last = context.last_files[directory] = {series_of(n) or n: n for n in sorted(names)}
+    last = history.last_files[directory] = {series_of(n) or n: n for n in sorted(names)}
     return last
 
 
