@@ -21,7 +21,8 @@ from vfs.steps.reductions import work_out
 from vfs.storage.queues import Stage
 
 _MAX_PIXELS = 2**25  # twice the largest detector's; an image is packed in one piece
-_PIXELS_AT_ONCE = 2**18  # so that the temporaries stay in the CPU's cache
+_PIXELS_AT_ONCE = 2**18  # smaller pieces make threads hand the GIL over too often
+_PACKED_BYTES_PER_PIXEL = 3  # about one, in the pieces, in their join and in the file
 _BOUNDARY = "--CIF-BINARY-FORMAT-SECTION--"
 _START_OF_DATA = b"\x0c\x1a\x04\xd5"
 _PADDING = 4095  # XDS reads past the end of the data
@@ -97,7 +98,7 @@ def _pieces(pixels: NDArray[Any], exposure: Exposure | None) -> Iterator[NDArray
 
 def _render_in_turn(variable: Variable, _block: int) -> bytes:
     """Wait for the memory that the image takes as it is stored and as it is packed."""
-    nbytes = prod(variable.spec.shape) * (variable.spec.dtype.itemsize + 3)
+    nbytes = prod(variable.spec.shape) * (variable.spec.dtype.itemsize + _PACKED_BYTES_PER_PIXEL)
     holds = work_out(variable)  # a statistic waits in its own queue, and keeps no image waiting
     with variable.context.cache.working_room(variable.identity, nbytes, Stage.IMAGE):
         packed = _render(variable)

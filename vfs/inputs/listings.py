@@ -42,7 +42,8 @@ class Listings:
         self.statuses: dict[str, InputFile | None] = {}
         self._nbytes = 0
         self._lock = threading.Lock()
-        self.serves_programs = False  # whether the snapshot is made, and lists only for lookups
+        # True once the snapshot is in use. From then on, only programs' lookups list directories.
+        self.serves_programs = False
         # The files that HDF5 links lead to, where no listing covers them.
         self._targets: set[str] = earlier._targets.copy() if earlier else set()
         for path in self._targets:

@@ -99,7 +99,7 @@ class Assembled(Array):
         image: memoryview | None = cache.await_briefly(key)
         if image is not None:
             return image
-        with cache.queues.room(Stage.IMAGE, self._image_bytes, key):
+        with cache.working_room(key, self._image_bytes, Stage.IMAGE):
             return cache.get(key, partial(self._make, number), len)
 
     def _make(self, number: int) -> memoryview:

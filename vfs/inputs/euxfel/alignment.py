@@ -18,8 +18,9 @@ from vfs.arrays.array import Array, entries_of
 from vfs.base.errors import InputError, is_transient, one_line, some_of
 from vfs.base.problems import Problem
 from vfs.inputs.euxfel.detectors import Detector
-from vfs.inputs.euxfel.files import UnreadFile, between, span_between, vouched_span
+from vfs.inputs.euxfel.files import UnreadFile, between, span_between
 from vfs.inputs.euxfel.key import Key
+from vfs.inputs.euxfel.late_modules import last_complete_train
 from vfs.inputs.euxfel.parallel_gain import LABELS, first_third_repeated, has_parallel_gain
 from vfs.inputs.euxfel.pulses import keeps_only_first
 from vfs.inputs.euxfel.run import Run
@@ -239,45 +240,6 @@ def _unevenness(numbers: list[int], counts: NDArray[np.int64]) -> str:
         f"the modules have different numbers of entries, such as {odd} against {usual} "
         "(--modules or --pulses can leave those out)"
     )
-
-
-def last_complete_train(run: Run, detector: Detector) -> int:
-    """Under --watch, return the last train for which no module's file may still be on its way.
-
-    A module that lags behind is given up once the others' files past its end are no longer new.
-    Files that were there before mounting wait for none.
-    """
-    if not run.context.options.watch or run.context.options.min_modules > 1:
-        return LAST_ID
-    return run.once(_last_complete_trains)[detector.name]
-
-
-def _last_complete_trains(run: Run) -> dict[str, int]:
-    return {name: _find_last_complete(run, each) for name, each in run.recorded_detectors.items()}
-
-
-def _find_last_complete(run: Run, detector: Detector) -> int:
-    waiting, place = run.context.waiting, f"{run.directory}/{detector.name}"
-    ends = {
-        number: {
-            each.file.path: vouched_span(each.summary)[1]
-            for each in entry.files
-            if len(each.summary.train_ids)
-        }
-        for number, entry in detector.entries.items()
-    }
-    last_trains = {n: max(ends.get(n, {}).values(), default=0) for n in detector.numbers}
-    shown = waiting.history.last_trains.get(place, 0)  # a file that is written anew takes none back
-    complete = max(last_trains.values())
-    for number, last in sorted(last_trains.items(), key=lambda item: item[1]):
-        later = [path for own in ends.values() for path, end in own.items() if end > last]
-        if complete > shown and later and all(map(waiting.is_new, later)):
-            for path in later:
-                waiting.excuses(place, f"the next file of module {number}", path)
-            waiting.history.last_trains[place] = max(last, shown)
-            return max(last, shown)
-    waiting.history.last_trains[place] = max(complete, shown)
-    return LAST_ID
 
 
 def _losses(

@@ -13,10 +13,11 @@ from vfs.base.errors import InputError, UsageError
 from vfs.base.problems import Problem
 from vfs.detectors.geometry import Geometry
 from vfs.inputs.context import Context
-from vfs.inputs.euxfel.alignment import alignment_of, last_complete_train, module_sources
+from vfs.inputs.euxfel.alignment import alignment_of, module_sources
 from vfs.inputs.euxfel.companions import MASK, with_companions
 from vfs.inputs.euxfel.detectors import Detector
 from vfs.inputs.euxfel.geometry import given_geometry
+from vfs.inputs.euxfel.late_modules import last_complete_train
 from vfs.inputs.euxfel.parallel_gain import has_parallel_gain
 from vfs.inputs.euxfel.pulses import why_no_pulses, with_pulses
 from vfs.inputs.euxfel.run import Run
